@@ -1,0 +1,61 @@
+"""NVIDIA's wheels from PyPI: pinned, fetched once and kept outside the checkout.
+
+usage: wheels.py library VERSION [ARCH]   print the path of that libnccl.so.2
+       wheels.py headers                  print the include flags for cuda.h and nccl.h
+"""
+
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+CACHE = Path(os.environ.get("NCCLBPF_CACHE") or Path.home() / ".cache/ncclbpf")
+DEFAULT = "2.28.9"
+TESTED = ("2.26.5", DEFAULT, "2.32.7")
+CUDA_HEADERS = (("nvidia-cuda-runtime", "13.0.96"), ("nvidia-cuda-crt", "13.0.88"))
+PLATFORMS = ("manylinux_2_28", "manylinux_2_27", "manylinux_2_18", "manylinux2014", "manylinux1")
+
+
+def fetch(package: str, version: str, arch: str = platform.machine()) -> Path:
+    """Returns the folder that holds the unpacked wheel."""
+    folder = CACHE / "wheels" / f"{package}-{version}-{arch}"
+    if folder.is_dir():
+        return folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    print(f"fetching {package} {version} ({arch})", file=sys.stderr)
+    # Unpacked beside its place and renamed, so that an interrupted download leaves nothing.
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        command = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-cache-dir"]
+        command += ["--root-user-action=ignore", "--only-binary=:all:", f"--target={scratch}/wheel"]
+        command += [f"--platform={name}_{arch}" for name in PLATFORMS]
+        subprocess.run([*command, f"{package}=={version}"], check=True, stdout=sys.stderr)
+        if not folder.is_dir():
+            Path(scratch, "wheel").rename(folder)
+    return folder
+
+
+def nccl_folder(version: str, arch: str = platform.machine()) -> Path:
+    # The CUDA 13 builds are half the size, but exist only from 2.27.7.
+    cuda = 13 if tuple(map(int, version.split(".")[:3])) >= (2, 27, 7) else 12
+    return fetch(f"nvidia-nccl-cu{cuda}", version, arch) / "nvidia/nccl"
+
+
+def nccl_library(version: str, arch: str = platform.machine()) -> Path:
+    return nccl_folder(version, arch) / "lib/libnccl.so.2"
+
+
+def include_flags() -> str:
+    folders = [fetch(*wheel) / "nvidia/cu13/include" for wheel in CUDA_HEADERS]
+    return " ".join(f"-isystem {path}" for path in [*folders, nccl_folder(DEFAULT) / "include"])
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case ["library", version, *arch]:
+            print(nccl_library(version, *arch))
+        case ["headers"]:
+            print(include_flags())
+        case _:
+            sys.exit(__doc__)

@@ -1,0 +1,29 @@
+"""Fixtures and rules for all end-to-end tests."""
+
+import os
+from pathlib import Path
+
+import pytest
+import wheels
+
+# NCCL_LIBRARY=PATH tests that library in place of the pinned wheels.
+GIVEN_LIBRARY = os.environ.get("NCCL_LIBRARY")
+
+
+@pytest.fixture(scope="session")
+def root():
+    """For tests that load BPF programs or read other processes."""
+    if os.geteuid() != 0:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs root: run `sudo make test`")
+
+
+@pytest.fixture(scope="session")
+def nccl(root):
+    """The path of the NCCL that most tests run on."""
+    return Path(GIVEN_LIBRARY or wheels.nccl_library(wheels.DEFAULT))
+
+
+@pytest.fixture(scope="session", params=["given"] if GIVEN_LIBRARY else wheels.TESTED)
+def each_nccl(request, root):
+    """Runs the test once for every tested NCCL."""
+    return Path(GIVEN_LIBRARY or wheels.nccl_library(request.param))

@@ -1,0 +1,8 @@
+/* What every unit test includes: cmocka, and the headers that it expects before it. */
+#pragma once
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>

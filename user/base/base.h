@@ -1,0 +1,56 @@
+/* What nearly every file needs: allocation, growable arrays, the clock and exit statuses. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+enum { EXIT_OK = 0, EXIT_ERROR = 1, EXIT_USAGE = 2, EXIT_FAULT = 3 };
+
+#define ARRAY_LEN(array) (sizeof(array) / sizeof((array)[0]))
+#define PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
+#define UNUSED __attribute__((unused))
+/* -1, 0 or 1, for qsort() and bsearch(). */
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+
+#define NS_PER_US UINT64_C(1000)
+#define NS_PER_MS UINT64_C(1000000)
+#define NS_PER_SEC UINT64_C(1000000000)
+
+/* These end the program when memory runs out, so bound every size that comes from outside. */
+void *xcalloc(size_t count, size_t size) __attribute__((returns_nonnull));
+void *xreallocarray(void *old, size_t count, size_t size) __attribute__((returns_nonnull));
+char *xstrdup(const char *text) __attribute__((returns_nonnull));
+char *xasprintf(const char *format, ...) PRINTF(1) __attribute__((returns_nonnull));
+
+/* A growable array; all zeros is an empty one. Pushing may move the items. */
+#define VEC(type)                                                     \
+	struct {                                                      \
+		type *items; /* NOLINT(bugprone-macro-parentheses) */ \
+		size_t len, capacity;                                 \
+	}
+
+/* Appends a zeroed item and gives its address. */
+#define vec_push(vec)                                                                   \
+	((typeof((vec)->items))vec_append(&(vec)->items, &(vec)->len, &(vec)->capacity, \
+					  sizeof(*(vec)->items)))
+#define vec_for_each(item, vec)                         \
+	for (typeof((vec)->items)(item) = (vec)->items; \
+	     (item) && (item) < (vec)->items + (vec)->len; (item)++)
+/* Removes an item by moving the last one into its place. */
+#define vec_swap_remove(vec, index) ((vec)->items[index] = (vec)->items[--(vec)->len])
+#define vec_sort(vec, compare) \
+	((vec)->len ? qsort((vec)->items, (vec)->len, sizeof(*(vec)->items), compare) : (void)0)
+#define vec_free(vec) (free((vec)->items), (vec)->items = NULL, (vec)->len = (vec)->capacity = 0)
+
+void *vec_append(void *items, size_t *len, size_t *capacity, size_t item_size)
+	__attribute__((returns_nonnull));
+
+/* CLOCK_MONOTONIC, which is also the BPF programs' clock. */
+uint64_t now_ns(void);
+uint64_t wall_ns(void);
+void sleep_ns(uint64_t duration);
+
+/* This node's name, as text_clean() leaves it: $NCCLBPF_HOST, or else the host name. */
+const char *host_name(void);

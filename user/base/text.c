@@ -1,0 +1,115 @@
+#include "base/text.h"
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistr.h>
+
+static bool is_harmless(ucs4_t code)
+{
+	bool control = code < 0x20 || (code >= 0x7f && code < 0xa0);
+	bool reorders = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+
+	return !control && !reorders;
+}
+
+void text_clean_into(char *clean, size_t size, const char *raw)
+{
+	size_t used = 0;
+
+	while (*raw) {
+		ucs4_t code;
+		int width = u8_strmbtouc(&code, (const uint8_t *)raw);
+		bool keep = width > 0 && is_harmless(code);
+
+		if (used + (keep ? width : 4) >= size)
+			break;
+		if (keep) {
+			memcpy(clean + used, raw, width);
+			used += width;
+			raw += width;
+		} else {
+			used += sprintf(clean + used, "\\x%02x", (unsigned char)*raw++);
+		}
+	}
+	clean[used] = '\0';
+}
+
+char *text_clean(const char *raw)
+{
+	size_t size = 4 * strlen(raw) + 1;
+	char *clean = xcalloc(size, 1);
+
+	text_clean_into(clean, size, raw);
+	return xreallocarray(clean, strlen(clean) + 1, 1);
+}
+
+struct label text_label(const char *format, ...)
+{
+	struct label label;
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(label.text, sizeof(label.text), format, args);
+	va_end(args);
+	return label;
+}
+
+/* Not printf's ' flag: the output must not depend on the locale. */
+struct label text_grouped(double value, int decimals)
+{
+	struct label plain = text_label("%.*f", decimals, value), grouped = { 0 };
+	size_t whole = strcspn(plain.text, "."), first_digit = plain.text[0] == '-', used = 0;
+
+	for (size_t i = 0; plain.text[i] && used + 2 < sizeof(grouped.text); i++) {
+		if (i > first_digit && i < whole && (whole - i) % 3 == 0)
+			grouped.text[used++] = ',';
+		grouped.text[used++] = plain.text[i];
+	}
+	return grouped;
+}
+
+struct label text_bytes(double bytes)
+{
+	static const char *const units[] = { "B", "KiB", "MiB", "GiB", "TiB", "PiB" };
+	size_t unit = 0;
+
+	for (; bytes >= 1024 && unit + 1 < ARRAY_LEN(units); unit++)
+		bytes /= 1024;
+	return text_label("%.*f %s", unit > 0, bytes, units[unit]);
+}
+
+struct label text_duration(double ns)
+{
+	static const char *const units[] = { "nsec", "usec", "msec", "sec" };
+	size_t unit = 0;
+
+	for (; ns >= 1000 && unit + 1 < ARRAY_LEN(units); unit++)
+		ns /= 1000;
+	return text_label("%.*f %s", unit > 0, ns, units[unit]);
+}
+
+static int compare_ints(const void *a, const void *b)
+{
+	return COMPARE(*(const int *)a, *(const int *)b);
+}
+
+char *text_ranges(int *numbers, size_t count, size_t max_ranges)
+{
+	char *text = xcalloc(MIN(count, max_ranges) + 1, sizeof("-2147483648--2147483647,"));
+	size_t used = 0, next = 0;
+
+	if (count)
+		qsort(numbers, count, sizeof(*numbers), compare_ints);
+	for (size_t ranges = 0; next < count && ranges < max_ranges; ranges++) {
+		int first = numbers[next], last = first;
+
+		while (next < count && numbers[next] <= (int64_t)last + 1)
+			last = numbers[next++];
+		used += sprintf(text + used, "%s%d", ranges ? "," : "", first);
+		if (last > first)
+			used += sprintf(text + used, "-%d", last);
+	}
+	if (next < count)
+		sprintf(text + used, ",...");
+	return text;
+}

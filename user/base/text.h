@@ -1,0 +1,29 @@
+/* Text for people: making untrusted text harmless, and spelling numbers. */
+#pragma once
+#include "base/base.h"
+
+/*
+ * Returns a new string that is valid UTF-8 and safe on a terminal: control characters, direction
+ * overrides and stray bytes become \xNN. Cleaning twice changes nothing.
+ */
+char *text_clean(const char *raw);
+/* The same into a buffer, cut at a whole character. */
+void text_clean_into(char *clean, size_t size, const char *raw);
+
+/* Short text returned by value: printf("%s", text_bytes(size).text). */
+struct label {
+	char text[48];
+};
+
+struct label text_label(const char *format, ...) PRINTF(1);
+struct label text_grouped(double value, int decimals); /* 1,204.31 */
+struct label text_bytes(double bytes);		       /* 1.0 MiB */
+struct label text_duration(double ns);		       /* 79.8 usec */
+
+/* Sorts the numbers and returns a new string such as "0-3,7", ending in ",..." past the limit. */
+char *text_ranges(int *numbers, size_t count, size_t max_ranges);
+
+static inline const char *plural(uint64_t count)
+{
+	return count == 1 ? "" : "s";
+}

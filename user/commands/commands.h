@@ -1,0 +1,30 @@
+/* The subcommands, and the options that several of them share. */
+#pragma once
+#include "discover/target.h"
+#include <argp.h>
+
+/* Each takes its own name as argv[0] and returns the exit status. */
+int command_attach(int argc, char **argv);
+int command_counters(int argc, char **argv);
+int command_diagnose(int argc, char **argv);
+int command_doctor(int argc, char **argv);
+int command_list(int argc, char **argv);
+int command_report(int argc, char **argv);
+int command_serve(int argc, char **argv);
+int command_snapshot(int argc, char **argv);
+int command_top(int argc, char **argv);
+/* The verbs of `counters`. */
+int command_counters_check(int argc, char **argv);
+int command_counters_list(int argc, char **argv);
+
+/* -p, --cgroup, --job, --debug-file and -v: a child parser whose input is a struct target. */
+extern const struct argp target_argp;
+
+/* Parses the arguments, or exits with EXIT_USAGE. */
+void parse_arguments(const struct argp *argp, int argc, char **argv, void *input);
+
+/* The value of `option`, or a usage error that gives its range. */
+double parse_number(const char *option, const char *text, double min, double max);
+
+/* Flushes a result. If it was not all written, says so and returns EXIT_ERROR, else `status`. */
+int finish_output(FILE *stream, const char *name, int status);

@@ -1,0 +1,90 @@
+#include "base/log.h"
+#include "commands/commands.h"
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+
+enum { OPTION_CGROUP = 0x1000, OPTION_JOB, OPTION_DEBUG_FILE };
+
+static const struct argp_option target_options[] = {
+	{ "pid", 'p', "PID,...", 0, "These processes and their descendants", 0 },
+	{ "cgroup", OPTION_CGROUP, "PATH", 0, "The processes in this cgroup folder and below", 0 },
+	{ "job", OPTION_JOB, "ID", 0, "A Slurm job or job.step, a pod UID or a container id", 0 },
+	{ "debug-file", OPTION_DEBUG_FILE, "FILE", 0, "Debug information for a stripped NCCL", 0 },
+	{ "verbose", 'v', NULL, 0, "Explain each step on standard error", 0 },
+	{ 0 },
+};
+
+/* Blanks separate too, so that -p "$(pidof python)" works. */
+static void parse_pids(struct target *target, const char *text)
+{
+	static const char separators[] = ", \t\r\n";
+	const char *next = text + strspn(text, separators);
+
+	do {
+		char *end;
+		long pid = strtol(next, &end, 10);
+
+		if (end == next || pid < 1 || pid > INT_MAX || !strchr(separators, *end))
+			usage_error("-p '%s': not a list of process ids; write it as -p 811,812",
+				    text);
+		*vec_push(&target->pids) = pid;
+		next = end + strspn(end, separators);
+	} while (*next);
+}
+
+static error_t parse_target_option(int key, char *value, struct argp_state *state)
+{
+	struct target *target = state->input;
+
+	switch (key) {
+	case 'p':
+		parse_pids(target, value);
+		return 0;
+	case OPTION_CGROUP:
+		target->cgroup = value;
+		return 0;
+	case OPTION_JOB:
+		if (!*value)
+			usage_error("--job: the id is empty; `ncclbpf list` shows the jobs here");
+		target->job = value;
+		return 0;
+	case OPTION_DEBUG_FILE:
+		target->debug_file = value;
+		return 0;
+	case 'v':
+		log_verbose = true;
+		return 0;
+	default:
+		return ARGP_ERR_UNKNOWN;
+	}
+}
+
+const struct argp target_argp = { .options = target_options, .parser = parse_target_option };
+
+void parse_arguments(const struct argp *argp, int argc, char **argv, void *input)
+{
+	argp_err_exit_status = EXIT_USAGE;
+	if (argp_parse(argp, argc, argv, ARGP_IN_ORDER, NULL, input))
+		exit(EXIT_USAGE);
+}
+
+double parse_number(const char *option, const char *text, double min, double max)
+{
+	char *end;
+	double value = strtod(text, &end);
+
+	if (end == text || *end || !(value >= min && value <= max))
+		usage_error("%s '%s': give a number from %.10g to %.10g", option, text, min, max);
+	return value;
+}
+
+int finish_output(FILE *stream, const char *name, int status)
+{
+	errno = 0;
+	if (!fflush(stream) && !ferror(stream))
+		return status;
+	log_error("cannot write to %s: %s; the result is incomplete", name,
+		  errno ? strerror(errno) : "an earlier write failed");
+	return EXIT_ERROR;
+}
