@@ -11,6 +11,11 @@ struct job {
 	bool from_environment; /* which a process can forge, unlike its cgroup */
 };
 
+/* From the cgroup alone. Never blocks. */
+void job_from_cgroup(pid_t pid, struct job *job);
+/* The same from the text of /proc/PID/cgroup. */
+void job_parse_cgroups(const char *text, struct job *job);
+/* From the cgroup and, where that names no Slurm job, the environment. May block. */
 void job_identify(pid_t pid, struct job *job);
 
 /* The one name that stands for the job: Slurm job, else pod, else container; or "". */

@@ -10,6 +10,7 @@ struct module {
 	char *path;		   /* as the process names it, cleaned */
 	uint64_t bias;		   /* an address of the image + bias = its address in the process */
 	uint64_t start, end; /* the executable mapping, which names it in /proc/PID/map_files */
+	uint64_t device, inode;
 };
 
 struct process {
@@ -23,6 +24,20 @@ struct process {
 
 /* Reads a process's name, job and libraries. May block on a wedged process. 0 or -errno. */
 int process_examine(pid_t pid, const char *debug_file, struct process *process);
+
+/* process_examine() on a task of its own. */
+struct examination {
+	struct task *task;
+	pid_t pid;
+	uint64_t started_ns;
+	const char *debug_file;
+	/* Valid once the task has finished. */
+	int result;
+	struct process process;
+};
+
+/* task_release(examination->task) frees it. */
+struct examination *examination_start(pid_t pid, const char *debug_file);
 
 /* Opens the very file that is mapped, even if deleted or replaced. A descriptor, or -errno. */
 int module_open(pid_t pid, const struct module *module);
@@ -40,3 +55,6 @@ struct process_stat {
 };
 
 int process_stat(pid_t pid, struct process_stat *stat);
+
+/* Whether we may open other processes' mappings. If not, says so, with the remedy. */
+bool require_privileges(const char *command);

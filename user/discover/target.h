@@ -16,9 +16,13 @@ typedef VEC(pid_t) pid_list;
 /* Prints what is wrong and returns -errno if a named pid or cgroup is not there. */
 int target_check(const struct target *target);
 
-/* The processes that the target selects now, by pid. It opens none of them and never blocks. */
+/*
+ * The processes that the target may select now, by pid. It never blocks, so a job that only the
+ * environment names is not ruled out yet: target_keeps() does that, once a process is examined.
+ */
 void target_list(const struct target *target, pid_list *pids);
 bool target_selects(const struct target *target, pid_t pid);
+bool target_keeps(const struct target *target, const struct process *process);
 
 /*
  * Examines the selected processes, side by side, and keeps those that have a traceable library or
@@ -29,4 +33,5 @@ void target_discover(const struct target *target, uint64_t timeout_ns, process_l
 /* One line saying that nothing traceable was found, and what to try. */
 void target_report_nothing(const struct target *target);
 
+int compare_pids(const void *a, const void *b);
 void process_list_free(process_list *list);

@@ -1,0 +1,26 @@
+# Each fuzz_NAME.c is a libFuzzer target, linked against the product built with ASan and UBSan.
+FUZZERS := $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))
+FUZZ_SECONDS ?= 10
+FUZZ_FLAGS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
+
+$(BUILD)/fuzz/%.o: %.c | $(GENERATED)
+	@mkdir -p $(@D)
+	$(CLANG) $(C_FLAGS) $(FUZZ_FLAGS) -fsanitize=fuzzer-no-link -MD -MP -c -o $@ $<
+
+$(BUILD)/fuzz/core.a: $(SOURCES:%.c=$(BUILD)/fuzz/%.o)
+	rm -f $@ && $(AR) rcs $@ $^
+
+$(BUILD)/fuzz/fuzz_%: $(BUILD)/fuzz/tests/fuzz/fuzz_%.o $(BUILD)/fuzz/core.a
+	$(CLANG) $(FUZZ_FLAGS) -fsanitize=fuzzer -o $@ $^ $(LIBS)
+
+# Seeds are committed under tests/fuzz/seeds/NAME or made under $(BUILD)/fuzz/seeds/NAME.
+$(addprefix fuzz-,$(FUZZERS)): fuzz-%: $(BUILD)/fuzz/fuzz_%
+	@mkdir -p $(BUILD)/fuzz/corpus/$* $(BUILD)/fuzz/seeds/$*
+	$< -seed=1 -max_total_time=$(FUZZ_SECONDS) -verbosity=0 -print_final_stats=1 -close_fd_mask=3 \
+		-artifact_prefix=$(BUILD)/fuzz/$*- $(BUILD)/fuzz/corpus/$* $(BUILD)/fuzz/seeds/$* \
+		$(wildcard tests/fuzz/seeds/$*)
+
+fuzz: $(addprefix fuzz-,$(FUZZERS)) ## fuzz every parser for FUZZ_SECONDS (10) each
+
+.PHONY: fuzz $(addprefix fuzz-,$(FUZZERS))
+-include $(wildcard $(BUILD)/fuzz/*/*/*.d)
