@@ -35,8 +35,8 @@ char *xasprintf(const char *format, ...) PRINTF(1) __attribute__((returns_nonnul
 #define vec_push(vec)                                                                   \
 	((typeof((vec)->items))vec_append(&(vec)->items, &(vec)->len, &(vec)->capacity, \
 					  sizeof(*(vec)->items)))
-#define vec_for_each(item, vec)                         \
-	for (typeof((vec)->items)(item) = (vec)->items; \
+#define vec_for_each(item, vec)                            \
+	for (typeof(*(vec)->items) *(item) = (vec)->items; \
 	     (item) && (item) < (vec)->items + (vec)->len; (item)++)
 /* Removes an item by moving the last one into its place. */
 #define vec_swap_remove(vec, index) ((vec)->items[index] = (vec)->items[--(vec)->len])
