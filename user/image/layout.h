@@ -11,6 +11,7 @@
 	X(COMM_START_MAGIC, ncclComm, "startMagic")                        \
 	X(COMM_END_MAGIC, ncclComm, "endMagic")                            \
 	X(COMM_HASH, ncclComm, "commHash")                                 \
+	X(COMM_BOOTSTRAP_MAGIC, ncclComm, "magic")                         \
 	X(COMM_RANK, ncclComm, "rank")                                     \
 	X(COMM_RANKS, ncclComm, "nRanks")                                  \
 	X(COMM_CUDA_DEV, ncclComm, "cudaDev")                              \
@@ -46,8 +47,12 @@
 	X(CHANNEL_PEERS, ncclChannel, "peers")                             \
 	X(CHANNEL_RING_PREV, ncclChannel, "ring.prev")                     \
 	X(CHANNEL_RING_NEXT, ncclChannel, "ring.next")                     \
+	X(CHANNEL_TREE_UP, ncclChannel, "tree.up")                         \
+	X(CHANNEL_NVLS_TREE_UP, ncclChannel, "nvls.treeUp")                \
 	X(PROXY, ncclProxyState, "")                                       \
 	X(PROXY_COMM, ncclProxyState, "comm")                              \
+	X(PROXY_USERS, ncclProxyState, "refCount")                         \
+	X(PROXY_ADDRESSES, ncclProxyState, "peerAddresses")                \
 	X(PROXY_RANK, ncclProxyState, "tpRank")                            \
 	X(PROXY_RANKS, ncclProxyState, "tpnRanks")                         \
 	X(PROXY_CUDA_DEV, ncclProxyState, "cudaDev")                       \
@@ -58,6 +63,7 @@
 	X(PROXY_THREAD, ncclProxyState, "progressState.thread")            \
 	X(PROXY_STOP, ncclProxyState, "progressState.stop")                \
 	X(PROXY_ACTIVE, ncclProxyState, "progressState.active")            \
+	X(PROXY_RECYCLED, ncclProxyState, "progressState.pool")            \
 	X(POST_CONNECTION, ncclProxyOp, "connection")                      \
 	X(POST_OP_COUNT, ncclProxyOp, "opCount")                           \
 	X(POST_BYTES, ncclProxyOp, "nbytes")                               \
