@@ -1,0 +1,1 @@
+RELEASE("none", X86_64)

@@ -1,0 +1,36 @@
+/* What the planner of each library is, and the services that it adds sites with. */
+#pragma once
+#include "image/code.h"
+#include "image/image.h"
+
+struct planner {
+	const char *name; /* for people */
+	/* Runs on every mapped file: rule most out by binary_imports() or binary_exports(). */
+	bool (*identify)(const struct binary *binary);
+	/* Fills in all but the library and the segment. */
+	void (*plan)(const struct binary *binary, struct image *image);
+	/* Whether to look for a separate debug file when the file has no DWARF. */
+	bool wants_debug_file;
+};
+
+/* By enum library; the first that identifies a file gets it. */
+extern const struct planner *const planners[LIBRARY_COUNT];
+
+extern const struct planner nccl_planner, rccl_planner;
+
+/*
+ * Each returns false if it could not add every site, and may have added some: a planner then
+ * calls plan_drop_role(), since a role with sites missing would give wrong counts.
+ */
+bool plan_site(const struct binary *binary, struct image *image,
+	       const struct instruction *instruction, enum site_role role, unsigned detail);
+/*
+ * One site that is hit once a call, where the first `arguments` are still where the caller put
+ * them: an emulated instruction if there is one, else the entry.
+ */
+bool plan_entry(const struct binary *binary, struct image *image, const struct function *function,
+		unsigned arguments, enum site_role role, unsigned detail);
+void plan_drop_role(struct image *image, enum site_role role);
+
+/* Writes image->no_edges or image->no_layout. */
+void plan_explain(char limitation[LIMITATION_SIZE], const char *format, ...) PRINTF(2);
