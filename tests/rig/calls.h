@@ -1,0 +1,33 @@
+/* The NCCL calls that a rank can make, each with new input and a check of its result. */
+#pragma once
+#include "comms.h"
+#include "data.h"
+
+enum op {
+	ALL_REDUCE,
+	ALL_GATHER,
+	REDUCE_SCATTER,
+	BROADCAST,
+	BCAST,
+	REDUCE,
+	SEND_RECV,
+	PIPELINE,
+	ALL_TO_ALL,
+	GATHER,
+	SCATTER,
+	ALL_REDUCE_CONFIG,
+	OPS
+};
+
+extern const char *const op_names[OPS + 1];
+
+struct call {
+	struct comm *comm;
+	enum op op;
+	enum type type;
+	size_t count;
+	int root;
+};
+
+/* Queues the input, the call and the check on the communicator's stream. */
+void call_issue(const struct call *call);

@@ -1,0 +1,37 @@
+/* The stand-in GPU: one thread that runs each stream in order, and all streams side by side. */
+#pragma once
+#include "network.h"
+#include <driver_types.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* A place in a stream: what an event records. All zeros is always reached. */
+struct mark {
+	cudaStream_t stream;
+	uint64_t tasks;
+};
+
+void gpu_start(void);
+
+/* Streams are never freed, since marks outlive them. */
+cudaStream_t stream_create(void);
+struct mark stream_mark(cudaStream_t stream);
+bool mark_reached(struct mark mark);
+void mark_wait(struct mark mark);
+
+/* These queue a task. Bytes at `args` are copied; with a size of 0 the pointer is passed on. */
+void stream_launch(cudaStream_t stream, const void *stub, const void *args, size_t size);
+void stream_call(cudaStream_t stream, void (*function)(void *), const void *args, size_t size);
+void stream_wait(cudaStream_t stream, struct mark mark);
+void stream_compute(cudaStream_t stream, uint64_t duration_ns);
+void stream_stall(cudaStream_t stream); /* until healed */
+
+/* Gives a fault to what the kernels queued from now on send. */
+void stream_set_link_fault(cudaStream_t stream, enum link_fault fault);
+
+/* The process's one graph. While capturing, tasks for any stream go into it, in one sequence. */
+void graph_capture(bool on);
+bool graph_capturing(void);
+void graph_replay(cudaStream_t stream);
+void graph_on_destroy(void (*function)(void *), void *argument);
+void graph_destroy(void);

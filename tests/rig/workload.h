@@ -1,0 +1,6 @@
+/* A rank's training loop, with its delays and planted faults. */
+#pragma once
+#include "library.h"
+
+/* Makes communicators, runs every iteration and destroys them. */
+void workload_run(int world_rank, struct library *const *libraries);
