@@ -27,6 +27,7 @@ struct CUstream_st {
 	_Atomic uint64_t queued, finished;
 	uint64_t wake_at; /* the earliest mark that a CPU thread waits for */
 	enum link_fault fault;
+	bool is_users;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -127,16 +128,22 @@ static void *run(UNUSED void *unused)
 void gpu_start(void)
 {
 	pthread_t thread;
-	default_stream = stream_create();
+	default_stream = stream_create(false);
 	if (pthread_create(&thread, NULL, run, NULL))
 		die("cannot start the GPU's thread");
 }
 
-cudaStream_t stream_create(void)
+cudaStream_t stream_create(bool for_user)
 {
 	cudaStream_t stream = xcalloc(1, sizeof(*stream));
 	STAILQ_INIT(&stream->tasks);
+	stream->is_users = for_user;
 	return stream;
+}
+
+bool stream_is_users(cudaStream_t stream)
+{
+	return resolve(stream)->is_users;
 }
 
 struct mark stream_mark(cudaStream_t stream)

@@ -14,7 +14,8 @@ struct mark {
 void gpu_start(void);
 
 /* Streams are never freed, since marks outlive them. */
-cudaStream_t stream_create(void);
+cudaStream_t stream_create(bool for_user);
+bool stream_is_users(cudaStream_t stream);
 struct mark stream_mark(cudaStream_t stream);
 bool mark_reached(struct mark mark);
 void mark_wait(struct mark mark);

@@ -138,9 +138,9 @@ static struct op *start_op(const struct comm *comm, const struct description *ev
 
 static int start_event(struct comm *comm, void **handle, const struct description *event)
 {
-	static uint8_t ctrl_type = EVENT_CTRL;
+	static uint8_t ctrl_type = EVENT_CTRL, other_type;
 
-	*handle = NULL;
+	*handle = &other_type; /* without a handle, NCCL leaves out an event's children */
 	if (event->type == EVENT_CTRL)
 		*handle = &ctrl_type;
 	else if (event->type == EVENT_OP)
