@@ -1,0 +1,6 @@
+/* Keeps NCCL's set-up from spinning on cores that its peers need. */
+#pragma once
+#include <stdbool.h>
+
+/* True from the making of communicators until their first calls, which connect, have returned. */
+extern _Atomic bool waits_connecting;
