@@ -16,6 +16,13 @@ enum {
 	FUNC_COLLECTIVE_COUNT
 };
 
+enum comm_phase { PHASE_READY, PHASE_INITIALIZING, PHASE_CLOSING, PHASE_ABORTED, PHASE_COUNT };
+
+enum { MAX_CONNECTING = 16, MAX_RANKS = 1 << 22, MAX_CHANNELS = 64 };
+
+/* A ring of this many slots lies between a GPU and its proxy (NCCL_STEPS). */
+enum { FIFO_STEPS = 8 };
+
 struct nccl_comm {
 	uint64_t address, hash;
 	uint64_t proxy; /* address of its ncclProxyState, which split communicators may share */
@@ -26,6 +33,14 @@ struct nccl_comm {
 	bool has_launched;	/* false where this version does not count launches */
 	uint64_t launched[FUNC_COLLECTIVE_COUNT];
 	uint64_t proxied; /* collectives handed to the proxy: the next one's op_count / 2 */
+
+	/* The rest comes only from inspector_read_all(). */
+	int node, local_ranks; /* its node's number, and how many ranks are on it */
+	bool shares_proxy;
+	enum comm_phase phase;
+	int error; /* an ncclResult_t, or 0 */
+	/* The first peers that it has yet to connect to, in the order in which NCCL tries them. */
+	int connecting[MAX_CONNECTING], connecting_count;
 };
 
 /* One direction of one channel with one peer: the operation that its connection is working on. */
@@ -38,9 +53,20 @@ struct nccl_op {
 	uint8_t function, algorithm, protocol; /* NCCL's numbers; the algorithm may be unknown */
 	uint64_t op_count;		       /* local to the rank; odd for send/recv */
 	uint64_t base, steps, posted, received, transmitted, done;
+	bool fifo_unreadable; /* so data_ready says nothing */
+	bool p2p;	      /* on the connection for send/recv, not the one for collectives */
+	uint8_t type, chunk_steps;
+	int device; /* the network plugin's number for the NIC */
+
+	/* The rest comes only from inspector_read_all(). */
+	bool finished;	  /* the connection has no work; this was its last, and has done == steps */
+	bool from_parent; /* a receive of a tree, from the rank's parent */
+	uint32_t queued;  /* at least this many operations wait behind it */
 };
 
-enum { ALGORITHM_TREE = 0, ALGORITHM_RING = 1, ALGORITHM_UNKNOWN = 255 };
+enum { ALGORITHM_TREE = 0, ALGORITHM_RING = 1, ALGORITHM_NVLS_TREE = 5, ALGORITHM_UNKNOWN = 255 };
+enum { PROTOCOL_LL, PROTOCOL_LL128, PROTOCOL_SIMPLE };
+enum { RESULT_REMOTE_ERROR = 6, RESULT_IN_PROGRESS = 7 };
 
 struct nccl_proxy {
 	uint64_t address;
@@ -49,6 +75,11 @@ struct nccl_proxy {
 	int rank;	    /* in that communicator */
 	bool partial;	    /* its list could not be read to the end */
 	VEC(struct nccl_op) ops;
+	int error;	  /* an ncclResult_t, or 0 */
+	bool thread_gone; /* its progress thread ended though nobody asked it to */
+	/* Operations of CollNet and of copy engines, and a sum that changes when they advance. */
+	uint32_t other_ops;
+	uint64_t other_steps;
 };
 
 struct nccl_state {
@@ -82,6 +113,26 @@ int inspector_search(struct inspector *inspector);
  */
 int inspector_read(struct inspector *inspector, struct nccl_state *state);
 
+/*
+ * For snapshots. The search also finds communicators that are still initialising, and goes on
+ * through memory until the deadline. The read adds those, the members marked above, operations
+ * that have not started, and the connections that were last in use.
+ */
+int inspector_search_all(struct inspector *inspector, uint64_t deadline_ns);
+int inspector_read_all(struct inspector *inspector, struct nccl_state *state);
+
+/* The IP addresses of a communicator's ranks. */
+struct nccl_addresses {
+	struct nccl_address {
+		uint8_t family, bytes[16]; /* AF_INET or AF_INET6; 0 if not known */
+	} * of_rank;
+	int count;
+};
+
+/* Of the communicator that created the proxy. The caller frees of_rank. 0 or -errno. */
+int inspector_read_addresses(struct inspector *inspector, uint64_t proxy,
+			     struct nccl_addresses *addresses);
+
 void nccl_state_free(struct nccl_state *state);
 
 /* Names of NCCL's numbers, or "unknown". */
@@ -89,3 +140,4 @@ const char *nccl_function_name(unsigned function);
 const char *nccl_algorithm_name(unsigned algorithm);
 const char *nccl_protocol_name(unsigned protocol);
 const char *nccl_type_name(unsigned type);
+const char *nccl_result_name(unsigned result);
