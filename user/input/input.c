@@ -1,0 +1,263 @@
+#include "input/input.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "input/failures.h"
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+	MAX_LINE = 1 << 20,    /* bytes; a longer line is skipped */
+	MAX_ENDLESS = 1 << 28, /* and one this long means that the input is not text */
+	MAX_MESSAGE = 300,     /* bytes looked at of a line that has no record */
+	MAX_FAILURES = 1 << 16,
+	FAILURES_SHOWN = 10,
+};
+
+/* No string can hold this, since its quotes would be escaped: it always starts a record. */
+static const char record_start[] = "{\"schema\"";
+
+struct source {
+	struct input *input;
+	const char *name;
+	uint64_t line;
+};
+
+static void note_first(const struct source *source, char **first, const char *what)
+{
+	if (!*first)
+		*first = xasprintf("%s:%" PRIu64 ": %s", source->name, source->line, what);
+}
+
+static void count_damaged(const struct source *source, const char *why)
+{
+	source->input->damaged++;
+	note_first(source, &source->input->first_damaged, why);
+}
+
+static void take_record(const struct source *source, const char *text, size_t length)
+{
+	struct input *input = source->input;
+	json_t *record = json_loadb(text, length, JSON_DISABLE_EOF_CHECK, NULL);
+	const char *type = json_string_value(json_object_get(record, "type")), *problem;
+	json_int_t schema = json_integer_value(json_object_get(record, "schema"));
+
+	if (!record)
+		problem = "it is cut short or damaged";
+	else if (schema > JSON_SCHEMA)
+		problem = "a later ncclbpf wrote it; use that version here";
+	else if (schema != JSON_SCHEMA || !type)
+		problem = "it has no schema or no type";
+	else
+		problem = input->on_record(input->context, type, record);
+	if (problem)
+		count_damaged(source, problem);
+	else
+		input->records++;
+	json_decref(record);
+}
+
+static void take_other_line(const struct source *source, const char *text, size_t length)
+{
+	struct input *input = source->input;
+	struct failed_host failure;
+	char line[MAX_MESSAGE];
+
+	snprintf(line, sizeof(line), "%.*s", (int)MIN(length, sizeof(line)), text);
+	if (strspn(line, " \t") == length)
+		return;
+	if (input->failed.len < MAX_FAILURES && failure_parse(line, &failure)) {
+		*vec_push(&input->failed) = failure;
+		return;
+	}
+	input->other_lines++;
+	note_first(source, &input->first_other, line);
+}
+
+static const char *find_record(const char *text, const char *end)
+{
+	return memmem(text, end - text, record_start, strlen(record_start));
+}
+
+/* When a writer is cut off, the next one's record follows on the same line. */
+static void take_line(const struct source *source, const char *text, size_t length)
+{
+	const char *end = text + length, *record = find_record(text, end);
+
+	/* A tool may have sorted the keys, or spaced them out. */
+	if (!record && memmem(text, length, "\"schema\"", strlen("\"schema\"")))
+		record = memchr(text, '{', length);
+	if (!record)
+		take_other_line(source, text, length);
+	while (record) {
+		const char *next = find_record(record + 1, end);
+
+		take_record(source, record, (next ?: end) - record);
+		record = next;
+	}
+}
+
+/* Takes the whole lines, which end in LF, CRLF or CR. Returns how many bytes they were. */
+static size_t take_lines(struct source *source, const char *text, size_t length, bool *skipping)
+{
+	const char *line = text, *end = text + length, *feed = NULL;
+
+	while (line < end) {
+		if (!feed || feed < line)
+			feed = memchr(line, '\n', end - line) ?: end;
+		const char *stop = memchr(line, '\r', feed - line) ?: feed;
+		if (stop == end)
+			break;
+		if (!*skipping)
+			take_line(source, line, stop - line);
+		*skipping = false;
+		source->line += *stop == '\n';
+		line = stop + 1;
+	}
+	return line - text;
+}
+
+static const char *unusable_format(const char *text, size_t length)
+{
+	static const struct {
+		const char *start, *problem;
+	} formats[] = {
+		{ "\xff\xfe", "it is UTF-16; convert it with `iconv -f UTF-16 -t UTF-8`" },
+		{ "\xfe\xff", "it is UTF-16; convert it with `iconv -f UTF-16 -t UTF-8`" },
+		{ "\x1f\x8b", "it is compressed; pipe it through zcat" },
+		{ "\x28\xb5\x2f\xfd", "it is compressed; pipe it through zstdcat" },
+	};
+
+	for (size_t i = 0; i < ARRAY_LEN(formats); i++) {
+		size_t size = strlen(formats[i].start);
+
+		if (length >= size && !memcmp(text, formats[i].start, size))
+			return formats[i].problem;
+	}
+	return NULL;
+}
+
+static int compare_failures(const void *a, const void *b)
+{
+	return strverscmp(((const struct failed_host *)a)->host,
+			  ((const struct failed_host *)b)->host);
+}
+
+/* A host's own message and the tool's line about its exit status make one failure. */
+static void merge_failures(struct input *input)
+{
+	size_t kept = 0;
+
+	vec_sort(&input->failed, compare_failures);
+	vec_for_each (failure, &input->failed) {
+		if (kept && !compare_failures(failure, &input->failed.items[kept - 1])) {
+			free(failure->host);
+			free(failure->message);
+		} else {
+			input->failed.items[kept++] = *failure;
+		}
+	}
+	input->failed.len = kept;
+}
+
+int input_read_fd(struct input *input, int fd, const char *name)
+{
+	static const char byte_order_mark[] = "\xef\xbb\xbf";
+	struct source source = { input, name, 1 };
+	char *buffer = xreallocarray(NULL, MAX_LINE, 1);
+	const char *problem = NULL;
+	size_t held = 0, skipped = 0;
+	bool skipping = false, first = true;
+	ssize_t got = 0;
+
+	while (!problem && (got = read(fd, buffer + held, MAX_LINE - held)) > 0) {
+		size_t taken = 0;
+
+		held += got;
+		if (first && (problem = unusable_format(buffer, held)))
+			break;
+		if (first && held >= strlen(byte_order_mark) &&
+		    !memcmp(buffer, byte_order_mark, strlen(byte_order_mark)))
+			taken = strlen(byte_order_mark);
+		first = false;
+		taken += take_lines(&source, buffer + taken, held - taken, &skipping);
+		held -= taken;
+		memmove(buffer, buffer + taken, held);
+		if (held < MAX_LINE)
+			continue;
+		if (!skipping)
+			count_damaged(&source, "the line is longer than 1 MiB");
+		skipped = skipping ? skipped + held : held;
+		if (skipped >= MAX_ENDLESS)
+			problem = "a line goes on for 256 MiB; this is not the output of ncclbpf";
+		skipping = true;
+		held = 0;
+	}
+	int error = got < 0 ? -errno : problem ? -EINVAL : 0;
+	if (error)
+		log_error("cannot read %s: %s", name, problem ?: strerror(-error));
+	else if (!skipping)
+		take_line(&source, buffer, held);
+	free(buffer);
+	merge_failures(input);
+	return error;
+}
+
+int input_read(struct input *input, const char *path)
+{
+	if (!strcmp(path, "-"))
+		return input_read_fd(input, STDIN_FILENO, "standard input");
+
+	int fd = open(path, O_RDONLY | O_CLOEXEC);
+	if (fd < 0) {
+		int error = errno;
+
+		log_error("cannot open %s: %s", path, strerror(error));
+		return -error;
+	}
+	int error = input_read_fd(input, fd, path);
+	close(fd);
+	return error;
+}
+
+void input_report(const struct input *input)
+{
+	if (input->damaged)
+		log_warning("skipped %" PRIu64 " damaged record%s; the first is at %s",
+			    input->damaged, plural(input->damaged), input->first_damaged);
+	if (input->other_lines)
+		log_warning("skipped %" PRIu64 " line%s with no record; the first is at %s",
+			    input->other_lines, plural(input->other_lines), input->first_other);
+	for (size_t i = 0; i < MIN(input->failed.len, FAILURES_SHOWN); i++)
+		log_warning("%s failed: %s", input->failed.items[i].host,
+			    input->failed.items[i].message);
+	if (input->failed.len > FAILURES_SHOWN)
+		log_warning("%zu more hosts failed; -j lists them all",
+			    input->failed.len - FAILURES_SHOWN);
+}
+
+void input_put_json(json_t *record, const struct input *input)
+{
+	json_t *failed = json_array();
+
+	vec_for_each (failure, &input->failed)
+		json_array_append_new(failed, json_pack("{ss,ss}", "host", failure->host, "message",
+							failure->message));
+	json_put_int(record, "skipped_lines", input->other_lines);
+	json_put_int(record, "damaged_records", input->damaged);
+	json_object_set_new(record, "failed_hosts", failed);
+}
+
+void input_free(struct input *input)
+{
+	vec_for_each (failure, &input->failed) {
+		free(failure->host);
+		free(failure->message);
+	}
+	vec_free(&input->failed);
+	free(input->first_damaged);
+	free(input->first_other);
+	input->first_damaged = input->first_other = NULL;
+}
