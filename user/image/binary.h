@@ -70,6 +70,11 @@ uint64_t binary_find_text(const struct binary *binary, const void *text, size_t 
 /* The string at an address in .rodata, or "". */
 const char *binary_string(const struct binary *binary, uint64_t address);
 
+static inline struct span binary_text(const struct binary *binary)
+{
+	return (struct span){ binary->text.address, binary->text.size };
+}
+
 static inline bool span_holds(struct span span, uint64_t address)
 {
 	return address - span.address < span.size;

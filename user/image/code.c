@@ -4,6 +4,7 @@
 enum {
 	MAX_FUNCTION_SIZE = 256 << 10, /* bytes; NCCL's longest of interest has 16 KiB */
 	MAX_USERS = 256,
+	MAX_STRING_COPIES = 16,
 	PLT_ENTRY_SIZE = 16,
 };
 
@@ -222,34 +223,38 @@ uint64_t instruction_callee(const struct binary *binary, const struct instructio
 }
 
 /*
- * The next offset whose four bytes could be part of a use of the address, or `size`. This only
+ * The next offset whose four bytes could be part of a use of the address, or the end. This only
  * picks which functions are worth decoding; the decoder has the last word.
  */
-static size_t next_lead_x86(const uint8_t *bytes, size_t at, size_t size, uint64_t distance)
+static size_t next_lead_x86(const uint8_t *bytes, size_t at, struct span range, uint64_t address)
 {
-	for (int32_t relative; at + 4 <= size; at++) {
+	for (int32_t relative; at + 4 <= range.size; at++) {
 		memcpy(&relative, bytes + at, 4);
 		/* Relative to the instruction's end, and an immediate may follow. */
-		if (distance - at - 4 - relative <= 4)
+		if (address - (range.address + at + 4) - relative <= 4)
 			return at;
 	}
-	return size;
+	return range.size;
 }
 
-static size_t next_lead_arm64(const uint8_t *bytes, size_t at, size_t size, uint64_t distance,
-			      uint64_t address, bool is_code)
+static size_t next_lead_arm64(const uint8_t *bytes, size_t at, struct span range, uint64_t address,
+			      bool is_code)
 {
-	/* adrp works in 4 KiB units, whatever the page size; an add supplies the rest. */
-	uint32_t add = 0x91000000 | (address & 0xfff) << 10;
+	for (uint32_t word; (at = roundup(at, 4)) + 4 <= range.size; at++) {
+		uint64_t here = range.address + at;
 
-	for (uint32_t word; (at = roundup(at, 4)) + 4 <= size; at++) {
 		memcpy(&word, bytes + at, 4);
-		if (is_code ? (word & 0x7fffffff) ==
-				      (0x14000000 | ((distance - at) >> 2 & 0x3ffffff))
-			    : (word & 0xfffffc00) == add)
+		if (is_code &&
+		    (word & 0x7fffffff) == (0x14000000 | ((address - here) >> 2 & 0x3ffffff)))
+			return at; /* b or bl */
+		if (is_code || (word & 0x9f000000) != 0x90000000)
+			continue;
+		/* adrp, whose unit is 4 KiB with any page size. It may name an anchor before us. */
+		uint32_t units = (word >> 3 & 0x1ffffc) | (word >> 29 & 3);
+		if ((((address >> 12) - (here >> 12) - units) & 0x1fffff) <= 1)
 			return at;
 	}
-	return size;
+	return range.size;
 }
 
 static bool uses(const struct function *function, uint64_t address)
@@ -273,13 +278,11 @@ bool functions_using(const struct binary *binary, struct span range, uint64_t ad
 {
 	const uint8_t *bytes = section_at(&binary->text, range.address, range.size);
 	bool is_code = section_at(&binary->text, address, 1), complete = bytes;
-	uint64_t distance = address - range.address;
 	struct function function;
 
 	for (size_t at = 0; bytes && users->len < MAX_USERS;) {
-		at = binary->is_arm64
-			     ? next_lead_arm64(bytes, at, range.size, distance, address, is_code)
-			     : next_lead_x86(bytes, at, range.size, distance);
+		at = binary->is_arm64 ? next_lead_arm64(bytes, at, range, address, is_code)
+				      : next_lead_x86(bytes, at, range, address);
 		if (at >= range.size)
 			return complete;
 		struct span span = binary_function_at(binary, range.address + at);
@@ -293,6 +296,27 @@ bool functions_using(const struct binary *binary, struct span range, uint64_t ad
 			function_free(&function);
 	}
 	return false;
+}
+
+void functions_using_text(const struct binary *binary, struct span range, const char *text,
+			  function_list *users)
+{
+	uint64_t at = 0;
+
+	for (int copy = 0;
+	     copy < MAX_STRING_COPIES && (at = binary_find_text(binary, text, strlen(text), at));
+	     copy++)
+		functions_using(binary, range, at, users);
+}
+
+struct span function_with_text(const struct binary *binary, struct span range, const char *text)
+{
+	function_list users = {};
+
+	functions_using_text(binary, range, text, &users);
+	struct span found = users.len == 1 ? users.items[0].span : (struct span){};
+	functions_free(&users);
+	return found;
 }
 
 void functions_free(function_list *functions)

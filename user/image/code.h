@@ -67,6 +67,11 @@ typedef VEC(struct function) function_list;
  */
 bool functions_using(const struct binary *binary, struct span range, uint64_t address,
 		     function_list *users);
+/* The same for strings in .rodata that start with `text`. */
+void functions_using_text(const struct binary *binary, struct span range, const char *text,
+			  function_list *users);
+/* The one function that uses such a string; size 0 if there are none or several. */
+struct span function_with_text(const struct binary *binary, struct span range, const char *text);
 void functions_free(function_list *functions);
 
 static inline bool value_is(struct value value, unsigned base, uint64_t offset)

@@ -160,6 +160,12 @@ int image_analyze(const struct image_request *request, struct image *image)
 	if (input.debug.count && !analyze(&input, &analysis) &&
 	    analysis.image.library == image->library)
 		*image = analysis.image;
+	if (request->debug_file && image->layout.source == LAYOUT_NONE)
+		plan_explain(
+			image->no_layout,
+			"the file given with --debug-file cannot be read, lacks DWARF, or is of "
+			"another build; give the one that belongs to this %s",
+			library_name(image->library));
 	debug_files_close(&input.debug);
 	return 0;
 }

@@ -115,8 +115,9 @@ bool layout_from_dwarf(Elf *elf, struct layout *layout)
 			read_unit(&die, layout);
 	}
 	dwarf_end(dwarf);
+	/* Before 2.18 a proxy had no rank, and its thread was given another struct. */
 	return layout->fields[FIELD_COMM].size && layout->fields[FIELD_ARGS].size &&
-	       layout_is_sound(layout);
+	       layout->fields[FIELD_PROXY_RANK].size && layout_is_sound(layout);
 }
 
 bool layout_is_sound(const struct layout *layout)

@@ -2,34 +2,36 @@
 #include "image/nccl.h"
 #include <string.h>
 
-enum { X86_64 = 1, AARCH64 = 2 };
-
-/* A release's row is followed by the fields that differ from the row before it. */
-struct row {
-	const char *version; /* NULL in a field's row */
-	uint32_t id, offset, size;
-};
-
-#define RELEASE(version, architecture) { version, architecture, 0, 0 },
-#define F(id, offset, size) { NULL, FIELD_##id, offset, size },
-
-static const struct row rows[] = {
+/*
+ * A release's row is followed by the fields that differ from the release before it, on x86-64.
+ * Where it exists for aarch64, a row says so, followed by the fields that differ there.
+ */
+static const struct row {
+	enum { ROW_RELEASE, ROW_AARCH64, ROW_FIELD } kind;
+	const char *version;
+	enum field_id id;
+	struct field field;
+} rows[] = {
+#define RELEASE(name) { ROW_RELEASE, .version = (name) },
+#define AARCH64 { .kind = ROW_AARCH64 },
+#define F(name, offset, size) { ROW_FIELD, .id = FIELD_##name, .field = { offset, size } },
 #include "image/layout_table.inc"
 };
 
 bool layout_from_table(const char *version, bool is_arm64, struct layout *layout)
 {
-	bool found = false;
+	bool found = false, for_arm64 = false;
 
 	*layout = (struct layout){};
 	for (const struct row *row = rows; row < rows + ARRAY_LEN(rows); row++) {
-		if (!row->version)
-			layout->fields[row->id] = (struct field){ row->offset, row->size };
-		else if (found)
+		if (row->kind == ROW_RELEASE && found)
 			break;
-		else
-			found = !strcmp(row->version, version) &&
-				row->id == (is_arm64 ? AARCH64 : X86_64);
+		if (row->kind == ROW_RELEASE)
+			found = !strcmp(row->version, version);
+		if (row->kind != ROW_FIELD)
+			for_arm64 = row->kind == ROW_AARCH64;
+		else if (!for_arm64 || (found && is_arm64))
+			layout->fields[row->id] = row->field;
 	}
-	return found;
+	return found && (for_arm64 || !is_arm64);
 }

@@ -1,8 +1,10 @@
-/* NCCL and RCCL: telling them from other files, their version, public calls and layout. */
+/* NCCL and RCCL: telling them from other files, their version, and their layout. */
 #include "image/nccl.h"
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
+
+enum { OLDEST_READABLE = 21800 };
 
 static bool has_text(const struct binary *binary, const char *text)
 {
@@ -56,105 +58,6 @@ static void find_version(const struct binary *binary, struct image *image)
 	}
 }
 
-static const struct public_call {
-	const char *symbol; /* after "nccl" */
-	enum collective id;
-} other_spellings[] = {
-	{ "Bcast", COLLECTIVE_BCAST },
-	{ "AllToAll", COLLECTIVE_ALL_TO_ALL },
-	{ "AllToAllv", COLLECTIVE_ALL_TO_ALL_V },
-};
-
-static const struct {
-	const char *name;
-	int comm; /* the last argument that the probe reads */
-} collectives[] = {
-#define X(id, name, count, type, comm, ...) { name, comm },
-	COLLECTIVES(X)
-#undef X
-};
-
-static bool is_spelled(const char *symbol, const char *name)
-{
-	size_t length = strlen(name);
-
-	return !strncmp(symbol, name, length) &&
-	       (!symbol[length] || !strcmp(symbol + length, "Config"));
-}
-
-/* COLLECTIVE_COUNT for any other symbol. */
-static enum collective collective_of(const char *symbol)
-{
-	enum collective id = 0;
-
-	symbol += strlen("nccl");
-	for (size_t i = 0; i < ARRAY_LEN(other_spellings); i++)
-		if (is_spelled(symbol, other_spellings[i].symbol))
-			return other_spellings[i].id;
-	while (id < COLLECTIVE_COUNT && !is_spelled(symbol, collectives[id].name))
-		id++;
-	return id;
-}
-
-struct entry_point {
-	enum collective id;
-	struct function function;
-};
-
-typedef VEC(struct entry_point) entry_list;
-
-/* Whether it hands on to another form of the same collective, which then counts the call. */
-static bool forwards(const struct binary *binary, const struct entry_point *entry,
-		     const entry_list *entries)
-{
-	vec_for_each (other, entries) {
-		if (other == entry ||
-		    strcmp(collectives[other->id].name, collectives[entry->id].name) != 0)
-			continue;
-		vec_for_each (instruction, &entry->function.code)
-			if (instruction_callee(binary, instruction) == other->function.span.address)
-				return true;
-	}
-	return false;
-}
-
-static bool has_entry(const entry_list *entries, uint64_t address)
-{
-	vec_for_each (entry, entries)
-		if (entry->function.span.address == address)
-			return true;
-	return false;
-}
-
-static void plan_public_calls(const struct binary *binary, struct image *image)
-{
-	entry_list entries = {};
-	struct symbol symbol;
-	bool complete = true;
-
-	for (size_t cursor = 0; complete && binary_next_symbol(binary, "nccl", &cursor, &symbol);) {
-		enum collective id = collective_of(symbol.name);
-
-		if (id == COLLECTIVE_COUNT || !symbol.is_function ||
-		    has_entry(&entries, symbol.span.address))
-			continue;
-		struct entry_point *entry = vec_push(&entries);
-		entry->id = id;
-		complete = entries.len <= 4 * COLLECTIVE_COUNT &&
-			   function_decode(binary, symbol.span, &entry->function);
-	}
-	vec_for_each (entry, &entries)
-		if (complete && !forwards(binary, entry, &entries))
-			complete = plan_entry(binary, image, &entry->function,
-					      collectives[entry->id].comm + 1, SITE_COLLECTIVE,
-					      entry->id);
-	if (!complete)
-		plan_drop_role(image, SITE_COLLECTIVE);
-	vec_for_each (entry, &entries)
-		function_free(&entry->function);
-	vec_free(&entries);
-}
-
 static void find_layout(const struct binary *binary, struct image *image)
 {
 	struct layout *layout = &image->layout;
@@ -169,18 +72,59 @@ static void find_layout(const struct binary *binary, struct image *image)
 		return;
 	}
 	*layout = (struct layout){};
-	plan_explain(image->no_layout,
-		     "this %s has no debug information, and version %s has no built-in layout; "
-		     "install its debug symbols or name them with --debug-file",
-		     library_name(image->library), *image->version ? image->version : "unknown");
+	const char *name = library_name(image->library);
+	if (image->version_code && image->version_code < OLDEST_READABLE)
+		plan_explain(image->no_layout,
+			     "the structures of %s %s cannot be read; use 2.18 or later", name,
+			     image->version);
+	else
+		plan_explain(image->no_layout,
+			     "this %s (%s) has no usable debug information and no built-in layout; "
+			     "install its debug symbols or name them with --debug-file",
+			     name, *image->version ? image->version : "unknown version");
+}
+
+/* NCCL's objects lie together, so only this much is read of a large file with NCCL linked in. */
+static struct span neighbourhood(const struct binary *binary, const struct function *loop)
+{
+	enum { REACH = 16 << 20 }; /* bytes either way; NCCL has 3 MiB of code */
+	struct span text = binary_text(binary);
+
+	if (!loop->code.len)
+		return text;
+	uint64_t before = MIN(loop->span.address - text.address, REACH);
+	uint64_t start = loop->span.address - before;
+	return (struct span){ start, MIN(text.address + text.size - start, before + REACH) };
 }
 
 static void plan(const struct binary *binary, struct image *image)
 {
+	struct function loop;
+
+	function_decode(binary, nccl_find_loop(binary), &loop);
+	struct span range = neighbourhood(binary, &loop);
+
 	find_version(binary, image);
-	nccl_plan_proxy(binary, image);
-	plan_public_calls(binary, image);
+	nccl_plan_proxy(binary, range, &loop, image);
+	nccl_plan_calls(binary, range, image);
+	nccl_find_globals(binary, range, &loop, image);
 	find_layout(binary, image);
+	function_free(&loop);
+
+	if (image_has_role(image, SITE_EDGE))
+		return;
+	if (binary->symbols.entries.size)
+		plan_explain(
+			image->no_edges,
+			"this build of %s does not call its profiler hook for each state of the "
+			"proxy thread; use a build with profiling and without link-time optimization",
+			library_name(image->library));
+	else
+		plan_explain(
+			image->no_edges,
+			"this %s is stripped, and its code does not show the proxy thread's hooks "
+			"beyond doubt; install its debug symbols or name them with --debug-file",
+			library_name(image->library));
 }
 
 const struct planner nccl_planner = { "NCCL", identify_nccl, plan, .wants_debug_file = true };

@@ -2,8 +2,15 @@
 #pragma once
 #include "image/plan.h"
 
-/* Adds the proxy thread's sites and finds the globals, or explains in image->no_edges. */
-void nccl_plan_proxy(const struct binary *binary, struct image *image);
+/* ncclProxyProgress(); size 0 if it is not found. */
+struct span nccl_find_loop(const struct binary *binary);
+
+/* These look for code in `range` only, and add nothing that they are unsure of. */
+void nccl_plan_proxy(const struct binary *binary, struct span range, const struct function *loop,
+		     struct image *image);
+void nccl_plan_calls(const struct binary *binary, struct span range, struct image *image);
+void nccl_find_globals(const struct binary *binary, struct span range, const struct function *loop,
+		       struct image *image);
 
 /* Returns false, with `layout` unspecified, if the debug information lacks NCCL's structs. */
 bool layout_from_dwarf(Elf *elf, struct layout *layout);

@@ -5,10 +5,6 @@
 #include "image/nccl.h"
 #include <string.h>
 
-/* NCCL's objects lie together, so that is all that is read of a large file that has it linked in.
- */
-enum { NEIGHBOURHOOD = 16 << 20, MAX_STRING_COPIES = 16 };
-
 /* A function that the loop tells about each change of state. */
 static const struct hook {
 	const char *symbol;
@@ -24,7 +20,7 @@ struct search {
 	const struct binary *binary;
 	struct image *image;
 	struct span range;
-	struct function loop; /* ncclProxyProgress */
+	const struct function *loop;
 	uint64_t hook;
 };
 
@@ -37,17 +33,6 @@ static struct span named_function(const struct binary *binary, const char *prefi
 		if (symbol.is_function && !strchr(symbol.name, '.'))
 			return symbol.span;
 	return (struct span){};
-}
-
-/* Adds the functions that use a string that starts so. */
-static void find_by_text(const struct search *search, const char *text, function_list *functions)
-{
-	uint64_t at = 0;
-
-	for (int copy = 0; copy < MAX_STRING_COPIES &&
-			   (at = binary_find_text(search->binary, text, strlen(text), at));
-	     copy++)
-		functions_using(search->binary, search->range, at, functions);
 }
 
 static bool calls(const struct instruction *instruction, uint64_t callee)
@@ -103,7 +88,7 @@ static bool plan_edges(struct search *search)
 
 		if (named)
 			return plan_edges_at(search, hook, named);
-		vec_for_each (call, &search->loop.code)
+		vec_for_each (call, &search->loop->code)
 			if (call->flow == FLOW_CALL && call->target &&
 			    edge_of(hook, call) == EDGE_IDLE &&
 			    plan_edges_at(search, hook, call->target))
@@ -112,18 +97,13 @@ static bool plan_edges(struct search *search)
 	return false;
 }
 
-static struct span find_loop(const struct search *search)
+struct span nccl_find_loop(const struct binary *binary)
 {
-	struct span found = named_function(search->binary, "_Z17ncclProxyProgressPv");
-	function_list candidates = {};
+	struct span named = named_function(binary, "_Z17ncclProxyProgressPv");
 
-	if (found.size)
-		return found;
-	find_by_text(search, "[Proxy Progress] Failed to set CUDA device", &candidates);
-	if (candidates.len == 1)
-		found = candidates.items[0].span;
-	functions_free(&candidates);
-	return found;
+	return named.size ? named
+			  : function_with_text(binary, binary_text(binary),
+					       "[Proxy Progress] Failed to set CUDA device");
 }
 
 /* Adds a site for each call of the function, provided that there are as many as in the source. */
@@ -166,14 +146,17 @@ static bool copies_between_arguments(const struct function *function)
 static void plan_posted(const struct search *search)
 {
 	uint64_t callee = named_function(search->binary, "_ZL17ncclProxyOpToArgs").address;
-	function_list candidates = {};
 
 	if (!callee) {
+		struct span found =
+			function_with_text(search->binary, search->range, "Proxy append mismatch");
+		struct function function;
+
 		/* Where it was inlined, the message belongs to a function of other arguments. */
-		find_by_text(search, "Proxy append mismatch", &candidates);
-		if (candidates.len == 1 && copies_between_arguments(candidates.items))
-			callee = candidates.items[0].span.address;
-		functions_free(&candidates);
+		if (function_decode(search->binary, found, &function) &&
+		    copies_between_arguments(&function))
+			callee = found.address;
+		function_free(&function);
 	}
 	/* With fewer than the source's three calls, the compiler may have inlined one. */
 	if (callee)
@@ -216,8 +199,8 @@ static uint64_t find_stop(const struct search *search)
 	uint64_t found = 0;
 	bool unique = true;
 
-	find_by_text(search, "sendProxyProgress", &senders);
-	find_by_text(search, "recvProxyProgress", &receivers);
+	functions_using_text(search->binary, search->range, "sendProxyProgress", &senders);
+	functions_using_text(search->binary, search->range, "recvProxyProgress", &receivers);
 	vec_for_each (sender, &senders) {
 		vec_for_each (call, &sender->code) {
 			if (call->target - search->hook + SAME_SOURCE_FILE > 2 * SAME_SOURCE_FILE ||
@@ -244,39 +227,14 @@ static void plan_done(const struct search *search)
 		plan_calls(search, callee, SITE_OP_DONE, is_whole_loop_body, 2);
 }
 
-static void find_globals(const struct search *search)
+void nccl_plan_proxy(const struct binary *binary, struct span range, const struct function *loop,
+		     struct image *image)
 {
-	static const char *const symbols[GLOBAL_COUNT] = {
-		[GLOBAL_COMMS] = "ncclComms",
-		[GLOBAL_COMM_COUNT] = "nNcclComms",
-		[GLOBAL_LAST_PROXY] = "_ZL18ncclLastProxyState",
-	};
+	struct search search = { binary, image, range, .loop = loop };
 
-	for (int i = 0; i < GLOBAL_COUNT; i++)
-		search->image->globals[i] = binary_symbol(search->binary, symbols[i]).address;
-}
-
-void nccl_plan_proxy(const struct binary *binary, struct image *image)
-{
-	struct search search = { binary, image,
-				 .range = { binary->text.address, binary->text.size } };
-
-	if (function_decode(binary, find_loop(&search), &search.loop)) {
-		uint64_t before =
-			MIN(search.loop.span.address - binary->text.address, NEIGHBOURHOOD);
-		uint64_t start = search.loop.span.address - before;
-
-		search.range =
-			(struct span){ start, MIN(binary->text.address + binary->text.size - start,
-						  before + NEIGHBOURHOOD) };
-		if (plan_edges(&search)) {
-			plan_site(binary, image, search.loop.code.items, SITE_THREAD_START, 0);
-			plan_posted(&search);
-			plan_done(&search);
-		}
-	}
-	find_globals(&search);
-	function_free(&search.loop);
-	if (!search.hook)
-		plan_explain(image->no_edges, "the proxy thread's hooks were not found");
+	if (!plan_edges(&search))
+		return;
+	plan_site(binary, image, loop->code.items, SITE_THREAD_START, 0);
+	plan_posted(&search);
+	plan_done(&search);
 }

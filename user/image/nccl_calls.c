@@ -1,0 +1,149 @@
+/* The public calls that move data. */
+#include "image/nccl.h"
+#include <string.h>
+
+static const struct {
+	const char *symbol; /* after "nccl" */
+	enum collective id;
+} other_spellings[] = {
+	{ "Bcast", COLLECTIVE_BCAST },
+	{ "AllToAll", COLLECTIVE_ALL_TO_ALL },
+	{ "AllToAllv", COLLECTIVE_ALL_TO_ALL_V },
+};
+
+static const struct {
+	const char *name;
+	int comm; /* the last argument that the probe reads */
+} collectives[] = {
+#define X(id, name, count, type, comm, ...) { name, comm },
+	COLLECTIVES(X)
+#undef X
+};
+
+static bool is_spelled(const char *symbol, const char *name)
+{
+	size_t length = strlen(name);
+
+	return !strncmp(symbol, name, length) &&
+	       (!symbol[length] || !strcmp(symbol + length, "Config"));
+}
+
+/* COLLECTIVE_COUNT for any other symbol. */
+static enum collective collective_of(const char *symbol)
+{
+	enum collective id = 0;
+
+	if (strncmp(symbol, "nccl", strlen("nccl")) != 0)
+		return COLLECTIVE_COUNT;
+	symbol += strlen("nccl");
+	for (size_t i = 0; i < ARRAY_LEN(other_spellings); i++)
+		if (is_spelled(symbol, other_spellings[i].symbol))
+			return other_spellings[i].id;
+	while (id < COLLECTIVE_COUNT && !is_spelled(symbol, collectives[id].name))
+		id++;
+	return id;
+}
+
+struct entry_point {
+	enum collective id;
+	struct function function;
+};
+
+typedef VEC(struct entry_point) entry_list;
+
+/* Whether it hands on to another form of the same collective, which then counts the call. */
+static bool forwards(const struct binary *binary, const struct entry_point *entry,
+		     const entry_list *entries)
+{
+	vec_for_each (other, entries) {
+		if (other == entry ||
+		    strcmp(collectives[other->id].name, collectives[entry->id].name) != 0)
+			continue;
+		vec_for_each (instruction, &entry->function.code)
+			if (instruction_callee(binary, instruction) == other->function.span.address)
+				return true;
+	}
+	return false;
+}
+
+static bool has_entry(const entry_list *entries, uint64_t address)
+{
+	vec_for_each (entry, entries)
+		if (entry->function.span.address == address)
+			return true;
+	return false;
+}
+
+/* Returns false if the calls can no longer all be counted. */
+static bool add_entry(const struct binary *binary, entry_list *entries, enum collective id,
+		      struct span span)
+{
+	enum { MAX_ENTRIES = 4 * COLLECTIVE_COUNT };
+
+	if (id == COLLECTIVE_COUNT || has_entry(entries, span.address))
+		return true;
+	struct entry_point *entry = vec_push(entries);
+	entry->id = id;
+	return entries->len <= MAX_ENTRIES && function_decode(binary, span, &entry->function);
+}
+
+static bool find_by_symbols(const struct binary *binary, entry_list *entries)
+{
+	struct symbol symbol;
+
+	for (size_t cursor = 0; binary_next_symbol(binary, "nccl", &cursor, &symbol);)
+		if (symbol.is_function &&
+		    !add_entry(binary, entries, collective_of(symbol.name), symbol.span))
+			return false;
+	return true;
+}
+
+/* A bit for each collective whose name the function passes on, as each public call does to NVTX. */
+static unsigned names_passed(const struct binary *binary, const struct function *function)
+{
+	unsigned found = 0;
+
+	vec_for_each (call, &function->code)
+		for (int i = 0; call->flow == FLOW_CALL && i < TRACKED_ARGUMENTS; i++)
+			if (call->arguments[i].base == BASE_CONSTANT)
+				found |= 1U << collective_of(
+						 binary_string(binary, call->arguments[i].offset));
+	return found & ~(1U << COLLECTIVE_COUNT);
+}
+
+/* For a stripped file that exports none of them. Each calls ncclEnqueueCheck() itself. */
+static bool find_by_code(const struct binary *binary, struct span range, entry_list *entries)
+{
+	struct span enqueue = function_with_text(binary, range, "%s: opCount %lx sendbuff %p");
+	function_list callers = {};
+	bool complete = enqueue.size && functions_using(binary, range, enqueue.address, &callers);
+
+	vec_for_each (caller, &callers) {
+		unsigned names = names_passed(binary, caller);
+
+		if (names)
+			complete &= powerof2(names) &&
+				    add_entry(binary, entries, __builtin_ctz(names), caller->span);
+	}
+	functions_free(&callers);
+	return complete;
+}
+
+void nccl_plan_calls(const struct binary *binary, struct span range, struct image *image)
+{
+	entry_list entries = {};
+	bool complete = find_by_symbols(binary, &entries);
+
+	if (!entries.len && image->library == LIBRARY_NCCL)
+		complete = find_by_code(binary, range, &entries);
+	vec_for_each (entry, &entries)
+		if (complete && !forwards(binary, entry, &entries))
+			complete = plan_entry(binary, image, &entry->function,
+					      collectives[entry->id].comm + 1, SITE_COLLECTIVE,
+					      entry->id);
+	if (!complete)
+		plan_drop_role(image, SITE_COLLECTIVE);
+	vec_for_each (entry, &entries)
+		function_free(&entry->function);
+	vec_free(&entries);
+}
