@@ -36,7 +36,7 @@ def shapes_x86(code: list[Instruction]) -> Iterator[Shape]:
             numbers = [int(memory[1] or "0", 0)]
             if text.startswith(("movups", "movdqu")):
                 numbers.append(numbers[0] + 8)
-        elif shift := re.match(rf"shl \$({NUMBER})", text):
+        elif (shift := re.match(rf"shl \$({NUMBER})", text)) and int(shift[1], 0) > 3:
             numbers = [1 << int(shift[1], 0)]
         elif (constant := re.search(rf"\$({NUMBER})", text)) and int(constant[1], 0) > 1024:
             numbers = [int(constant[1], 0)]
@@ -67,10 +67,10 @@ def shapes_arm64(code: list[Instruction]) -> Iterator[Shape]:
 
 
 def witness_shapes(library: Path, arch: str) -> dict[str, list[Shape]]:
-    """Functions that share a name are joined, in the order of the file."""
+    """Functions that share a name are joined, shortest first: the order of linking varies."""
     shapes = shapes_x86 if arch == "x86_64" else shapes_arm64
     functions = defaultdict(list)
-    for symbol, code in disassemble(library, arch).items():
+    for symbol, code in sorted(disassemble(library, arch).items(), key=lambda item: len(item[1])):
         if plain_name(symbol) in WITNESSES and ".cold" not in symbol:
             functions[plain_name(symbol)] += list(shapes(code))
     return functions
@@ -141,19 +141,17 @@ def derive_arm64(known: Layout, old: Path, new: Path, x86_old: Layout, x86_new: 
         for name, (offset, size) in known.items()
         if name in x86_new
     }
-    confirmed: dict[str, int] = defaultdict(lambda: -1)  # by struct: the last offset
+    confirmed: dict[str, int] = defaultdict(int)  # by struct: up to which offset
     for name, (offset, size) in expected.items():
         struct = name.split("_")[0]
-        if found.get(name) == offset:
-            confirmed[struct] = max(confirmed[struct], offset)
-        if found.get(f"{name}.end") == offset + size:
+        if (size <= 8 and found.get(name) == offset) or found.get(f"{name}.end") == offset + size:
             confirmed[struct] = max(confirmed[struct], offset + size)
     for element, array in ELEMENTS.items():
-        if array in expected and confirmed[array.split("_")[0]] >= expected[array][0]:
+        if array in expected and confirmed[array.split("_")[0]] >= sum(expected[array]):
             confirmed[element] = max(confirmed[element], expected[element][1])
     moved = {name.split("_")[0] for name in expected if expected[name] != known[name]}
     return {
         name: at
         for name, at in expected.items()
-        if name.split("_")[0] not in moved or at[0] <= confirmed[name.split("_")[0]]
+        if name.split("_")[0] not in moved or sum(at) <= confirmed[name.split("_")[0]]
     }

@@ -16,8 +16,6 @@ void analysis_run(const struct analysis_input *input, struct analysis *analysis)
 	if (image->library) {
 		const struct planner *planner = planners[image->library];
 
-		analysis->wants_debug_file =
-			planner->wants_debug_file && !elf_section(binary.elf, ".debug_info").size;
 		debug_reference_read(binary.elf, &analysis->reference);
 		for (size_t i = 0; i < input->debug.count; i++)
 			if (debug_file_adopt(&binary, input->debug.fds[i]))
@@ -25,6 +23,8 @@ void analysis_run(const struct analysis_input *input, struct analysis *analysis)
 		image->text_offset = binary.segment.p_offset;
 		image->text_address = binary.segment.p_vaddr;
 		planner->plan(&binary, image);
+		analysis->wants_debug_file =
+			planner->wants_debug_file && image->layout.source != LAYOUT_DWARF;
 	}
 	binary_close(&binary);
 }

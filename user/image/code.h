@@ -42,9 +42,11 @@ struct instruction {
 	uint32_t intact;			   /* a bit for each register that is as it was */
 };
 
+typedef VEC(struct instruction) instruction_list;
+
 struct function {
 	struct span span;
-	VEC(struct instruction) code;
+	instruction_list code;
 };
 
 /*
@@ -58,6 +60,14 @@ void function_free(struct function *function);
 uint64_t instruction_callee(const struct binary *binary, const struct instruction *instruction);
 /* The fixed address that it accesses or computes, or 0. */
 uint64_t instruction_reference(const struct instruction *instruction);
+
+/*
+ * Adds the instructions by which the function leaves: FLOW_RETURN, and FLOW_JUMP for a tail call,
+ * which has the stack as it was at the entry. Looks into the parts that the compiler moved away as
+ * cold. Returns false if there may be other exits. Exceptions and longjmp are not seen.
+ */
+bool function_exits(const struct binary *binary, const struct function *function,
+		    instruction_list *exits);
 
 typedef VEC(struct function) function_list;
 

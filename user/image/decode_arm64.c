@@ -84,6 +84,11 @@ static struct value result_of(const cs_insn *raw)
 		if (operands[2].type != ARM64_OP_IMM)
 			break;
 		return (struct value){ value_of(&operands[1]).base, value_of(&operands[2]).offset };
+	case ARM64_INS_SUB:
+		if (operands[2].type != ARM64_OP_IMM)
+			break;
+		return (struct value){ value_of(&operands[1]).base,
+				       -value_of(&operands[2]).offset };
 	case ARM64_INS_STR:
 		return value_of(&operands[0]);
 	default:
@@ -147,4 +152,16 @@ void decode_arm64(const cs_insn *raw, struct instruction *instruction, struct ef
 		}
 	}
 	effect->narrow = arm64->op_count && is_narrow(arm64->operands[0].reg);
+	if (arm64->writeback && effect->memory.base == REGISTER_STACK) {
+		/* A push has its distance in the address, a pop in an operand after that. */
+		const cs_arm64_op *last = &arm64->operands[arm64->op_count - 1];
+
+		effect->destination = REGISTER_STACK;
+		effect->narrow = false;
+		effect->result = effect->memory;
+		if (last->type == ARM64_OP_IMM)
+			effect->result.offset = last->imm;
+		else if (last->type != ARM64_OP_MEM)
+			effect->result.base = BASE_UNKNOWN;
+	}
 }

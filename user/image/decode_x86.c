@@ -1,6 +1,6 @@
 #include "image/decode.h"
 
-enum { RAX = 6, CALLER_SAVED = (1 << 9) - 1 };
+enum { RAX = 6, RBP = 10, CALLER_SAVED = (1 << 9) - 1 };
 
 static uint8_t register_number(unsigned name)
 {
@@ -102,9 +102,26 @@ static struct value result_of(const cs_insn *raw)
 		return address_of(raw, &from->mem);
 	if (raw->id == X86_INS_ADD && from->type == X86_OP_IMM)
 		return (struct value){ own, from->imm };
+	if (raw->id == X86_INS_SUB && from->type == X86_OP_IMM)
+		return (struct value){ own, -(uint64_t)from->imm };
 	if (raw->id == X86_INS_XOR && from->type == X86_OP_REG && register_number(from->reg) == own)
 		return (struct value){ BASE_CONSTANT, 0 };
 	return (struct value){ BASE_UNKNOWN, 0 };
+}
+
+static void move_stack(const cs_insn *raw, struct effect *effect)
+{
+	if (effect->narrow || effect->destination == REGISTER_STACK)
+		return;
+	if (raw->id == X86_INS_PUSH)
+		effect->result = (struct value){ REGISTER_STACK, -8 };
+	else if (raw->id == X86_INS_POP)
+		effect->result = (struct value){ REGISTER_STACK, 8 };
+	else if (raw->id == X86_INS_LEAVE)
+		effect->result = (struct value){ RBP, 8 };
+	else
+		return;
+	effect->destination = REGISTER_STACK;
 }
 
 void decode_x86(csh decoder, const cs_insn *raw, struct instruction *instruction,
@@ -144,4 +161,5 @@ void decode_x86(csh decoder, const cs_insn *raw, struct instruction *instruction
 		}
 	}
 	effect->narrow = x86->op_count && x86->operands[0].size < 8;
+	move_stack(raw, effect);
 }

@@ -1,4 +1,5 @@
 /* The privileged side of the analysis: it parses nothing but the program headers. */
+#include "base/log.h"
 #include "image/analysis.h"
 #include "image/nccl.h"
 #include "image/sandbox.h"
@@ -160,12 +161,11 @@ int image_analyze(const struct image_request *request, struct image *image)
 	if (input.debug.count && !analyze(&input, &analysis) &&
 	    analysis.image.library == image->library)
 		*image = analysis.image;
-	if (request->debug_file && image->layout.source == LAYOUT_NONE)
-		plan_explain(
-			image->no_layout,
-			"the file given with --debug-file cannot be read, lacks DWARF, or is of "
-			"another build; give the one that belongs to this %s",
-			library_name(image->library));
+	if (request->debug_file && image->layout.source != LAYOUT_DEBUG_FILE)
+		log_warning(
+			"use %s for %s: it cannot be read, lacks DWARF, or is of another build; "
+			"give --debug-file the one that belongs to this %s",
+			request->debug_file, request->path, library_name(image->library));
 	debug_files_close(&input.debug);
 	return 0;
 }

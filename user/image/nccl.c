@@ -58,30 +58,49 @@ static void find_version(const struct binary *binary, struct image *image)
 	}
 }
 
-static void find_layout(const struct binary *binary, struct image *image)
+/* A vendor's build may change structs and keep the version. Its code then shows other offsets. */
+static bool code_agrees(const struct search *search, const struct layout *layout)
 {
+	bool sets_count = !search->posted.code.len;
+
+	vec_for_each (store, &search->posted.code)
+		sets_count |=
+			store->is_store &&
+			value_is(store->memory, 1, layout->fields[FIELD_ARGS_SUB_COUNT].offset);
+	return sets_count &&
+	       (!search->progress_offset ||
+		search->progress_offset == layout->fields[FIELD_PROXY_PROGRESS].offset);
+}
+
+static void find_layout(const struct search *search)
+{
+	const struct binary *binary = search->binary;
+	struct image *image = search->image;
 	struct layout *layout = &image->layout;
+	const char *name = library_name(image->library);
 
 	if (layout_from_dwarf(binary->debug ?: binary->elf, layout)) {
 		layout->source = binary->debug ? LAYOUT_DEBUG_FILE : LAYOUT_DWARF;
 		return;
 	}
-	if (image->library == LIBRARY_NCCL &&
-	    layout_from_table(image->version, binary->is_arm64, layout)) {
+	bool listed = image->library == LIBRARY_NCCL &&
+		      layout_from_table(image->version, binary->is_arm64, layout);
+	if (listed && code_agrees(search, layout)) {
 		layout->source = LAYOUT_TABLE;
 		return;
 	}
 	*layout = (struct layout){};
-	const char *name = library_name(image->library);
 	if (image->version_code && image->version_code < OLDEST_READABLE)
 		plan_explain(image->no_layout,
 			     "the structures of %s %s cannot be read; use 2.18 or later", name,
 			     image->version);
 	else
 		plan_explain(image->no_layout,
-			     "this %s (%s) has no usable debug information and no built-in layout; "
+			     "this %s (%s) has no usable debug information, and %s; "
 			     "install its debug symbols or name them with --debug-file",
-			     name, *image->version ? image->version : "unknown version");
+			     name, *image->version ? image->version : "unknown version",
+			     listed ? "its structures differ from those of NVIDIA's release"
+				    : "that version has no built-in layout");
 }
 
 /* NCCL's objects lie together, so only this much is read of a large file with NCCL linked in. */
@@ -99,17 +118,17 @@ static struct span neighbourhood(const struct binary *binary, const struct funct
 
 static void plan(const struct binary *binary, struct image *image)
 {
-	struct function loop;
+	struct search search = { binary, .image = image };
 
-	function_decode(binary, nccl_find_loop(binary), &loop);
-	struct span range = neighbourhood(binary, &loop);
-
+	function_decode(binary, nccl_find_loop(binary), &search.loop);
+	search.range = neighbourhood(binary, &search.loop);
 	find_version(binary, image);
-	nccl_plan_proxy(binary, range, &loop, image);
-	nccl_plan_calls(binary, range, image);
-	nccl_find_globals(binary, range, &loop, image);
-	find_layout(binary, image);
-	function_free(&loop);
+	nccl_plan_proxy(&search);
+	nccl_plan_calls(&search);
+	nccl_find_globals(&search);
+	find_layout(&search);
+	function_free(&search.loop);
+	function_free(&search.posted);
 
 	if (image_has_role(image, SITE_EDGE))
 		return;

@@ -2,15 +2,24 @@
 #pragma once
 #include "image/plan.h"
 
-/* ncclProxyProgress(); size 0 if it is not found. */
+struct search {
+	const struct binary *binary;
+	struct image *image;
+	struct span range; /* the part of .text that holds NCCL */
+	/* Empty, or 0, until found: */
+	struct function loop;	  /* ncclProxyProgress() */
+	struct function posted;	  /* ncclProxyOpToArgs() */
+	uint64_t hook;		  /* what the loop reports its states to */
+	uint64_t progress_offset; /* of progressState, as the loop's code has it */
+};
+
+/* Size 0 if it is not found. */
 struct span nccl_find_loop(const struct binary *binary);
 
-/* These look for code in `range` only, and add nothing that they are unsure of. */
-void nccl_plan_proxy(const struct binary *binary, struct span range, const struct function *loop,
-		     struct image *image);
-void nccl_plan_calls(const struct binary *binary, struct span range, struct image *image);
-void nccl_find_globals(const struct binary *binary, struct span range, const struct function *loop,
-		       struct image *image);
+/* These add nothing to the image that they are unsure of. */
+void nccl_plan_proxy(struct search *search);
+void nccl_plan_calls(const struct search *search);
+void nccl_find_globals(struct search *search);
 
 /* Returns false, with `layout` unspecified, if the debug information lacks NCCL's structs. */
 bool layout_from_dwarf(Elf *elf, struct layout *layout);

@@ -1,4 +1,5 @@
 /* The public calls that move data. */
+#include "base/text.h"
 #include "image/nccl.h"
 #include <string.h>
 
@@ -111,6 +112,21 @@ static unsigned names_passed(const struct binary *binary, const struct function 
 	return found & ~(1U << COLLECTIVE_COUNT);
 }
 
+/* How many public calls the file has, going by the names among its strings. */
+static size_t count_names(const struct binary *binary)
+{
+	size_t count = 0;
+
+	for (int form = 0; form < 2 * COLLECTIVE_COUNT; form++) {
+		struct label name = text_label("nccl%s%s", collectives[form / 2].name,
+					       form % 2 ? "Config" : "");
+
+		count += form / 2 != COLLECTIVE_BCAST &&
+			 binary_find_text(binary, name.text, strlen(name.text) + 1, 0);
+	}
+	return count;
+}
+
 /* For a stripped file that exports none of them. Each calls ncclEnqueueCheck() itself. */
 static bool find_by_code(const struct binary *binary, struct span range, entry_list *entries)
 {
@@ -126,16 +142,18 @@ static bool find_by_code(const struct binary *binary, struct span range, entry_l
 				    add_entry(binary, entries, __builtin_ctz(names), caller->span);
 	}
 	functions_free(&callers);
-	return complete;
+	return complete && entries->len == count_names(binary);
 }
 
-void nccl_plan_calls(const struct binary *binary, struct span range, struct image *image)
+void nccl_plan_calls(const struct search *search)
 {
+	const struct binary *binary = search->binary;
+	struct image *image = search->image;
 	entry_list entries = {};
 	bool complete = find_by_symbols(binary, &entries);
 
 	if (!entries.len && image->library == LIBRARY_NCCL)
-		complete = find_by_code(binary, range, &entries);
+		complete = find_by_code(binary, search->range, &entries);
 	vec_for_each (entry, &entries)
 		if (complete && !forwards(binary, entry, &entries))
 			complete = plan_entry(binary, image, &entry->function,

@@ -2,7 +2,7 @@
 #include "image/nccl.h"
 
 /* `ncclLastProxyState = &proxyState->progressState`: nothing else keeps the argument so. */
-static uint64_t find_last_proxy(const struct function *loop)
+static uint64_t find_last_proxy(const struct function *loop, uint64_t *offset)
 {
 	uint64_t found = 0;
 
@@ -12,8 +12,9 @@ static uint64_t find_last_proxy(const struct function *loop)
 		if (!store->is_store || !variable || store->result.base != 0)
 			continue;
 		if (found && found != variable)
-			return 0;
+			return *offset = 0;
 		found = variable;
+		*offset = store->result.offset;
 	}
 	return found;
 }
@@ -61,21 +62,23 @@ static void find_comms(const struct function *init, uint64_t globals[GLOBAL_COUN
 	globals[GLOBAL_COMMS] = array;
 }
 
-void nccl_find_globals(const struct binary *binary, struct span range, const struct function *loop,
-		       struct image *image)
+void nccl_find_globals(struct search *search)
 {
-	uint64_t *globals = image->globals;
+	const struct binary *binary = search->binary;
+	uint64_t *globals = search->image->globals;
+	uint64_t last_proxy = find_last_proxy(&search->loop, &search->progress_offset);
 	struct function init;
 
 	globals[GLOBAL_LAST_PROXY] =
-		binary_symbol(binary, "_ZL18ncclLastProxyState").address ?: find_last_proxy(loop);
+		binary_symbol(binary, "_ZL18ncclLastProxyState").address ?: last_proxy;
 	globals[GLOBAL_COMMS] = binary_symbol(binary, "ncclComms").address;
 	globals[GLOBAL_COMM_COUNT] = binary_symbol(binary, "nNcclComms").address;
 	if (globals[GLOBAL_COMMS] && globals[GLOBAL_COMM_COUNT])
 		return;
-	function_decode(binary,
-			function_with_text(binary, range, "RAS network listening socket at"),
-			&init);
+	function_decode(
+		binary,
+		function_with_text(binary, search->range, "RAS network listening socket at"),
+		&init);
 	find_comms(&init, globals);
 	function_free(&init);
 }

@@ -16,14 +16,6 @@ static const struct hook {
 	{ "_Z19ncclProfilingRecord", 3, { 16, 17, 8, 9, 24, 25 } },
 };
 
-struct search {
-	const struct binary *binary;
-	struct image *image;
-	struct span range;
-	const struct function *loop;
-	uint64_t hook;
-};
-
 /* The function whose mangled name starts so, whatever its parameters, but not a clone of it. */
 static struct span named_function(const struct binary *binary, const char *prefix)
 {
@@ -88,7 +80,7 @@ static bool plan_edges(struct search *search)
 
 		if (named)
 			return plan_edges_at(search, hook, named);
-		vec_for_each (call, &search->loop->code)
+		vec_for_each (call, &search->loop.code)
 			if (call->flow == FLOW_CALL && call->target &&
 			    edge_of(hook, call) == EDGE_IDLE &&
 			    plan_edges_at(search, hook, call->target))
@@ -143,24 +135,22 @@ static bool copies_between_arguments(const struct function *function)
 	return loads >= MANY && stores >= MANY;
 }
 
-static void plan_posted(const struct search *search)
+static void plan_posted(struct search *search)
 {
-	uint64_t callee = named_function(search->binary, "_ZL17ncclProxyOpToArgs").address;
+	const struct binary *binary = search->binary;
+	struct span named = named_function(binary, "_ZL17ncclProxyOpToArgs");
+	struct span span =
+		named.size ? named
+			   : function_with_text(binary, search->range, "Proxy append mismatch");
 
-	if (!callee) {
-		struct span found =
-			function_with_text(search->binary, search->range, "Proxy append mismatch");
-		struct function function;
-
-		/* Where it was inlined, the message belongs to a function of other arguments. */
-		if (function_decode(search->binary, found, &function) &&
-		    copies_between_arguments(&function))
-			callee = found.address;
-		function_free(&function);
+	/* Where it was inlined, the message belongs to a function of other arguments. */
+	if (!function_decode(binary, span, &search->posted) ||
+	    (!named.size && !copies_between_arguments(&search->posted))) {
+		function_free(&search->posted);
+		return;
 	}
 	/* With fewer than the source's three calls, the compiler may have inlined one. */
-	if (callee)
-		plan_calls(search, callee, SITE_OP_POSTED, NULL, 3);
+	plan_calls(search, span.address, SITE_OP_POSTED, NULL, 3);
 }
 
 /* As in `for (s = 0; s < args->nsubs; s++) stop(s, args);`. */
@@ -227,14 +217,11 @@ static void plan_done(const struct search *search)
 		plan_calls(search, callee, SITE_OP_DONE, is_whole_loop_body, 2);
 }
 
-void nccl_plan_proxy(const struct binary *binary, struct span range, const struct function *loop,
-		     struct image *image)
+void nccl_plan_proxy(struct search *search)
 {
-	struct search search = { binary, image, range, .loop = loop };
-
-	if (!plan_edges(&search))
+	if (!search->loop.code.len || !plan_edges(search))
 		return;
-	plan_site(binary, image, loop->code.items, SITE_THREAD_START, 0);
-	plan_posted(&search);
-	plan_done(&search);
+	plan_site(search->binary, search->image, search->loop.code.items, SITE_THREAD_START, 0);
+	plan_posted(search);
+	plan_done(search);
 }

@@ -9,7 +9,7 @@ struct planner {
 	bool (*identify)(const struct binary *binary);
 	/* Fills in all but the library and the segment. */
 	void (*plan)(const struct binary *binary, struct image *image);
-	/* Whether to look for a separate debug file when the file has no DWARF. */
+	/* Whether to look for a separate debug file when the file itself gave no layout. */
 	bool wants_debug_file;
 };
 
