@@ -125,6 +125,7 @@ def test_the_two_forms_mean_the_same():
         ("rocprofiler-sdk: {counters: []}\n" * 2, 2, "repeated-key", "line 1"),
         (TOP + "  - name: A\n    description\n    x: y\n", 4, "yaml", "expected ':'"),
         (TOP + "\t- name: A\n", 3, "yaml", "cannot start any token"),
+        ("```yaml\n" + TOP, 1, "yaml", "Markdown"),
         (TOP + "  - &self [*self]\n", 3, "yaml", "*self"),
         (TOP + "  - name: \x00\n", 3, "yaml", "control characters"),
         ('#include "a.xml"\n\n<gfx9>\n<metric name=A block=SQ event=4/>\n', 3, "xml", "ROCm 6.2"),
@@ -152,6 +153,10 @@ PAST_LIMITS = {
     "255 bytes": lambda: TOP + counter("N" * 256, "1"),
     "65536 counters": lambda: TOP + counter("A", "1", many(70_000)),
     "terms": lambda: TOP + counter("A", "+".join("B" * 4000), many(100)),
+    "descriptions": lambda: (
+        f"A:\n description: {'x' * 1_000_000}\n architectures:\n"
+        + "  gfx942: {expression: B}\n" * 50_000
+    ),
     "limit of 64": lambda: TOP + "".join(counter(f"C{i}", f"C{i + 1}") for i in range(20_000)),
     "problems pass": lambda: TOP + "  - x\n" * 30_000,
 }

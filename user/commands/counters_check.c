@@ -120,7 +120,7 @@ static void print_json(const char *file, const struct definitions *set, const ch
 static bool check_file(const struct check *check, const char *file)
 {
 	/* Against itself, every built-in counter would be a duplicate. */
-	bool is_base = check->base && is_same_file(file, check->base_path);
+	bool is_base = check->base_path && is_same_file(file, check->base_path);
 	struct definitions_options how = { is_base ? NULL : check->base, is_base, check->strict };
 	struct definitions *set =
 		definitions_load(&(struct definitions_source){ .name = file }, 1, how);

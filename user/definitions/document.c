@@ -87,6 +87,14 @@ static bool next_event(struct builder *builder, yaml_event_t *event)
 			    xasprintf("malformed YAML: %s", problem),
 			    "save the file as plain text in UTF-8");
 
+	size_t line = parser->problem_mark.line;
+	size_t start =
+		line < document->line_starts.len ? document->line_starts.items[line] : SIZE_MAX;
+	if (start < document->length && document->text[start] == '`')
+		return fail(document, place_of(parser->problem_mark), "yaml",
+			    xstrdup("malformed YAML: the line is a Markdown code fence"),
+			    "remove it");
+
 	/* A key that lacks its colon is noticed only on a later line. */
 	bool at_context = parser->context && strstr(parser->context, "simple key");
 	return fail(document, place_of(at_context ? parser->context_mark : parser->problem_mark),
@@ -94,7 +102,7 @@ static bool next_event(struct builder *builder, yaml_event_t *event)
 		    parser->context ? xasprintf("malformed YAML: %s %s from line %zu", problem,
 						parser->context, parser->context_mark.line + 1)
 				    : xasprintf("malformed YAML: %s", problem),
-		    "indent with spaces, not tabs; end each key with ': '; "
+		    "use plain spaces, not tabs or no-break spaces; end each key with ': '; "
 		    "quote text that holds ': ' or starts with a sign");
 }
 

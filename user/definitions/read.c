@@ -137,7 +137,7 @@ static bool read_expression(struct reader *reader, const struct node *map,
 	for (size_t i = 0; i < expression->terms.len; i++)
 		definition->term_places[i] =
 			document_locate(&reader->document, node, expression->terms.items[i].offset);
-	return charge_terms(reader->set, definition, node->start) && expression->terms.len;
+	return expression->terms.len;
 }
 
 static const char *read_description(struct reader *reader, const struct node *map)
@@ -188,7 +188,7 @@ static struct definition *read_definition(struct reader *reader, const struct no
 		      "the definition has neither 'event' nor 'expression'\t"
 		      "add 'block' and 'event', or 'expression', in lower case");
 	}
-	return usable ? definition : NULL;
+	return charge_terms(reader->set, definition, map->start) && usable ? definition : NULL;
 }
 
 static void read_architecture(struct reader *reader, struct definition *definition,

@@ -129,12 +129,13 @@ bool charge_terms(struct definitions *set, const struct definition *definition, 
 {
 	struct tables *tables = set->tables;
 
-	tables->bound_terms += definition->expression.terms.len;
+	tables->bound_terms += definition->expression.terms.len +
+			       strlen(definition->description) / DESCRIPTION_BYTES_PER_TERM;
 	if (tables->bindings.len >= MAX_BINDINGS || tables->bound_terms > MAX_BOUND_TERMS) {
 		report_error(
 			set, origin_at(definition->origin, place), "limit",
 			"counted once for each architecture, the file passes the limit of %d "
-			"counters or %d terms in expressions\tsplit it, or list fewer architectures",
+			"counters or %d terms of expressions and descriptions\tsplit it, or list fewer architectures",
 			MAX_BINDINGS, MAX_BOUND_TERMS);
 		tables->refused = true;
 	}

@@ -8,6 +8,7 @@ enum {
 	MAX_NAME_BYTES = 255,
 	MAX_BINDINGS = 65536,	  /* ROCm's counter ids have 16 bits */
 	MAX_BOUND_TERMS = 500000, /* terms of expressions, once and again for each architecture */
+	DESCRIPTION_BYTES_PER_TERM = 64, /* one description may serve many definitions */
 	MAX_REFERENCE_DEPTH = 64,
 	MAX_REPORTS = 20000,
 };
