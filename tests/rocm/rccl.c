@@ -1,0 +1,96 @@
+/*
+ * A stand-in for a distribution's librccl.so.1, which rccl_driver.c drives. It is stripped, exports
+ * only the public API, and moves no data. As in the real one, each public function fetches a table
+ * and jumps through it, so it never returns by itself.
+ */
+#include "rccl.h"
+#include <ifaddrs.h>
+#include <netdb.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Strings and imports by which the real library can be recognised. */
+__attribute__((used)) static const void *const likeness[] = {
+	"RCCL version : 2.27.7",
+	"NCCL_COMM_ID",
+	"NCCL_NET_GDR_LEVEL",
+	"librccl-net.so",
+	getifaddrs,
+	getnameinfo,
+	pthread_condattr_setpshared,
+	sched_setaffinity,
+};
+
+struct comm {
+	int rank, ranks;
+};
+
+/* The collectives look at two of their arguments. */
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+#define IMPLEMENT(name, parameters, arguments)                                         \
+	static int name##_impl parameters                                              \
+	{                                                                              \
+		return comm && type >= 0 && type < RCCL_TYPES ? RCCL_SUCCESS           \
+							      : RCCL_INVALID_ARGUMENT; \
+	}
+COLLECTIVES(IMPLEMENT)
+
+static int ncclGetVersion_impl(int *version)
+{
+	*version = 22707;
+	return RCCL_SUCCESS;
+}
+
+static int ncclGetUniqueId_impl(struct unique_id *id)
+{
+	memset(id, 0x5a, sizeof(*id));
+	return RCCL_SUCCESS;
+}
+
+static int ncclCommInitRank_impl(struct comm **comm, int ranks, struct unique_id id, int rank)
+{
+	if (rank < 0 || rank >= ranks || !(*comm = malloc(sizeof(**comm))))
+		return RCCL_INVALID_ARGUMENT;
+	**comm = (struct comm){ rank, ranks };
+	return RCCL_SUCCESS;
+}
+
+static int ncclCommDestroy_impl(struct comm *comm)
+{
+	free(comm);
+	return RCCL_SUCCESS;
+}
+
+static _Thread_local int group_depth;
+
+static int ncclGroupStart_impl(void)
+{
+	group_depth++;
+	return RCCL_SUCCESS;
+}
+
+static int ncclGroupEnd_impl(void)
+{
+	return group_depth && group_depth-- ? RCCL_SUCCESS : RCCL_INVALID_ARGUMENT;
+}
+
+#define SLOT(name, parameters, arguments) typeof(name) *name##_slot;
+#define FILL(name, parameters, arguments) name##_impl,
+static struct table {
+	FUNCTIONS(SLOT)
+} table = { FUNCTIONS(FILL) };
+
+/* Opaque to the compiler, so that each stub saves its arguments around the call. */
+static const struct table *find_table(void)
+{
+	return &table;
+}
+static const struct table *(*volatile get_table)(void) = find_table;
+
+#define STUB(name, parameters, arguments)                  \
+	int name parameters                                \
+	{                                                  \
+		return get_table()->name##_slot arguments; \
+	}
+FUNCTIONS(STUB)

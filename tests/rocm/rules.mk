@@ -1,0 +1,31 @@
+# Stand-ins for rocprofiler-sdk, one for each ABI, and for RCCL. They ignore CFLAGS: the tests rely
+# on the return sites and tail calls of optimised code.
+ROCM := $(BUILD)/tests/rocm
+ROCM_CC = mkdir -p $(@D) && $(CC) $(C_FLAGS) -O2
+ROCM_LIBRARY = -shared -fPIC -fvisibility=hidden -s -Wl,-soname,$(@F)
+ROCM_HEADERS := $(wildcard tests/rocm/*.h)
+ROCM_PROGRAMS := $(ROCM)/62/profiler $(ROCM)/64/profiler $(ROCM)/70/profiler $(ROCM)/rccl_driver
+TEST_PROGRAMS += $(ROCM_PROGRAMS)
+
+$(ROCM)/62/profiler: $(ROCM)/62/librocprofiler-sdk.so.0
+$(ROCM)/64/profiler: $(ROCM)/64/librocprofiler-sdk.so.0
+$(ROCM)/70/profiler: $(ROCM)/70/librocprofiler-sdk.so.1
+
+$(ROCM)/%/librocprofiler-sdk.so.0: tests/rocm/sdk.c $(ROCM_HEADERS)
+	$(ROCM_CC) -DABI=$* $(ROCM_LIBRARY) -o $@ $<
+
+$(ROCM)/%/librocprofiler-sdk.so.1: tests/rocm/sdk.c $(ROCM_HEADERS)
+	$(ROCM_CC) -DABI=$* $(ROCM_LIBRARY) -o $@ $<
+
+$(ROCM)/%/profiler: tests/rocm/profiler.c $(ROCM_HEADERS)
+	$(ROCM_CC) -DABI=$* -o $@ $(filter-out %.h,$^) -ljansson -Wl,-rpath,'$$ORIGIN'
+
+$(ROCM)/librccl.so.1: tests/rocm/rccl.c $(ROCM_HEADERS)
+	$(ROCM_CC) $(ROCM_LIBRARY) -o $@ $<
+
+$(ROCM)/rccl_driver: tests/rocm/rccl_driver.c $(ROCM)/librccl.so.1
+	$(ROCM_CC) -o $@ $^ -Wl,-rpath,'$$ORIGIN'
+
+rocm-stand-ins: $(ROCM_PROGRAMS)
+
+.PHONY: rocm-stand-ins
