@@ -17,6 +17,7 @@ from libraries.plans import Layout
 from libraries.witnesses import ELEMENTS, WITNESSES
 
 SHORTEST_MATCH = 3  # instructions in a row
+STRIDE = 1 << 70  # added to the step of an array index, so as not to take it for an offset
 NUMBER = r"-?(?:0x[0-9a-f]+|\d+)"
 
 # An instruction without its registers and numbers, and the offsets or sizes that it may hold.
@@ -36,8 +37,8 @@ def shapes_x86(code: list[Instruction]) -> Iterator[Shape]:
             numbers = [int(memory[1] or "0", 0)]
             if text.startswith(("movups", "movdqu")):
                 numbers.append(numbers[0] + 8)
-        elif (shift := re.match(rf"shl \$({NUMBER})", text)) and int(shift[1], 0) > 3:
-            numbers = [1 << int(shift[1], 0)]
+        elif shift := re.match(rf"shl \$({NUMBER})", text):
+            numbers = [STRIDE + (1 << int(shift[1], 0))]
         elif (constant := re.search(rf"\$({NUMBER})", text)) and int(constant[1], 0) > 1024:
             numbers = [int(constant[1], 0)]
         yield re.sub(rf"%\w+|{NUMBER}|[0-9a-f]+ <.*", "", text), numbers
@@ -92,6 +93,7 @@ def establish(known: Layout, old: Path, new: Path, arch: str) -> dict[str, int]:
     old_shapes, new_shapes = witness_shapes(old, arch), witness_shapes(new, arch)
     values = {name: offset for name, (offset, _) in known.items()}
     values |= {f"{name}.end": offset + size for name, (offset, size) in known.items()}
+    values |= {f"{name}.stride": STRIDE + size for name, (_, size) in known.items()}
     claims = defaultdict(set)
     for function, terms in WITNESSES.items():
         became = renumbering(old_shapes[function], new_shapes[function])
@@ -114,7 +116,8 @@ def derive_x86(known: Layout, old: Path, new: Path) -> Layout:
         start = found.get(array, 0)
         if f"{array}.end" in found and (found[f"{array}.end"] - start) % length == 0:
             found[f"{element}.end"] = (found[f"{array}.end"] - start) // length
-        elif array in found and f"{element}.end" in found:
+        elif array in found and f"{element}.stride" in found:
+            found[f"{element}.end"] = found[f"{element}.stride"] - STRIDE
             found[f"{array}.end"] = start + length * found[f"{element}.end"]
     if "COMM_END_MAGIC" in found:
         found["COMM.end"] = found["COMM_END_MAGIC"] + known["COMM_END_MAGIC"][1]
@@ -137,7 +140,10 @@ def derive_arm64(known: Layout, old: Path, new: Path, x86_old: Layout, x86_new: 
     """
     found = establish(known, old, new, "aarch64")
     expected = {
-        name: (offset + x86_new[name][0] - x86_old[name][0], size + x86_new[name][1] - x86_old[name][1])
+        name: (
+            offset + x86_new[name][0] - x86_old[name][0],
+            size + x86_new[name][1] - x86_old[name][1],
+        )
         for name, (offset, size) in known.items()
         if name in x86_new
     }

@@ -22,5 +22,7 @@ def disassemble(library: Path, arch: str) -> dict[str, list[Instruction]]:
             copy += 1
             name = f"{symbol}#{copy}"
         lines = (line.partition(":") for line in body.splitlines())
-        functions[name] = [Instruction(int(at, 16), " ".join(rest.split())) for at, _, rest in lines]
+        functions[name] = [
+            Instruction(int(at, 16), " ".join(rest.split())) for at, _, rest in lines
+        ]
     return functions

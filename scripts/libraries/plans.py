@@ -27,14 +27,21 @@ def releases(arch: str) -> list[str]:
 def builds(version: str, arch: str) -> list[Path]:
     """The release's library for CUDA 12 and, where NVIDIA made one, for CUDA 13."""
     newer = RELEASES.index(version) >= RELEASES.index(FIRST_FOR_CUDA_13)
-    folders = [wheels.fetch(f"nvidia-nccl-cu{cuda}", version, arch) for cuda in (12, 13)[: 1 + newer]]
+    folders = [
+        wheels.fetch(f"nvidia-nccl-cu{cuda}", version, arch) for cuda in (12, 13)[: 1 + newer]
+    ]
     return [folder / "nvidia/nccl/lib/libnccl.so.2" for folder in folders]
 
 
-def plan(library: Path, *options: object) -> Plan:
-    """Raises CalledProcessError if the file is refused."""
+def run_plan(library: Path, *options: object) -> subprocess.CompletedProcess[str]:
     command = [str(part) for part in (tool.BUILD / "scripts/libraries/plan", *options, library)]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def plan(library: Path, *options: object) -> Plan:
+    done = run_plan(library, *options)
+    if done.returncode:
+        raise AssertionError(done.stderr)
     result: Plan = json.loads(done.stdout)
     result["layout"] = {name: tuple(field) for name, field in result["layout"].items()}
     result["sites"].sort(key=lambda site: site["address"])

@@ -15,3 +15,13 @@ check-rccl: $(PLAN) ## check the plan for Debian's librccl
 	cd scripts && $(PYTHON) -m libraries.rccl
 
 .PHONY: layout-table check-libraries check-rccl
+
+# The fuzzer's seeds: the small NCCL for each architecture, plain and stripped.
+IMAGE_SEEDS := $(BUILD)/fuzz/seeds/image
+fuzz-image: $(IMAGE_SEEDS)/x86_64 $(IMAGE_SEEDS)/aarch64
+
+$(IMAGE_SEEDS)/%: $(wildcard tests/fixtures/image/*)
+	@mkdir -p $(@D)
+	$(CLANG) --target=$*-linux-gnu -O2 -g -fPIC -fvisibility=hidden -shared -nostdlib \
+		-Wl,-z,max-page-size=16 -o $@ $(filter %.cc,$^)
+	$*-linux-gnu-strip -o $@-stripped $@

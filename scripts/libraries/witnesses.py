@@ -1,7 +1,8 @@
 """The evidence that derive.py weighs: which functions of NCCL use which members.
 
 A name is a field of user/image/layout.h. "A.end" is where A ends: the offset of the member after
-it or, for a whole struct, its size. "A+B" is member B, reached through the struct that holds A.
+it or, for a whole struct, its size. "A.stride" is its size as the shift that indexes an array of
+them. "A+B" is member B, reached through the struct that holds A.
 """
 
 WITNESSES = {
@@ -61,7 +62,7 @@ WITNESSES = {
     "ncclProxyService": "CONNECTION_SEND CONNECTION_TRANSPORT CONNECTION_LOCAL_RANK",
     "sendProxyProgress": """SUB_BASE SUB_POSTED SUB_TRANSMITTED SUB_DONE SUB_TRANSFERRED
         CONNECTION_RESOURCES SEND_RECV_MEM SEND_STEP MEM_TAIL MEM_FIFO FIFO_SIZE
-        FIFO.end""",
+        FIFO.stride""",
     "recvProxyProgress": """SUB_BASE SUB_POSTED SUB_RECEIVED SUB_TRANSMITTED SUB_DONE
         SUB_TRANSFERRED CONNECTION_RESOURCES RECV_STEP""",
     "sendProxySetup": """SEND_RANK SEND_REMOTE_RANK SEND_NET_DEV SEND_INDEX CONNECTION_SHARED

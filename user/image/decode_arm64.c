@@ -152,11 +152,11 @@ void decode_arm64(const cs_insn *raw, struct instruction *instruction, struct ef
 		}
 	}
 	effect->narrow = arm64->op_count && is_narrow(arm64->operands[0].reg);
-	if (arm64->writeback && effect->memory.base == REGISTER_STACK) {
-		/* A push has its distance in the address, a pop in an operand after that. */
+	if (arm64->writeback && (loads || effect->memory.base == REGISTER_STACK)) {
+		/* The base moves by the offset in the address, or by an operand after that. */
 		const cs_arm64_op *last = &arm64->operands[arm64->op_count - 1];
 
-		effect->destination = REGISTER_STACK;
+		effect->destination = effect->memory.base;
 		effect->narrow = false;
 		effect->result = effect->memory;
 		if (last->type == ARM64_OP_IMM)
