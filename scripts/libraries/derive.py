@@ -70,7 +70,7 @@ def shapes_arm64(code: list[Instruction]) -> Iterator[Shape]:
 def witness_shapes(library: Path, arch: str) -> dict[str, list[Shape]]:
     """Functions that share a name are joined, shortest first: the order of linking varies."""
     shapes = shapes_x86 if arch == "x86_64" else shapes_arm64
-    functions = defaultdict(list)
+    functions: dict[str, list[Shape]] = defaultdict(list)
     for symbol, code in sorted(disassemble(library, arch).items(), key=lambda item: len(item[1])):
         if plain_name(symbol) in WITNESSES and ".cold" not in symbol:
             functions[plain_name(symbol)] += list(shapes(code))
@@ -94,7 +94,7 @@ def establish(known: Layout, old: Path, new: Path, arch: str) -> dict[str, int]:
     values = {name: offset for name, (offset, _) in known.items()}
     values |= {f"{name}.end": offset + size for name, (offset, size) in known.items()}
     values |= {f"{name}.stride": STRIDE + size for name, (_, size) in known.items()}
-    claims = defaultdict(set)
+    claims: dict[str, set[int]] = defaultdict(set)
     for function, terms in WITNESSES.items():
         became = renumbering(old_shapes[function], new_shapes[function])
         for term in terms.split():

@@ -1,4 +1,4 @@
-/* Prints what ncclbpf makes of a file, as JSON. */
+/* Prints what ncclbpf makes of a file, as JSON: `plan [-d DEBUG_FILE] [-r ROOT] FILE`. */
 #include "base/log.h"
 #include "image/image.h"
 #include <errno.h>

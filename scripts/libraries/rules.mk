@@ -4,6 +4,9 @@ TEST_PROGRAMS += $(PLAN)
 $(PLAN): %: %.o $(CORE)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
 
+plan: $(PLAN) ## print the probe sites and layout of LIBRARY=PATH
+	@$(PLAN) '$(LIBRARY)'
+
 # These two fetch every release of NCCL, about 30 GB, and so stay out of `make test`.
 layout-table: $(PLAN) ## write the built-in struct layouts from NVIDIA's wheels
 	cd scripts && $(PYTHON) -m libraries.table
@@ -14,7 +17,7 @@ check-libraries: $(PLAN) ## check every NCCL wheel, plain and stripped; write th
 check-rccl: $(PLAN) ## check the plan for Debian's librccl
 	cd scripts && $(PYTHON) -m libraries.rccl
 
-.PHONY: layout-table check-libraries check-rccl
+.PHONY: plan layout-table check-libraries check-rccl
 
 # The fuzzer's seeds: the small NCCL for each architecture, plain and stripped.
 IMAGE_SEEDS := $(BUILD)/fuzz/seeds/image

@@ -2,7 +2,6 @@
 
 import sys
 import textwrap
-from pathlib import Path
 
 import tool
 
@@ -33,13 +32,11 @@ def from_dwarf(version: str) -> Layouts:
 def from_code(version: str, reference: str) -> Layouts:
     known = from_dwarf(reference)
     results = []
-    pairs: list[list[tuple[Path, Path]]] = [
-        list(zip(builds(reference, arch), builds(version, arch), strict=True))
-        for arch in ARCHITECTURES
-    ]
-    for x86_pair, arm_pair in zip(*pairs, strict=True):
-        x86 = derive_x86(known["x86_64"], *x86_pair)
-        arm = derive_arm64(known["aarch64"], *arm_pair, known["x86_64"], x86)
+    for cuda in range(len(builds(reference, "x86_64"))):
+        old = {arch: builds(reference, arch)[cuda] for arch in ARCHITECTURES}
+        new = {arch: builds(version, arch)[cuda] for arch in ARCHITECTURES}
+        x86 = derive_x86(known["x86_64"], old["x86_64"], new["x86_64"])
+        arm = derive_arm64(known["aarch64"], old["aarch64"], new["aarch64"], known["x86_64"], x86)
         results.append({"x86_64": x86, "aarch64": arm})
     # The builds for each CUDA version are separate evidence, and must agree.
     layouts = {

@@ -69,7 +69,7 @@ struct lookup {
 /* Opening a device or a pipe has effects of its own, so the type is checked first. */
 static void add_if_regular(struct debug_files *files, int handle)
 {
-	char path[32];
+	char path[32], magic[SELFMAG];
 	struct stat status;
 
 	if (handle < 0)
@@ -79,8 +79,11 @@ static void add_if_regular(struct debug_files *files, int handle)
 	    files->count < MAX_DEBUG_FILES) {
 		int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 
-		if (fd >= 0)
+		/* A link may lead to a file that only root may read: the sandbox gets none but ELF. */
+		if (pread(fd, magic, SELFMAG, 0) == SELFMAG && !memcmp(magic, ELFMAG, SELFMAG))
 			files->fds[files->count++] = fd;
+		else if (fd >= 0)
+			close(fd);
 	}
 	close(handle);
 }

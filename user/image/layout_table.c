@@ -8,8 +8,8 @@
  */
 static const struct row {
 	enum { ROW_RELEASE, ROW_AARCH64, ROW_FIELD } kind;
-	const char *version;
 	enum field_id id;
+	const char *version;
 	struct field field;
 } rows[] = {
 #define RELEASE(name) { ROW_RELEASE, .version = (name) },

@@ -166,10 +166,10 @@ int sandbox_run(const struct sandbox_job *job)
 	error = error ?: refusal;
 	error = error ?: receive(ends[0], job->result, job->result_size, job->deadline_ns);
 	close(ends[0]);
-	if (child > 0) {
-		/* One that is stuck in a file system may outlast even this signal. */
+	if (error == -ETIMEDOUT)
 		kill(child, SIGKILL);
+	/* One that is stuck in a file system may outlast even that signal. */
+	if (child > 0)
 		task_release(task_start(reap, NULL, (void *)(intptr_t)child));
-	}
 	return error;
 }
