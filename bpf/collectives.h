@@ -1,0 +1,104 @@
+/* Calls of the public collectives and of send and receive. */
+#pragma once
+#include "bpf/cells.h"
+
+static const struct signature {
+	__s8 count, type, comm; /* argument numbers */
+	__u8 per_rank;
+} signatures[COLLECTIVE_COUNT] = {
+#define X(id, name, count, type, comm, per_rank) { count, type, comm, per_rank },
+	COLLECTIVES(X)
+#undef X
+};
+
+/* By ncclDataType_t. */
+static const __u8 type_sizes[] = { 1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1 };
+
+/* NCCL's ncclFunc_t for the collectives that it numbers, else NOT_KNOWN. */
+static __always_inline __u8 numbered_function(__u8 collective)
+{
+	switch (collective) {
+	case COLLECTIVE_BROADCAST:
+		return 0;
+	case COLLECTIVE_REDUCE:
+		return 1;
+	case COLLECTIVE_ALL_GATHER:
+		return 2;
+	case COLLECTIVE_REDUCE_SCATTER:
+		return 3;
+	case COLLECTIVE_ALL_REDUCE:
+		return 4;
+	default:
+		return NOT_KNOWN;
+	}
+}
+
+/* Sends the call out with its place in the communicator's order, for the ranks to be compared. */
+static __always_inline void report_call(const struct hit *hit, const struct cell_key *key,
+					__u64 comm, __u64 count)
+{
+	struct call_event call;
+	__u8 function = numbered_function(key->collective);
+
+	__builtin_memset(&call, 0, sizeof(call));
+	if (function == NOT_KNOWN ||
+	    !read_field(&call.launched, hit->control, comm + 8 * function, COMM_SEQUENCE))
+		return;
+	call.event = (struct event){ EVENT_CALL, key->tracee, key->comm };
+	call.count = count;
+	call.rank = key->rank;
+	call.function = function;
+	call.type = key->type;
+	if (output(&events, EVENT_RING_BYTES, &call, sizeof(call)))
+		count_loss(hit->control);
+}
+
+static __always_inline void on_collective(const struct hit *hit)
+{
+	__u64 collective = hit->site->detail;
+
+	barrier_var(collective);
+	if (collective >= COLLECTIVE_COUNT)
+		return;
+	const struct signature *signature = &signatures[collective];
+	struct timeline_work work = { .event.type = TIMELINE_CALL, .bytes = NO_SIZE };
+	struct cell_key *key = &work.key;
+	__u64 comm = argument(hit->registers, signature->comm);
+	__u64 type = (__u32)argument(hit->registers, signature->type);
+	__u64 count = signature->count < 0 ? 0 : argument(hit->registers, signature->count);
+	__u32 ranks = 0;
+
+	key->kind = CELL_CALLS;
+	key->collective = collective == COLLECTIVE_BCAST ? COLLECTIVE_BROADCAST : collective;
+	key->type = type < NOT_KNOWN ? type : NOT_KNOWN;
+	key->peer = -1;
+	if (read_field(&key->rank, hit->control, comm, COMM_RANK)) {
+		read_field(&key->comm, hit->control, comm, COMM_HASH);
+		read_field(&ranks, hit->control, comm, COMM_RANKS);
+	} else {
+		key->rank = -1;
+	}
+	/* As nccl-tests counts it: the larger of the rank's two buffers. */
+	barrier_var(type);
+	if (type < sizeof(type_sizes) && signature->count >= 0 && (ranks || !signature->per_rank))
+		work.bytes = count * type_sizes[type] * (signature->per_rank ? ranks : 1);
+
+	struct cell *cell = cell_for(hit, key);
+	if (cell) {
+		if (!cell->count)
+			wake_loader(EVENT_COMM, key->tracee, comm);
+		if (work.bytes != NO_SIZE) {
+			add_size(cell, work.bytes);
+			add_to_bucket(cell, work.bytes > 1 ? floor_log2(work.bytes - 1) + 1 : 0,
+				      SIZE_BUCKETS);
+		}
+		count_in(cell);
+	}
+	if (count && ranks > 1) /* NCCL launches nothing for the others */
+		report_call(hit, key, comm, count);
+	if (timeline_bytes) {
+		work.event.time_ns = bpf_ktime_get_ns();
+		work.event.window = hit->window;
+		emit_timeline(hit->thread, hit->control, &work.event, sizeof(work));
+	}
+}

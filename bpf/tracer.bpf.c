@@ -1,0 +1,79 @@
+/*
+ * One program serves every probe, so that a single link arms or disarms a whole library. It finds
+ * what a site means by its address: attach cookies would need 5.15.
+ */
+#include "bpf/collectives.h"
+#include "bpf/operations.h"
+#include "bpf/rivals.h"
+#include "bpf/threads.h"
+
+/* The kernel lends its helpers for reading memory only to programs that declare this. */
+char LICENSE[] SEC("license") = "Dual BSD/GPL";
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, MAX_SITE_ENTRIES);
+	__type(key, struct site_key);
+	__type(value, struct site);
+} sites SEC(".maps");
+
+static __always_inline void dispatch(const struct hit *hit)
+{
+	switch (hit->site->role) {
+	case SITE_EDGE:
+		on_edge(hit, hit->site->detail);
+		break;
+	case SITE_THREAD_START:
+		on_edge(hit, EDGE_START);
+		wake_loader(EVENT_PROXY_START, hit->site->tracee, argument(hit->registers, 0));
+		break;
+	case SITE_OP_POSTED:
+		on_op_posted(hit);
+		break;
+	case SITE_OP_DONE:
+		on_op_done(hit);
+		break;
+	case SITE_COLLECTIVE:
+		on_collective(hit);
+		break;
+	default:
+		break;
+	}
+}
+
+SEC("uprobe")
+int on_probe(struct pt_regs *registers)
+{
+	__u32 kernel_tid = bpf_get_current_pid_tgid(), index;
+	struct thread_slot *thread = find_slot(kernel_tid, &index);
+	struct site_key key = {
+		.address = INSTRUCTION_POINTER(registers),
+		.pid = thread ? thread->pid : visible_pid((void *)bpf_get_current_task()),
+	};
+	const struct site *site = bpf_map_lookup_elem(&sites, &key);
+
+	if (!site)
+		return 0;
+	__u32 tracee = site->tracee;
+	struct control *control = bpf_map_lookup_elem(&controls, &tracee);
+	if (!control)
+		return 0;
+	if (!thread)
+		thread = add_slot(kernel_tid, key.pid, &index);
+	if (!thread) {
+		__sync_fetch_and_add(&control->unslotted_ns, site->cost_ns);
+		count_loss(control);
+		return 0;
+	}
+
+	thread->spent_ns += site->cost_ns;
+	if (governed && thread->spent_ns >= thread->alarm_ns) {
+		thread->alarm_ns = thread->spent_ns + ALARM_NS;
+		wake_loader(EVENT_ALARM, tracee, index);
+	}
+	struct hit hit = { registers, site, control, thread, control->window };
+	if (hit.window)
+		dispatch(&hit);
+	return 0;
+}
