@@ -76,6 +76,11 @@ uint64_t wall_ns(void)
 	return read_clock(CLOCK_REALTIME);
 }
 
+uint64_t cpu_ns(void)
+{
+	return read_clock(CLOCK_THREAD_CPUTIME_ID);
+}
+
 void sleep_ns(uint64_t duration)
 {
 	struct timespec left = { duration / NS_PER_SEC, duration % NS_PER_SEC };

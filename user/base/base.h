@@ -47,9 +47,20 @@ char *xasprintf(const char *format, ...) PRINTF(1) __attribute__((returns_nonnul
 void *vec_append(void *items, size_t *len, size_t *capacity, size_t item_size)
 	__attribute__((returns_nonnull));
 
+/* Spreads a number over 64 bits, the same way on every host (the SplitMix64 function). */
+static inline uint64_t scramble(uint64_t value)
+{
+	value += UINT64_C(0x9e3779b97f4a7c15);
+	value = (value ^ value >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+	value = (value ^ value >> 27) * UINT64_C(0x94d049bb133111eb);
+	return value ^ value >> 31;
+}
+
 /* CLOCK_MONOTONIC, which is also the BPF programs' clock. */
 uint64_t now_ns(void);
 uint64_t wall_ns(void);
+/* The CPU time of the calling thread. */
+uint64_t cpu_ns(void);
 void sleep_ns(uint64_t duration);
 
 /* This node's name, as text_clean() leaves it: $NCCLBPF_HOST, or else the host name. */

@@ -9,6 +9,8 @@ extern bool log_verbose;
 
 void log_error(const char *format, ...) PRINTF(1);
 void log_warning(const char *format, ...) PRINTF(1);
+/* What the program is doing, when the user would otherwise wonder. */
+#define log_status log_error
 /* Only with --verbose. */
 void log_debug(const char *format, ...) PRINTF(1);
 /* Prints an error and exits with EXIT_USAGE. */

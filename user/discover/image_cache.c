@@ -4,9 +4,6 @@
 #include <search.h>
 #include <string.h>
 
-#pragma weak image_analyze
-#pragma weak library_name
-
 /* Past this many files the index starts afresh, so that `serve` stays flat on a busy node. */
 enum { MAX_FILES = 32768 };
 /* A failure may be a passing one, such as a file server that was slow. */

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 enum {
+	PF_FORKNOEXEC = 0x00000040,
 	PF_KTHREAD = 0x00200000,
 	MAX_MODULES = 16, /* a process; real ones have three at most */
 };
@@ -32,6 +33,7 @@ int process_stat(pid_t pid, struct process_stat *stat)
 		return -ESRCH;
 	snprintf(stat->name, sizeof(stat->name), "%.*s", (int)(close - open - 1), open + 1);
 	stat->kernel_thread = flags & PF_KTHREAD;
+	stat->forked = flags & PF_FORKNOEXEC;
 	return 0;
 }
 

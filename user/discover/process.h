@@ -51,6 +51,7 @@ struct process_stat {
 	char state;
 	pid_t parent;
 	bool kernel_thread;
+	bool forked; /* and has not called exec since */
 	uint64_t start_ticks;
 };
 
