@@ -3,10 +3,8 @@
 #include "commands/commands.h"
 #include <string.h>
 
-#pragma weak command_attach
 #pragma weak command_diagnose
 #pragma weak command_doctor
-#pragma weak command_list
 #pragma weak command_report
 #pragma weak command_serve
 #pragma weak command_snapshot

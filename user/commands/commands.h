@@ -20,6 +20,9 @@ int command_counters_list(int argc, char **argv);
 /* -p, --cgroup, --job, --debug-file and -v: a child parser whose input is a struct target. */
 extern const struct argp target_argp;
 
+/* --budget and --exact. Its input is a double: a share of a thread's time, or 0 for no limit. */
+extern const struct argp budget_argp;
+
 /* Parses the arguments, or exits with EXIT_USAGE. */
 void parse_arguments(const struct argp *argp, int argc, char **argv, void *input);
 

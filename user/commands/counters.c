@@ -3,9 +3,6 @@
 #include "commands/commands.h"
 #include <string.h>
 
-#pragma weak command_counters_check
-#pragma weak command_counters_list
-
 static const char help[] =
 	"Usage: ncclbpf counters list [-j] [NAME...]\n"
 	"  or:  ncclbpf counters check [OPTION...] FILE...\n"

@@ -4,7 +4,7 @@
 #include <limits.h>
 #include <string.h>
 
-enum { OPTION_CGROUP = 0x1000, OPTION_JOB, OPTION_DEBUG_FILE };
+enum { OPTION_CGROUP = 0x1000, OPTION_JOB, OPTION_DEBUG_FILE, OPTION_BUDGET, OPTION_EXACT };
 
 static const struct argp_option target_options[] = {
 	{ "pid", 'p', "PID,...", 0, "These processes and their descendants", 0 },
@@ -61,6 +61,31 @@ static error_t parse_target_option(int key, char *value, struct argp_state *stat
 }
 
 const struct argp target_argp = { .options = target_options, .parser = parse_target_option };
+
+static const struct argp_option budget_options[] = {
+	{ "budget", OPTION_BUDGET, "PERCENT", 0,
+	  "The most that probes may take of any thread's time (1; for serve, 0.25). Past it they go in for windows, and counts are scaled",
+	  0 },
+	{ "exact", OPTION_EXACT, NULL, 0, "Count everything, whatever it costs the job", 0 },
+	{ 0 },
+};
+
+static error_t parse_budget_option(int key, char *value, struct argp_state *state)
+{
+	double *budget = state->input;
+
+	if (key != OPTION_BUDGET && key != OPTION_EXACT)
+		return ARGP_ERR_UNKNOWN;
+	if (state->hook && state->hook != (void *)(intptr_t)key)
+		usage_error("--exact means no budget; give it or --budget, not both");
+	state->hook = (void *)(intptr_t)key;
+	if (key == OPTION_BUDGET)
+		value[strcspn(value, "%")] = '\0';
+	*budget = key == OPTION_EXACT ? 0 : parse_number("--budget", value, 0.01, 100) / 100;
+	return 0;
+}
+
+const struct argp budget_argp = { .options = budget_options, .parser = parse_budget_option };
 
 void parse_arguments(const struct argp *argp, int argc, char **argv, void *input)
 {

@@ -1,0 +1,19 @@
+/* What `attach` was asked to do. */
+#pragma once
+#include "commands/commands.h"
+#include "output/summary.h"
+#include "trace/tracer.h"
+
+struct attach_options {
+	struct target target;
+	struct tracer_options tracer;
+	struct figure_options figures;
+	const struct format *format;
+	const char *separator, *output;
+	uint64_t duration_ns, interval_ns; /* 0 for none */
+	bool summary;			   /* of the whole run, after the intervals */
+	char **command;			   /* or NULL */
+};
+
+/* Exits with EXIT_USAGE if they make no sense. */
+void attach_parse(struct attach_options *options, int argc, char **argv);

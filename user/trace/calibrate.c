@@ -1,0 +1,140 @@
+/* Measures what a probe costs on this machine, by probing two functions of our own. */
+#include "base/log.h"
+#include "base/task.h"
+#include "trace/kernel.h"
+#include <errno.h>
+#include <fcntl.h>
+#include <link.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { BATCHES = 9, EMULATED_HITS = 128, STEPPED_HITS = 8 };
+
+/* Each starts with the instruction to probe. */
+void emulated_site(void);
+void stepped_site(void);
+#if defined(__x86_64__)
+__asm__(".pushsection .text\n"
+	"emulated_site: call 1f\n"
+	"1: ret\n"
+	"stepped_site: mov %rdi, %rax\n"
+	"ret\n"
+	".popsection");
+#elif defined(__aarch64__)
+__asm__(".pushsection .text\n"
+	".balign 4\n"
+	"emulated_site: b 1f\n"
+	"1: ret\n"
+	"stepped_site: mov x1, x0\n"
+	"ret\n"
+	".popsection");
+#endif
+
+static int find_offset(struct dl_phdr_info *program, UNUSED size_t size, void *data)
+{
+	struct probe_site *site = data;
+
+	for (int i = 0; i < program->dlpi_phnum; i++) {
+		const ElfW(Phdr) *segment = &program->dlpi_phdr[i];
+		uint64_t within = site->address - program->dlpi_addr - segment->p_vaddr;
+
+		if (segment->p_type == PT_LOAD && within < segment->p_filesz)
+			site->offset = segment->p_offset + within;
+	}
+	return 1; /* the executable comes first */
+}
+
+static void add_site(struct uprobes *uprobes, void (*function)(void), enum edge edge)
+{
+	struct probe_site *site = vec_push(&uprobes->sites);
+
+	*site = (struct probe_site){ .address = (uintptr_t)function,
+				     .role = SITE_EDGE,
+				     .detail = edge };
+	dl_iterate_phdr(find_offset, site);
+}
+
+static int compare_times(const void *a, const void *b)
+{
+	return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
+}
+
+static uint64_t median_cost(void (*site)(void), int hits)
+{
+	uint64_t times[BATCHES];
+
+	for (int batch = 0; batch < BATCHES; batch++) {
+		uint64_t start = cpu_ns();
+
+		for (int hit = 0; hit < hits; hit++)
+			site();
+		times[batch] = (cpu_ns() - start) / hits;
+	}
+	qsort(times, BATCHES, sizeof(*times), compare_times);
+	return MAX(times[BATCHES / 2], 1);
+}
+
+/* Runs on a thread of its own, whose slot is given back when it exits. */
+static void measure(void *data)
+{
+	struct kernel *kernel = data;
+	uint64_t emulated_ns = median_cost(emulated_site, EMULATED_HITS);
+	uint64_t stepped_ns = median_cost(stepped_site, STEPPED_HITS);
+	const struct state_clock *clock = &kernel->slots[0].clock;
+
+	if (clock->activations != BATCHES * EMULATED_HITS) {
+		log_error("probes attach but do not fire on this kernel; run `ncclbpf doctor`");
+	} else if (now_ns() - clock->since_ns > 10 * NS_PER_SEC) {
+		log_error(
+			"this process's clock is not the kernel's; run it outside its time namespace");
+	} else {
+		kernel->emulated_ns = emulated_ns;
+		kernel->stepped_ns = stepped_ns;
+	}
+}
+
+static void clean_up(void *data)
+{
+	struct uprobes *uprobes = data;
+
+	uprobes_disarm(uprobes);
+	if (uprobes->file >= 0)
+		close(uprobes->file);
+	vec_free(&uprobes->sites);
+}
+
+struct task *kernel_calibrate(struct kernel *kernel)
+{
+	struct uprobes *uprobes = xcalloc(1, sizeof(*uprobes));
+
+	*uprobes = (struct uprobes){ .program = kernel->bpf->progs.on_probe,
+				     .multi = kernel->multi,
+				     .pid = getpid(),
+				     .file = open("/proc/self/exe", O_PATH | O_CLOEXEC) };
+	add_site(uprobes, emulated_site, EDGE_ACTIVE);
+	add_site(uprobes, stepped_site, EDGE_IDLE);
+
+	int error =
+		uprobes->file < 0 ? -errno : kernel_add_sites(kernel, uprobes, CALIBRATION_TRACEE);
+	if (!error)
+		error = uprobes_arm(uprobes);
+	if (error) {
+		log_error("cannot attach a uprobe: %s; `ncclbpf doctor` says what this host lacks",
+			  strerror(-error));
+	} else {
+		kernel->controls[CALIBRATION_TRACEE].window = UINT32_MAX;
+		struct task *task = task_start(measure, NULL, kernel);
+		task_wait(task, UINT64_MAX);
+		task_release(task);
+		log_debug("%s uprobes; an edge costs %lu ns, a stepped site %lu ns",
+			  kernel->multi ? "multi" : "perf-event", kernel->emulated_ns,
+			  kernel->stepped_ns);
+	}
+	kernel_remove_sites(kernel, uprobes);
+
+	struct task *task = task_start(clean_up, free, uprobes);
+	if (kernel->emulated_ns)
+		return task;
+	task_release(task);
+	return NULL;
+}

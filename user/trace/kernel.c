@@ -1,0 +1,135 @@
+#include "trace/kernel.h"
+#include "base/log.h"
+#include <bpf/bpf.h>
+#include <errno.h>
+#include <sched.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { SLOT_READ_TRIES = 2000 };
+
+/* What a hit costs, in percent of an edge; `make bench` shows the measured figures. */
+static const uint16_t cost_percent[SITE_ROLE_COUNT] = {
+	[SITE_EDGE] = 100,    [SITE_THREAD_START] = 100, [SITE_OP_POSTED] = 160,
+	[SITE_OP_DONE] = 200, [SITE_COLLECTIVE] = 180,
+};
+
+static int print_libbpf(enum libbpf_print_level level, const char *format, va_list args)
+{
+	return log_verbose && level == LIBBPF_WARN ? vfprintf(stderr, format, args) : 0;
+}
+
+static void *map_array(const struct bpf_map *map)
+{
+	size_t size = (size_t)roundup(bpf_map__value_size(map), 8) * bpf_map__max_entries(map);
+	void *array = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, bpf_map__fd(map), 0);
+
+	/* Not for the children that parse untrusted files. */
+	return array == MAP_FAILED || madvise(array, size, MADV_DONTFORK) ? NULL : array;
+}
+
+static int load(struct kernel *kernel, bool governed, uint32_t timeline_bytes)
+{
+	struct stat namespace;
+
+	if (stat("/proc/self/ns/pid", &namespace))
+		return -errno;
+	struct tracer_bpf *bpf = kernel->bpf = tracer_bpf__open();
+	if (!bpf)
+		return -errno;
+	bpf->rodata->pid_namespace = namespace.st_ino;
+	bpf->rodata->governed = governed;
+	bpf->rodata->timeline_bytes = timeline_bytes;
+	if (timeline_bytes)
+		bpf_map__set_max_entries(bpf->maps.timeline, timeline_bytes);
+	kernel->multi = uprobes_have_multi();
+	if (kernel->multi)
+		bpf_program__set_expected_attach_type(bpf->progs.on_probe, ATTACH_UPROBE_MULTI);
+
+	int error = tracer_bpf__load(bpf);
+	if (error)
+		return error;
+	if (!(kernel->controls = map_array(bpf->maps.controls)) ||
+	    !(kernel->slots = map_array(bpf->maps.slots)) ||
+	    !(kernel->cells = map_array(bpf->maps.cells)) ||
+	    !(bpf->links.on_thread_exit = bpf_program__attach(bpf->progs.on_thread_exit)))
+		return -errno;
+	return 0;
+}
+
+int kernel_load(struct kernel *kernel, bool governed, uint32_t timeline_bytes)
+{
+	libbpf_set_print(print_libbpf);
+	int error = load(kernel, governed, timeline_bytes);
+
+	if (error)
+		log_error(
+			"cannot load the BPF programs: %s; `ncclbpf doctor` says what this host lacks",
+			strerror(-error));
+	return error;
+}
+
+int kernel_add_sites(const struct kernel *kernel, const struct uprobes *uprobes, uint32_t tracee)
+{
+	vec_for_each (site, &uprobes->sites) {
+		struct site_key key = { uprobes->bias + site->address, uprobes->pid };
+		struct site meaning = { tracee, site->role, site->detail,
+					kernel->emulated_ns * cost_percent[site->role] / 100 };
+
+		if (!site->emulated)
+			meaning.cost_ns += kernel->stepped_ns;
+		if (bpf_map_update_elem(bpf_map__fd(kernel->bpf->maps.sites), &key, &meaning,
+					BPF_ANY))
+			return -errno;
+	}
+	return 0;
+}
+
+void kernel_remove_sites(const struct kernel *kernel, const struct uprobes *uprobes)
+{
+	vec_for_each (site, &uprobes->sites) {
+		struct site_key key = { uprobes->bias + site->address, uprobes->pid };
+
+		bpf_map_delete_elem(bpf_map__fd(kernel->bpf->maps.sites), &key);
+	}
+}
+
+bool kernel_read_slot(const struct kernel *kernel, uint32_t index, struct thread_slot *copy,
+		      uint64_t *now)
+{
+	const struct thread_slot *slot = &kernel->slots[index];
+
+	for (int tries = 0; tries < SLOT_READ_TRIES; tries++) {
+		uint64_t sequence = __atomic_load_n(&slot->sequence, __ATOMIC_SEQ_CST);
+
+		if (sequence % 2) {
+			if (tries % 100 == 99) /* the writer may be waiting for this very CPU */
+				sched_yield();
+			continue;
+		}
+		*now = now_ns();
+		*copy = *slot;
+		__atomic_thread_fence(__ATOMIC_SEQ_CST);
+		if (__atomic_load_n(&slot->sequence, __ATOMIC_SEQ_CST) == sequence)
+			return true;
+	}
+	return false;
+}
+
+void kernel_release_slot(const struct kernel *kernel, uint32_t index)
+{
+	memset(&kernel->slots[index], 0, sizeof(struct thread_slot));
+	bpf_map_update_elem(bpf_map__fd(kernel->bpf->maps.free_slots), NULL, &index, BPF_ANY);
+}
+
+void kernel_release_cell(const struct kernel *kernel, uint32_t index)
+{
+	struct cell *cell = &kernel->cells[index];
+
+	bpf_map_delete_elem(bpf_map__fd(kernel->bpf->maps.cell_of_key), &cell->key);
+	memset(cell, 0, sizeof(*cell));
+	bpf_map_update_elem(bpf_map__fd(kernel->bpf->maps.free_cells), NULL, &index, BPF_ANY);
+}

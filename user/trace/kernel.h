@@ -1,0 +1,42 @@
+/* The loaded BPF programs, and their maps as the loader sees them. */
+#pragma once
+#include "bpf/shared.h"
+#include "trace/uprobes.h"
+#include "tracer.skel.h"
+
+/* The control with which the loader probes itself; no tracee has it. */
+enum { CALIBRATION_TRACEE = 0 };
+
+struct kernel {
+	struct tracer_bpf *bpf;
+	bool multi;
+	struct control *controls;
+	struct thread_slot *slots;
+	struct cell *cells;
+	/* What one edge costs the thread, on an instruction that is emulated and on one stepped. */
+	uint64_t emulated_ns, stepped_ns;
+};
+
+/* `timeline_bytes` is a power of two, or 0 for no timeline. Says what failed; 0 or -errno. */
+int kernel_load(struct kernel *kernel, bool governed, uint32_t timeline_bytes);
+
+/*
+ * Traces this very process, which both proves that uprobes work and measures their cost. Returns
+ * the task that is taking those probes out again, or NULL after saying what failed.
+ */
+struct task *kernel_calibrate(struct kernel *kernel);
+
+/* Tells the programs what the sites mean in one process. 0 or -errno. */
+int kernel_add_sites(const struct kernel *kernel, const struct uprobes *uprobes, uint32_t tracee);
+void kernel_remove_sites(const struct kernel *kernel, const struct uprobes *uprobes);
+
+/*
+ * Copies a slot, and gives an instant at which the copy was true: no edge to come is earlier.
+ * False if its thread has been preempted in the middle of a write.
+ */
+bool kernel_read_slot(const struct kernel *kernel, uint32_t index, struct thread_slot *copy,
+		      uint64_t *now);
+
+/* Give back what no thread will write again. */
+void kernel_release_slot(const struct kernel *kernel, uint32_t index);
+void kernel_release_cell(const struct kernel *kernel, uint32_t index);

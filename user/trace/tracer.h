@@ -1,0 +1,47 @@
+/*
+ * The tracer: follows the target's processes, keeps their probes within the budget and samples
+ * their memory, all on threads of its own. A command only takes readings, so however long it
+ * blocks on its output, tracing goes on and the budget holds. There is one to a program.
+ */
+#pragma once
+#include "discover/target.h"
+#include "model/reading.h"
+
+/* A change in whether a library's probes see anything. */
+struct window_event {
+	pid_t pid;
+	bool open;
+	uint32_t window; /* as in its timeline events */
+	uint64_t time_ns;
+};
+
+struct tracer_options {
+	const struct target *target;
+	double budget;		 /* a share of any thread's time; 0 for none */
+	uint64_t sample_ns;	 /* the period at which NCCL's memory is read */
+	uint64_t keep_ended_ns;	 /* for how long a row outlives its subject; 0 for good */
+	uint32_t timeline_bytes; /* the size of the timeline's ring, a power of two; 0 for none */
+	/* Optional. Called from the tracer's threads with its lock held, so it must not block. */
+	void (*on_window)(void *context, const struct window_event *event);
+	void *context;
+};
+
+#define DEFAULT_BUDGET 0.01
+#define DEFAULT_SAMPLE_NS (5 * NS_PER_MS)
+
+struct tracer;
+
+/* Returns once the processes that are there now are armed. NULL after saying what failed. */
+struct tracer *tracer_start(const struct tracer_options *options);
+
+/* One consistent reading, with every open state counted up to now. Any thread may take one. */
+void tracer_read(struct tracer *tracer, struct reading *reading);
+
+/* How many processes with a traceable library are being followed. */
+size_t tracer_process_count(struct tracer *tracer);
+
+/* The ring of struct timeline_event, for ring_buffer__new(). It has events of our own pid too. */
+int tracer_timeline_fd(const struct tracer *tracer);
+
+/* Takes every probe out, which can take seconds with perf-event uprobes: print first. */
+void tracer_stop(struct tracer *tracer);

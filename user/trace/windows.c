@@ -1,0 +1,194 @@
+/* The prober: a tracee's thread for putting its probes in and out as the governor decides. */
+#include "base/log.h"
+#include "base/text.h"
+#include "trace/engine.h"
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+/*
+ * Writing or removing a trap replaces a page of code under the running threads, which each pay
+ * for an interrupt and a page fault. In the cost of edges, a site.
+ */
+enum { PATCH_COST_EDGES = 12 };
+
+static bool is_live(const struct tracee *tracee)
+{
+	return tracee->phase != TRACEE_ENDED;
+}
+
+static uint64_t cost_so_far(const struct tracee *tracee)
+{
+	return tracee->library->row.seen[TOTAL_COST];
+}
+
+static int arm(struct tracee *tracee)
+{
+	struct uprobes *uprobes = &tracee->uprobes;
+
+	pthread_mutex_unlock(&tracee->tracer->lock);
+	if (!uprobes->file)
+		uprobes->file = module_open(uprobes->pid, &tracee->module);
+	int error = uprobes->file < 0 ? uprobes->file : uprobes_arm(uprobes);
+	pthread_mutex_lock(&tracee->tracer->lock);
+	return error;
+}
+
+static void disarm(struct tracee *tracee)
+{
+	pthread_mutex_unlock(&tracee->tracer->lock);
+	uprobes_disarm(&tracee->uprobes);
+	pthread_mutex_lock(&tracee->tracer->lock);
+}
+
+/* Time counts from here, whether or not the probes went in. */
+static void begin(struct tracee *tracee)
+{
+	struct tracer *tracer = tracee->tracer;
+	uint64_t now = now_ns();
+
+	if (!tracer->began_ns)
+		tracer->began_ns = now;
+	tracee->phase = TRACEE_TRACED;
+	tracee->advanced_ns = now;
+	vec_for_each (thread, &tracee->process->threads) {
+		if ((*thread)->tracee == tracee)
+			(*thread)->stopwatch.accounted_ns = now;
+	}
+}
+
+static void report_failure(struct tracee *tracee, int error)
+{
+	const char *path = tracee->module.path;
+
+	tracee->estimate_until_ns = 0;
+	if (error == -ESTALE)
+		tracee_note(
+			tracee,
+			"probes on %s attach but can never fire: the file was changed or copied up in an overlay after it was loaded; only a restart of the process mends that",
+			path);
+	else if (error != -ESRCH && error != -ENOENT) /* the process or the library has just gone */
+		tracee_note(tracee, "cannot attach probes to %s: %s; run `ncclbpf doctor`", path,
+			    strerror(-error));
+}
+
+/* Keeps the open window until it must close, and gives the probes' load at its end. */
+static double hold_window(struct tracee *tracee)
+{
+	struct governor *governor = &tracee->governor;
+	uint64_t since = tracee->opened_ns, cost_then = cost_so_far(tracee), now = since;
+	double load = 0;
+
+	governor_opened(governor, now);
+	while (!governor_should_close(governor, now, load)) {
+		/* In a window that stays open, the coming gap is best told by the recent past. */
+		if (!governor->windowed && now >= since + GOVERNOR_PERIOD_NS) {
+			accounts_advance(tracee);
+			accounts_mark(tracee);
+			since = now;
+			cost_then = cost_so_far(tracee);
+		}
+		engine_wait(tracee->tracer, &tracee->wake_prober,
+			    governor->windowed ? governor->close_ns : since + GOVERNOR_PERIOD_NS);
+		if (!is_live(tracee))
+			break;
+		accounts_charge(tracee, 0);
+		now = now_ns();
+		load = (double)(cost_so_far(tracee) - cost_then) / (now - since);
+	}
+	return load;
+}
+
+/* False if the tracee has ended meanwhile. */
+static bool wait_for_window(struct tracee *tracee)
+{
+	do {
+		uint64_t wall = wall_ns(),
+			 start = now_ns() + next_instant(wall, GOVERNOR_PERIOD_NS) - wall;
+
+		while (is_live(tracee) && now_ns() < start)
+			engine_wait(tracee->tracer, &tracee->wake_prober, start);
+		if (!is_live(tracee))
+			return false;
+		accounts_charge(tracee, 0);
+	} while (!governor_can_open(&tracee->governor));
+	return true;
+}
+
+/* Arms, holds and disarms. False if there is to be no other window. */
+static bool run_window(struct tracee *tracee)
+{
+	const struct kernel *kernel = &tracee->tracer->kernel;
+	uint64_t cost_before = cost_so_far(tracee);
+	bool first = tracee->phase == TRACEE_ARMING;
+	int error = arm(tracee);
+
+	if (!is_live(tracee))
+		return false;
+	if (first)
+		begin(tracee);
+	if (error) {
+		report_failure(tracee, error);
+		return false;
+	}
+	accounts_open_window(tracee);
+	tracee->sample_wanted = true; /* for the state of threads that have no edge in it */
+	pthread_cond_signal(&tracee->wake_sampler);
+	if (first)
+		log_debug("armed %zu probes in pid %d", tracee->uprobes.sites.len,
+			  tracee->uprobes.pid);
+
+	uint64_t overhead = cost_so_far(tracee) - cost_before;
+	double load = hold_window(tracee);
+	if (!is_live(tracee))
+		return false;
+	accounts_close_window(tracee);
+
+	uint64_t closed_ns = tracee->advanced_ns;
+	cost_before = cost_so_far(tracee);
+	disarm(tracee);
+	if (!is_live(tracee))
+		return false;
+	accounts_charge(tracee,
+			2 * PATCH_COST_EDGES * kernel->emulated_ns * tracee->uprobes.sites.len);
+	/* A perf-event uprobe loses its program first, and then traps for a while uncounted. */
+	uint64_t counted = cost_so_far(tracee) - cost_before,
+		 trapping = load * (now_ns() - closed_ns);
+	if (!kernel->multi && trapping > counted)
+		accounts_charge(tracee, trapping - counted);
+	governor_closed(&tracee->governor, load, overhead + cost_so_far(tracee) - cost_before);
+
+	if (kernel->multi || !governor_is_hopeless(&tracee->governor))
+		return true;
+	accounts_advance(tracee);
+	tracee->estimate_until_ns = 0;
+	tracee_note(
+		tracee,
+		"the probes are out for good, and only snapshots are used: this kernel takes too long to detach for any window to fit the budget; raise --budget, or use Linux 6.10 or later");
+	return false;
+}
+
+void prober_run(void *data)
+{
+	struct tracee *tracee = data;
+	struct tracer *tracer = tracee->tracer;
+
+	pthread_mutex_lock(&tracer->lock);
+	governor_init(&tracee->governor, tracer->options.budget, now_ns());
+	if (is_live(tracee)) {
+		int error = kernel_add_sites(&tracer->kernel, &tracee->uprobes, tracee->index);
+
+		if (error || !tracee->uprobes.sites.len)
+			begin(tracee);
+		else
+			while (run_window(tracee) && wait_for_window(tracee))
+				;
+		if (error)
+			report_failure(tracee, error);
+	}
+	pthread_mutex_unlock(&tracer->lock);
+
+	uprobes_disarm(&tracee->uprobes);
+	if (tracee->uprobes.file > 0)
+		close(tracee->uprobes.file);
+}
