@@ -79,7 +79,7 @@ static void add_if_regular(struct debug_files *files, int handle)
 	    files->count < MAX_DEBUG_FILES) {
 		int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 
-		/* A link may lead to a file that only root may read: the sandbox gets none but ELF. */
+		/* A link may lead to a secret of root's, so the sandbox gets only ELF files. */
 		if (pread(fd, magic, SELFMAG, 0) == SELFMAG && !memcmp(magic, ELFMAG, SELFMAG))
 			files->fds[files->count++] = fd;
 		else if (fd >= 0)
