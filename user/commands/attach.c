@@ -2,6 +2,7 @@
 #include "commands/attach.h"
 #include "base/log.h"
 #include "commands/workload.h"
+#include "timeline/timeline.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -15,6 +16,8 @@
 struct attachment {
 	const struct attach_options *options;
 	struct tracer *tracer;
+	struct timeline *timeline;
+	bool incomplete; /* the timeline is */
 	struct workload workload;
 	FILE *stream;
 	bool written;		/* to the stream */
@@ -236,6 +239,7 @@ static int run_tracer(struct attachment *run)
 	run->tracer = tracer_start(&run->options->tracer);
 	if (!run->tracer)
 		return EXIT_ERROR;
+	timeline_start(run->timeline, run->tracer);
 	tracer_read(run->tracer, &first);
 	uint64_t began_ns = now_ns() - first.elapsed_ns;
 	reading_free(&first);
@@ -250,8 +254,9 @@ static int run_tracer(struct attachment *run)
 
 	release_signals(run);
 	tracer_stop(run->tracer);
+	run->incomplete = timeline_close(run->timeline);
 	reading_free(&run->previous);
-	return status;
+	return run->incomplete ? EXIT_ERROR : status;
 }
 
 int command_attach(int argc, char **argv)
@@ -263,6 +268,8 @@ int command_attach(int argc, char **argv)
 	attach_parse(&options, argc, argv);
 	if (target_check(&options.target) || !require_privileges("attach") || open_output(&run))
 		return EXIT_ERROR;
+	if (options.trace && !(run.timeline = timeline_open(options.trace, &options.tracer)))
+		return EXIT_ERROR;
 	if (!options.command)
 		return run_tracer(&run);
 
@@ -272,5 +279,5 @@ int command_attach(int argc, char **argv)
 	run_tracer(&run);
 	int status = workload_wait(&run.workload);
 	/* A result that was lost must not pass for success. */
-	return !status && ferror(run.stream) ? EXIT_ERROR : status;
+	return !status && (ferror(run.stream) || run.incomplete) ? EXIT_ERROR : status;
 }

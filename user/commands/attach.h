@@ -9,7 +9,7 @@ struct attach_options {
 	struct tracer_options tracer;
 	struct figure_options figures;
 	const struct format *format;
-	const char *separator, *output;
+	const char *separator, *output, *trace;
 	uint64_t duration_ns, interval_ns; /* 0 for none */
 	bool summary;			   /* of the whole run, after the intervals */
 	char **command;			   /* or NULL */

@@ -2,7 +2,7 @@
 #include "commands/attach.h"
 #include <string.h>
 
-enum { OPTION_PER_THREAD = 0x100, OPTION_SUMMARY };
+enum { OPTION_PER_THREAD = 0x100, OPTION_SUMMARY, OPTION_TRACE };
 
 static const struct argp_option option_list[] = {
 	{ "duration", 'd', "SECONDS", 0, "Stop after this long", 0 },
@@ -13,6 +13,7 @@ static const struct argp_option option_list[] = {
 	{ "field-separator", 'x', "SEP", 0, "Print fields separated by SEP", 0 },
 	{ "json", 'j', NULL, 0, "Print JSON, one object a line", 0 },
 	{ "output", 'o', "FILE", 0, "Write the result to FILE", 0 },
+	{ "trace", OPTION_TRACE, "FILE", 0, "Also write a timeline for Perfetto to FILE", 0 },
 	{ 0 },
 };
 
@@ -78,6 +79,9 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 		break;
 	case OPTION_PER_THREAD:
 		options->figures.per_thread = true;
+		break;
+	case OPTION_TRACE:
+		options->trace = value;
 		break;
 	case OPTION_SUMMARY:
 		options->summary = true;

@@ -55,7 +55,7 @@ static void compute(struct figure *figure, uint64_t elapsed_ns)
 	case FORMULA_RATIO:
 	case FORMULA_WORST:
 		figure->value = per ? sum / per : 0;
-		figure->percent = per ? MIN(100, 100.0 * sum / per) : 0;
+		figure->real = per ? MIN(100, 100.0 * sum / per) : 0;
 		break;
 	case FORMULA_RATE:
 		figure->value = (double)sum * NS_PER_SEC / MAX(elapsed_ns, 1);
@@ -75,7 +75,10 @@ static void compute(struct figure *figure, uint64_t elapsed_ns)
 
 struct figure figure_of(const struct counter *counter, const struct row *row, uint64_t elapsed_ns)
 {
-	struct figure figure = { .counter = counter, .row = row, .coverage = 1 };
+	struct figure figure = { .counter = counter,
+				 .row = row,
+				 .coverage = 1,
+				 .is_real = counter->unit == UNIT_PERCENT };
 
 	if (counter->source == SOURCE_PROBES) {
 		figure.coverage = row_coverage(row);

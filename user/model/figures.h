@@ -9,9 +9,9 @@ struct figure {
 	/* Why there is no value, or NULL. */
 	const char *reason;
 	bool unsupported; /* it never could be counted here, as against was not */
-	/* A whole number, or for a percentage in `percent`. */
 	uint64_t value, seen;
-	double percent;
+	bool is_real; /* as a percentage is: then the value is in `real` */
+	double real;
 	double coverage;
 	bool estimated, perturbed;
 	uint64_t up_to; /* of coll.size: the bucket's largest payload; otherwise 0 */

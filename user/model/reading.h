@@ -120,6 +120,12 @@ struct reading {
 	uint64_t edge_cost_ns;
 };
 
+/* The kind of row that a thread with states has in this library. */
+static inline enum row_kind thread_row_kind(UNUSED enum library library)
+{
+	return ROW_PROXY;
+}
+
 /* A total as it is shown: what was seen and what was estimated. */
 static inline uint64_t row_value(const struct row *row, enum total total)
 {

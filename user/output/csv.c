@@ -56,8 +56,8 @@ static struct label value_of(const struct figure *figure)
 {
 	if (figure->reason)
 		return text_label(figure->unsupported ? "<not supported>" : "<not counted>");
-	if (figure->counter->unit == UNIT_PERCENT)
-		return text_label("%.4f", figure->percent);
+	if (figure->is_real)
+		return text_label("%.12g", figure->real);
 	return text_label("%" PRIu64, figure->value);
 }
 

@@ -44,8 +44,8 @@ static void put_value(json_t *record, const struct figure *figure)
 
 	if (figure->reason)
 		json_put_text(record, "value", NULL);
-	else if (counter->unit == UNIT_PERCENT)
-		json_put_real(record, "value", figure->percent);
+	else if (figure->is_real)
+		json_put_real(record, "value", figure->real);
 	else
 		json_put_int(record, "value", MIN(figure->value, INT64_MAX));
 	json_put_text(record, "unit", unit_name(counter->unit));

@@ -82,7 +82,7 @@ static void print_value(FILE *stream, const struct figure *figure)
 		value = text_label(figure->unsupported ? "<not supported>" : "<not counted>");
 		unit = "";
 	} else if (counter->unit == UNIT_PERCENT) {
-		value = text_grouped(figure->percent, 2);
+		value = text_grouped(figure->real, 2);
 		unit = "%";
 	} else if (counter->unit == UNIT_BYTES_PER_SECOND) {
 		value = text_grouped(figure->value / 1e6, 2);

@@ -33,7 +33,7 @@ static void open_account(struct tracee *tracee, struct thread *thread, uint64_t 
 				tracee->window ? tracee->opened_ns : tracee->advanced_ns);
 
 	thread->tracee = tracee;
-	thread->account = account_new(tracee, ROW_PROXY);
+	thread->account = account_new(tracee, thread_row_kind(tracee->module.image->library));
 	thread->account->row.tid = thread->tid;
 	thread->stopwatch = (struct stopwatch){ .accounted_ns = MAX(since_ns, earliest) };
 	sched_open(thread);

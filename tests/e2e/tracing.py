@@ -1,0 +1,116 @@
+"""Runs `ncclbpf attach` beside a test, and reads its results."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import tool
+
+
+class Attach:
+    """A running `attach -j -v`. Leaving the `with` block kills it if it has not ended."""
+
+    def __init__(self, *arguments, prefix=(), env=None):
+        self._folder = tempfile.TemporaryDirectory()
+        self._out, self._err = Path(self._folder.name, "out"), Path(self._folder.name, "err")
+        command = [*prefix, tool.NCCLBPF, "attach", "-j", "-v", *arguments]
+        with self._out.open("w") as out, self._err.open("w") as err:
+            self.process = subprocess.Popen(
+                list(map(str, command)), stdout=out, stderr=err, env={**os.environ, **(env or {})}
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.process.kill()
+        self.process.wait()
+        self._folder.cleanup()
+
+    def messages(self):
+        return self._err.read_text()
+
+    def records(self, kind=None):
+        """What it has printed so far."""
+        return tool.records(self._out.read_text().rpartition("\n")[0], kind)
+
+    def wait_until(self, condition, what):
+        def check():
+            ended = self.process.poll() is not None
+            result = condition()
+            assert result or not ended, f"attach ended before {what}:\n{self.messages()}"
+            return result
+
+        return tool.wait_until(check, what)
+
+    def wait_ready(self):
+        """Waits until it follows the target, which need not have a library yet."""
+        self.wait_until(
+            lambda: "tracing" in self.messages() or "waiting" in self.messages(), "its start"
+        )
+
+    def wait_armed(self, count):
+        """Waits until this many libraries in processes have been armed."""
+        self.wait_ready()
+        self.wait_until(lambda: self.messages().count(": armed ") >= count, f"{count} armed")
+
+    def wait(self, status=0):
+        """Waits for its end and gives its records."""
+        assert self.process.wait(120) == status, self.messages()
+        return self.records()
+
+    def stop(self, status=0, how=signal.SIGINT):
+        self.process.send_signal(how)
+        return self.wait(status)
+
+
+def attach(*arguments, status=0, **options):
+    """Runs `attach -j` to its end and gives its records."""
+    return tool.records(tool.run("attach", "-j", *arguments, status=status, **options).stdout)
+
+
+def select(records, kind="counter", **fields):
+    return [r for r in records if r["type"] == kind and fields.items() <= r.items()]
+
+
+def totals(records, name, **fields):
+    return [r for r in select(records, name=name, **fields) if "pid" not in r]
+
+
+def rows(records, name, **fields):
+    return [r for r in select(records, name=name, **fields) if "pid" in r]
+
+
+def total(records, name, **fields):
+    """The value of the one total that matches."""
+    (record,) = totals(records, name, **fields)
+    return record["value"]
+
+
+def notes(records):
+    return "\n".join(note["text"] for note in select(records, "note"))
+
+
+@contextlib.contextmanager
+def cgroup(controller="cpu"):
+    """A new cgroup that has the controller; gives its folder and the prefix that enters it."""
+    root = Path("/sys/fs/cgroup")
+    if (root / "cgroup.controllers").exists():
+        (root / "cgroup.subtree_control").write_text(f"+{controller}")
+    else:
+        root /= controller
+    folder = Path(tempfile.mkdtemp(prefix="ncclbpf-test-", dir=root))
+
+    def remove():
+        with contextlib.suppress(OSError):
+            for path, _, _ in os.walk(folder, topdown=False):
+                os.rmdir(path)
+        return not folder.exists()
+
+    try:
+        yield folder, ["sh", "-c", 'echo $$ > "$0/cgroup.procs" && exec "$@"', folder]
+    finally:
+        tool.wait_until(remove, f"{folder} to empty")
