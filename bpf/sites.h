@@ -22,6 +22,12 @@ enum edge {
 };
 
 /*
+ * In place of an edge, as the detail of a call that the compiler made serve several: the edge is
+ * then the third argument (32 bits) less FIRST_EDGE_STATE, and anything else is no edge.
+ */
+enum { EDGE_IN_ARGUMENT = EDGE_COUNT, FIRST_EDGE_STATE = 13 };
+
+/*
  * The public calls that move data: X(id, name, arguments count, type and comm numbered from 0,
  * whether the payload is the count times the ranks). An argument of -1 does not exist. The
  * "...Config" forms of 2.32 take the same leading arguments and count under the same id.

@@ -14,7 +14,7 @@ enum thread_state {
 };
 
 /* Not an edge of the library's own: a thread has just begun, and is setting itself up. */
-enum { EDGE_START = EDGE_COUNT };
+enum { EDGE_START = EDGE_IN_ARGUMENT + 1 };
 
 /* Totals since the first edge of one window. */
 struct state_clock {

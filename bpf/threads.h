@@ -95,6 +95,16 @@ static __always_inline void on_edge(const struct hit *hit, __u32 edge)
 	}
 }
 
+static __always_inline void on_edge_site(const struct hit *hit)
+{
+	__u32 edge = hit->site->detail;
+
+	if (edge == EDGE_IN_ARGUMENT)
+		edge = argument(hit->registers, 2) - FIRST_EDGE_STATE;
+	if (edge < EDGE_COUNT)
+		on_edge(hit, edge);
+}
+
 SEC("raw_tp/sched_process_exit")
 int on_thread_exit(void *context __attribute__((unused)))
 {

@@ -22,7 +22,7 @@ static __always_inline void dispatch(const struct hit *hit)
 {
 	switch (hit->site->role) {
 	case SITE_EDGE:
-		on_edge(hit, hit->site->detail);
+		on_edge_site(hit);
 		break;
 	case SITE_THREAD_START:
 		on_edge(hit, EDGE_START);

@@ -14,7 +14,8 @@ static const char *const roles[SITE_ROLE_COUNT] = {
 	[SITE_OP_DONE] = "op-done",
 	[SITE_COLLECTIVE] = "collective",
 };
-static const char *const edges[] = { "IDLE", "ACTIVE", "SLEEP", "WAKEUP", "APPEND", "APPEND_END" };
+static const char *const edges[] = { "IDLE",   "ACTIVE",     "SLEEP",	   "WAKEUP",
+				     "APPEND", "APPEND_END", "IN_ARGUMENT" };
 static const char *const sources[] = { "none", "dwarf", "debug-file", "table" };
 
 #define X(id, ...) #id,

@@ -94,6 +94,13 @@ def test_doubt_about_one_edge_leaves_the_public_calls_and_says_why(tmp_path):
         assert "hook" in result["no_edges"] and "; " in result["no_edges"]
 
 
+def test_one_call_for_idle_and_active_is_left_to_the_probe_to_tell_apart(tmp_path):
+    library = build(tmp_path / "lib", "-DMERGE_CALLS")
+    for result in plan(library), plan(stripped(library, ARCH, tmp_path / "stripped")):
+        edges = {site["detail"] for site in result["sites"] if site["role"] == "edge"}
+        assert edges == {*EDGES[2:], "IN_ARGUMENT"}
+
+
 def test_an_inlined_function_gets_no_site(tmp_path):
     library = build(tmp_path / "lib", "-DINLINE_POSTING")
     for result in plan(library), plan(stripped(library, ARCH, tmp_path / "stripped")):

@@ -39,7 +39,7 @@ static bool site_is_sound(const struct image *image, const struct probe_site *si
 			return false;
 	return inside < segment->p_filesz && site->address == segment->p_vaddr + inside &&
 	       emulated <= 1 && site->role != SITE_NONE && site->role < SITE_ROLE_COUNT &&
-	       (site->role != SITE_EDGE || site->detail < EDGE_COUNT) &&
+	       (site->role != SITE_EDGE || site->detail <= EDGE_IN_ARGUMENT) &&
 	       (site->role != SITE_COLLECTIVE || site->detail < COLLECTIVE_COUNT);
 }
 
@@ -53,6 +53,8 @@ static bool sites_are_sound(const struct image *image, const Elf64_Phdr *segment
 		if (image->sites[i].role == SITE_EDGE)
 			edges |= 1 << image->sites[i].detail;
 	}
+	if (edges & 1 << EDGE_IN_ARGUMENT)
+		edges = (edges ^ 1 << EDGE_IN_ARGUMENT) | 1 << EDGE_IDLE | 1 << EDGE_ACTIVE;
 	return !edges || edges == (1 << EDGE_COUNT) - 1;
 }
 

@@ -55,13 +55,16 @@ static bool plan_edges_at(struct search *search, const struct hook *hook, uint64
 			if (!calls(call, callee))
 				continue;
 			enum edge edge = edge_of(hook, call);
-			if (edge == EDGE_COUNT) {
-				sure &= call->arguments[hook->argument].base == BASE_CONSTANT;
+			bool is_constant = call->arguments[hook->argument].base == BASE_CONSTANT;
+			if (edge == EDGE_COUNT && is_constant)
 				continue;
-			}
+			/* clang makes one call of the loop's two, for Idle and Active. */
+			sure &= is_constant || (hook->states[0] == FIRST_EDGE_STATE &&
+						caller->span.address == search->loop.span.address);
 			sure &= call->flow != FLOW_BRANCH && call->emulated &&
-				plan_site(search->binary, search->image, call, SITE_EDGE, edge);
-			seen |= 1 << edge;
+				plan_site(search->binary, search->image, call, SITE_EDGE,
+					  is_constant ? edge : EDGE_IN_ARGUMENT);
+			seen |= is_constant ? 1 << edge : 1 << EDGE_IDLE | 1 << EDGE_ACTIVE;
 		}
 	}
 	functions_free(&callers);
@@ -82,7 +85,8 @@ static bool plan_edges(struct search *search)
 			return plan_edges_at(search, hook, named);
 		vec_for_each (call, &search->loop.code)
 			if (call->flow == FLOW_CALL && call->target &&
-			    edge_of(hook, call) == EDGE_IDLE &&
+			    (edge_of(hook, call) == EDGE_IDLE ||
+			     edge_of(hook, call) == EDGE_SLEEP) &&
 			    plan_edges_at(search, hook, call->target))
 				return true;
 	}
