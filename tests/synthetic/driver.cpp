@@ -1,0 +1,195 @@
+/*
+ * usage: synthetic [THREADS]
+ *
+ * Prints "ready". Then, for each line of standard input, every proxy thread does the same task and
+ * prints a line of JSON on what it did. They sleep, without an edge, in between.
+ *
+ *   cycles N               N times: all six edges, an operation and an AllReduce of 4 KiB
+ *   edges N                N edges, Active and Idle in turn, as fast as they come
+ *   operations N           N operations, which are two events each
+ *   calls N                N calls of AllReduce
+ *   loop MS GAP            edges for MS milliseconds with GAP ns of work between them, watching
+ *                          the clock for time taken from the thread
+ *   paced MS RATE PERCENT  RATE edges a second by the clock, active for PERCENT of the time
+ */
+#include "library.hh"
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <ctime>
+#include <pthread.h>
+#include <unistd.h>
+#include <vector>
+
+/* Far more than a turn of the loop takes, and less than a trap. */
+static const int64_t STALL_NS = 250;
+
+static struct {
+	char name[16];
+	int64_t amount, rate, percent;
+} task;
+static pthread_barrier_t barrier;
+
+struct Work {
+	int64_t steps, activations, sleeps, ops, calls;
+	int64_t began_ns, cpu_ns, runnable_ns, clock_ns, stalled_ns, active_ns;
+	int (*next)(); /* gives 0 when the task is done */
+};
+
+static thread_local Work work;
+static thread_local ncclComm comm = { 0, 0x5717e71c, 0, 2, {} };
+
+static int64_t read_clock(clockid_t clock = CLOCK_MONOTONIC)
+{
+	timespec time;
+
+	clock_gettime(clock, &time);
+	return time.tv_sec * 1000000000L + time.tv_nsec;
+}
+
+static int64_t runnable_ns()
+{
+	long on_cpu = 0, runnable = 0;
+	FILE *file = fopen("/proc/thread-self/schedstat", "r");
+
+	if (file && fscanf(file, "%ld %ld", &on_cpu, &runnable) != 2)
+		runnable = 0;
+	if (file)
+		fclose(file);
+	return runnable;
+}
+
+static int alternate()
+{
+	return work.steps % 2 ? IDLE : ACTIVE;
+}
+
+static void call()
+{
+	ncclAllReduce(nullptr, nullptr, 1024, 7, 0, &comm, nullptr);
+	work.calls++;
+}
+
+static int next_of_cycle()
+{
+	static const int cycle[] = { APPEND, APPEND_END, IDLE, ACTIVE, OPERATION, SLEEP, WAKEUP };
+
+	if (work.steps == 7 * task.amount)
+		return 0;
+	if (work.steps % 7 == 0)
+		call();
+	return cycle[work.steps % 7];
+}
+
+static int next_of_calls()
+{
+	while (work.calls < task.amount)
+		call();
+	return 0;
+}
+
+static int next_of_loop()
+{
+	int64_t worked = 0;
+
+	do {
+		int64_t now = read_clock(), turn = now - work.clock_ns;
+
+		(turn > STALL_NS ? work.stalled_ns : worked) += turn;
+		work.clock_ns = now;
+	} while (worked < task.rate);
+	return work.clock_ns - work.began_ns < task.amount * 1000000 ? alternate() : 0;
+}
+
+static int next_of_paced()
+{
+	double cycles = work.steps / 2 + (work.steps % 2) * task.percent / 100.0;
+	int64_t due = cycles * 2e9 / task.rate, now;
+
+	while ((now = read_clock()) < work.began_ns + due)
+		;
+	work.active_ns += work.steps % 2 ? now - work.clock_ns : 0;
+	work.clock_ns = now;
+	return due < task.amount * 1000000 ? alternate() : 0;
+}
+
+static const struct {
+	const char *name;
+	int (*next)();
+} tasks[] = {
+	{ "cycles", next_of_cycle },
+	{ "edges", [] { return work.steps < task.amount ? alternate() : 0; } },
+	{ "operations", [] { return work.steps < task.amount ? (int)OPERATION : 0; } },
+	{ "calls", next_of_calls },
+	{ "loop", next_of_loop },
+	{ "paced", next_of_paced },
+};
+
+static bool begin_task()
+{
+	pthread_barrier_wait(&barrier);
+	work = {};
+	for (const auto &known : tasks) {
+		if (!strcmp(known.name, task.name))
+			work.next = known.next;
+	}
+	work.runnable_ns = runnable_ns();
+	work.cpu_ns = read_clock(CLOCK_THREAD_CPUTIME_ID);
+	work.began_ns = work.clock_ns = read_clock();
+	return work.next;
+}
+
+static void end_task()
+{
+	int64_t wall = read_clock() - work.began_ns;
+	int64_t cpu = read_clock(CLOCK_THREAD_CPUTIME_ID) - work.cpu_ns;
+
+	printf("{\"tid\":%d,\"steps\":%ld,\"activations\":%ld,\"sleeps\":%ld,\"ops\":%ld,\"calls\":%ld,"
+	       "\"wall_ns\":%ld,\"cpu_ns\":%ld,\"runnable_ns\":%ld,\"stalled_ns\":%ld,\"active_ns\":%ld}\n",
+	       gettid(), work.steps, work.activations, work.sleeps, work.ops, work.calls, wall, cpu,
+	       runnable_ns() - work.runnable_ns, work.stalled_ns, work.active_ns);
+	work.next = nullptr;
+	pthread_barrier_wait(&barrier);
+}
+
+int next_step()
+{
+	while (work.next || begin_task()) {
+		int step = work.next();
+
+		if (step) {
+			work.steps++;
+			work.activations += step == ACTIVE;
+			work.sleeps += step == SLEEP;
+			work.ops += step == OPERATION;
+			return step;
+		}
+		end_task();
+	}
+	return STOP;
+}
+
+int main(int argc, char **argv)
+{
+	std::vector<pthread_t> threads(argc > 1 ? atoi(argv[1]) : 1);
+	ncclProxyState state = {};
+	char line[128];
+
+	setlinebuf(stdout);
+	pthread_barrier_init(&barrier, nullptr, threads.size() + 1);
+	for (pthread_t &thread : threads) {
+		if (pthread_create(&thread, nullptr, ncclProxyProgress, &state))
+			return 1;
+	}
+	puts("ready");
+	while (fgets(line, sizeof(line), stdin)) {
+		sscanf(line, "%15s %ld %ld %ld", task.name, &task.amount, &task.rate,
+		       &task.percent);
+		pthread_barrier_wait(&barrier);
+		pthread_barrier_wait(&barrier);
+	}
+	task.name[0] = '\0';
+	pthread_barrier_wait(&barrier);
+	for (pthread_t thread : threads)
+		pthread_join(thread, nullptr);
+}

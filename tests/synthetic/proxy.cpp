@@ -1,0 +1,64 @@
+/* The code that holds the probe sites. */
+#include "library.hh"
+
+__attribute__((noipa)) static int ncclProxyOpToArgs(ncclProxyOp *op, ncclProxyArgs *args, int sub)
+{
+	args->subs[sub].connection = op->connection;
+	args->subs[sub].nbytes = op->nbytes;
+	args->subs[sub].nsteps = op->nsteps;
+	args->nsubs = sub + 1;
+	args->opCount = op->opCount;
+	return args->idle ? note("Proxy append mismatch") : 0;
+}
+
+#define PROGRESS(name)                                                         \
+	__attribute__((noipa)) int name(ncclProxyState *, ncclProxyArgs *args) \
+	{                                                                      \
+		for (int sub = 0; sub < args->nsubs; sub++)                    \
+			ncclProfilerStopProxyOpEvent(sub, args);               \
+		return 0;                                                      \
+	}
+
+PROGRESS(sendProxyProgress)
+PROGRESS(recvProxyProgress)
+
+#define REPORT(edge)                                                      \
+	case edge:                                                        \
+		ncclProfilerRecordProxyCtrlEventState(state, 0, edge);    \
+		asm volatile("# " #edge); /* keeps the six calls apart */ \
+		break
+
+void *ncclProxyProgress(void *argument)
+{
+	auto *state = static_cast<ncclProxyState *>(argument);
+	ncclProxyConnection connection = { 1, 2 };
+	/* A send of a two-rank ring's AllReduce of 4 KiB. */
+	ncclProxyOp op = { &connection, 1 << 20, 0, 1 << 21, 1 << 22, 4096, 8, 2, 4 };
+	ncclProxyArgs args = {};
+
+	args.subs[0].peer = args.pattern = args.algorithm = 1;
+	args.protocol = 2;
+	args.coll = 4;
+	note("[Proxy Progress] Failed to set CUDA device %d", state->tpRank);
+	for (int step; (step = next_step()) != STOP;) {
+		switch (step) {
+			REPORT(IDLE);
+			REPORT(ACTIVE);
+			REPORT(SLEEP);
+			REPORT(WAKEUP);
+			REPORT(APPEND);
+			REPORT(APPEND_END);
+		case OPERATION:
+			op.opCount += 2;
+			ncclProxyOpToArgs(&op, &args, 0);
+			sendProxyProgress(state, &args);
+		}
+	}
+	return nullptr;
+}
+
+extern "C" int ncclAllReduce(void *, void *, long count, int type, int, ncclComm *comm, void *)
+{
+	note(__func__);
+	return ncclEnqueueCheck(count, type, comm);
+}
