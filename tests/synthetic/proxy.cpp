@@ -50,7 +50,12 @@ void *ncclProxyProgress(void *argument)
 			REPORT(APPEND_END);
 		case OPERATION:
 			op.opCount += 2;
+			/* NCCL calls it from three places, and the planner expects them all. */
 			ncclProxyOpToArgs(&op, &args, 0);
+			if (args.nsubs > 1) {
+				ncclProxyOpToArgs(&op, &args, 1);
+				ncclProxyOpToArgs(&op, &args, 2);
+			}
 			sendProxyProgress(state, &args);
 		}
 	}

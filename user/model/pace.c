@@ -20,6 +20,8 @@ static const double MIN_STEADY_LOSS = 0.25, MIN_STEADY_DELAY_NS = 2e6, MIN_DEVIA
 
 void history_add(struct history *history, const struct episode *episode)
 {
+	while (history->count && history->episodes[history->count - 1].index >= episode->index)
+		history->count--;
 	if (history->count == MAX_EPISODES)
 		memmove(history->episodes, history->episodes + 1,
 			--history->count * sizeof(*episode));

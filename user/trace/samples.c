@@ -137,10 +137,10 @@ static void extend_episode(const struct sample *sample, struct rank *rank, uint6
 {
 	struct episode *episode = &rank->episode;
 
-	if (index < episode->index) /* read between NCCL's two steps of posting it */
-		return;
-	if (index > episode->index) {
-		if (rank->episode_samples > 1)
+	if (index != episode->index) {
+		/* One that went back was read between the posting of operations and their uptake.
+		 */
+		if (index > episode->index && rank->episode_samples > 1)
 			history_add(&rank->history, episode);
 		*episode = (struct episode){ .index = index, .began_ns = rank->history.sampled_ns };
 		rank->episode_samples = 0;

@@ -1,19 +1,27 @@
-"""Runs `ncclbpf attach` beside a test, and reads its results."""
+"""Runs `ncclbpf attach` beside a test or a benchmark, and reads its results."""
 
 import contextlib
 import os
 import signal
 import subprocess
 import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import tool
+from tool import Record
 
 
 class Attach:
     """A running `attach -j -v`. Leaving the `with` block kills it if it has not ended."""
 
-    def __init__(self, *arguments, prefix=(), env=None):
+    def __init__(
+        self,
+        *arguments: object,
+        prefix: Sequence[object] = (),
+        env: Mapping[str, str] | None = None,
+    ) -> None:
         self._folder = tempfile.TemporaryDirectory()
         self._out, self._err = Path(self._folder.name, "out"), Path(self._folder.name, "err")
         command = [*prefix, tool.NCCLBPF, "attach", "-j", "-v", *arguments]
@@ -22,23 +30,23 @@ class Attach:
                 list(map(str, command)), stdout=out, stderr=err, env={**os.environ, **(env or {})}
             )
 
-    def __enter__(self):
+    def __enter__(self) -> "Attach":
         return self
 
-    def __exit__(self, *exception):
+    def __exit__(self, *exception: object) -> None:
         self.process.kill()
         self.process.wait()
         self._folder.cleanup()
 
-    def messages(self):
+    def messages(self) -> str:
         return self._err.read_text()
 
-    def records(self, kind=None):
+    def records(self, kind: str | None = None) -> list[Record]:
         """What it has printed so far."""
         return tool.records(self._out.read_text().rpartition("\n")[0], kind)
 
-    def wait_until(self, condition, what):
-        def check():
+    def wait_until(self, condition: Callable[[], Any], what: str) -> Any:
+        def check() -> Any:
             ended = self.process.poll() is not None
             result = condition()
             assert result or not ended, f"attach ended before {what}:\n{self.messages()}"
@@ -46,56 +54,56 @@ class Attach:
 
         return tool.wait_until(check, what)
 
-    def wait_ready(self):
+    def wait_ready(self) -> None:
         """Waits until it follows the target, which need not have a library yet."""
         self.wait_until(
             lambda: "tracing" in self.messages() or "waiting" in self.messages(), "its start"
         )
 
-    def wait_armed(self, count):
+    def wait_armed(self, count: int) -> None:
         """Waits until this many libraries in processes have been armed."""
         self.wait_ready()
         self.wait_until(lambda: self.messages().count(": armed ") >= count, f"{count} armed")
 
-    def wait(self, status=0):
+    def wait(self, status: int = 0) -> list[Record]:
         """Waits for its end and gives its records."""
         assert self.process.wait(120) == status, self.messages()
         return self.records()
 
-    def stop(self, status=0, how=signal.SIGINT):
+    def stop(self, status: int = 0, how: int = signal.SIGINT) -> list[Record]:
         self.process.send_signal(how)
         return self.wait(status)
 
 
-def attach(*arguments, status=0, **options):
+def attach(*arguments: object, status: int | None = 0, **options: Any) -> list[Record]:
     """Runs `attach -j` to its end and gives its records."""
     return tool.records(tool.run("attach", "-j", *arguments, status=status, **options).stdout)
 
 
-def select(records, kind="counter", **fields):
+def select(records: list[Record], kind: str = "counter", **fields: object) -> list[Record]:
     return [r for r in records if r["type"] == kind and fields.items() <= r.items()]
 
 
-def totals(records, name, **fields):
+def totals(records: list[Record], name: str, **fields: Any) -> list[Record]:
     return [r for r in select(records, name=name, **fields) if "pid" not in r]
 
 
-def rows(records, name, **fields):
+def rows(records: list[Record], name: str, **fields: Any) -> list[Record]:
     return [r for r in select(records, name=name, **fields) if "pid" in r]
 
 
-def total(records, name, **fields):
+def total(records: list[Record], name: str, **fields: Any) -> Any:
     """The value of the one total that matches."""
     (record,) = totals(records, name, **fields)
     return record["value"]
 
 
-def notes(records):
+def notes(records: list[Record]) -> str:
     return "\n".join(note["text"] for note in select(records, "note"))
 
 
 @contextlib.contextmanager
-def cgroup(controller="cpu"):
+def cgroup(controller: str = "cpu") -> Iterator[tuple[Path, list[object]]]:
     """A new cgroup that has the controller; gives its folder and the prefix that enters it."""
     root = Path("/sys/fs/cgroup")
     if (root / "cgroup.controllers").exists():
@@ -104,7 +112,7 @@ def cgroup(controller="cpu"):
         root /= controller
     folder = Path(tempfile.mkdtemp(prefix="ncclbpf-test-", dir=root))
 
-    def remove():
+    def remove() -> bool:
         with contextlib.suppress(OSError):
             for path, _, _ in os.walk(folder, topdown=False):
                 os.rmdir(path)
