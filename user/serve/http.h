@@ -1,0 +1,26 @@
+/*
+ * A small HTTP server on libevent. A connection carries one request, and the number of connections,
+ * their age and their buffers are all bounded, so no client can grow our memory or shut others out.
+ */
+#pragma once
+#include "base/base.h"
+#include <event2/event.h>
+
+struct page {
+	const char *type; /* its Content-Type */
+	const char *body; /* copied at once */
+	size_t size;
+};
+
+/* Fills in the page at `path`, or returns false if there is none. */
+typedef bool page_source(void *context, const char *path, struct page *page);
+
+struct http_server;
+
+/* Listens on ADDR:PORT, [ADDR]:PORT or :PORT. NULL after saying why not; bad syntax exits. */
+struct http_server *http_listen(struct event_base *events, const char *address, page_source *source,
+				void *context);
+/* "127.0.0.1:9757", with the port that the kernel chose for a port of 0. */
+const char *http_address(const struct http_server *server);
+/* Accepts NULL. */
+void http_close(struct http_server *server);
