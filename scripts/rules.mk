@@ -1,10 +1,16 @@
 # Set-up, tests and lint. Included last, when every fragment has named its programs.
-tracked = $(wildcard $(shell git ls-files -co --exclude-standard $(1)))
-C_FILES = $(call tracked,'*.c' '*.h' '*.cu' '*.cpp')
-PYTHON_SOURCES = $(call tracked,'scripts/*.py')
+ALL_FILES := $(shell find bpf scripts tests user vmlinux -type f)
+C_FILES := $(filter %.c %.h %.cc %.cpp %.cu %.hh,$(ALL_FILES))
+PYTHON_SOURCES := $(filter scripts/%.py,$(ALL_FILES))
 
 setup: ## install what the build and the tests need (Debian 12, as root)
 	scripts/setup.sh
+
+demo: ## trace a real NCCL job, then find what hangs another (as root; no GPU needed)
+	@scripts/setup.sh build
+	@echo "Building ncclbpf and the test rig..."
+	@$(MAKE) -s -j$$(nproc) all rig
+	@$(PYTHON) scripts/demo.py
 
 test-programs: all $(TEST_PROGRAMS)
 
@@ -23,7 +29,7 @@ tidy: $(addprefix $(BUILD)/tidy/,$(filter %.c,$(C_FILES)))
 
 lint: tidy ## check formatting and run the linters
 	clang-format --dry-run --Werror $(C_FILES)
-	shellcheck $(call tracked,'*.sh' '*.bash' .ci/run)
+	shellcheck $(filter %.sh %.bash %.sbatch,$(ALL_FILES)) .ci/run
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy --cache-dir $(BUILD)/mypy $(PYTHON_SOURCES)
@@ -33,4 +39,4 @@ format: ## format all sources in place
 	$(PYTHON) -m ruff check --quiet --select I --fix .
 	$(PYTHON) -m ruff format --quiet .
 
-.PHONY: setup test-programs test tidy lint format
+.PHONY: setup demo test-programs test tidy lint format

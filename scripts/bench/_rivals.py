@@ -13,7 +13,8 @@ HOOK = "ncclProfilerRecordProxyCtrlEventState"
 @contextlib.contextmanager
 def _running(command: list[object], ready: str) -> Iterator[None]:
     pipe = subprocess.PIPE
-    with subprocess.Popen(list(map(str, command)), stdin=pipe, stdout=pipe, text=True) as process:
+    argv = list(map(str, command))
+    with subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as process:
         try:
             assert process.stdout and any(ready in line for line in process.stdout), command
             yield

@@ -47,7 +47,8 @@ void explain_reading(struct reading *reading)
 			reading_add_note(
 				reading, row->pid,
 				"network operations are pending and have stopped moving; `ncclbpf diagnose` says why");
-		if (row->kind == ROW_RANK && row->comm_nodes == 1 && row->seen[TOTAL_LAUNCHED] &&
+		if (row->kind == ROW_RANK && row->comm_nodes == 1 &&
+		    has_rows(reading, ROW_CALLS, row->comm) &&
 		    !has_rows(reading, ROW_PEER, row->comm))
 			reading_add_note(
 				reading, row->pid,

@@ -3,10 +3,11 @@
 /* A hit in a real job, with cold caches, costs more than one in the calibration loop. */
 static const double MARGIN = 0.85;
 /* The weight of the latest window in the running figures. */
-static const double WEIGHT = 0.3;
+static const double WEIGHT = 0.3, PEAK_DECAY = 0.9;
 static const double MIN_WINDOW_NS = 1e6, MAX_WINDOW_NS = 2e9;
-/* Credit at the start, and the debt at which a window is cut short. */
+/* Credit at the start, and by how much a window may overspend before it is cut short. */
 static const double RESERVE_NS = 3e6;
+enum { PERIODS_A_SHIFT = 8 };
 
 static double shortest_window_cost(const struct governor *governor)
 {
@@ -36,9 +37,10 @@ void governor_opened(struct governor *governor, uint64_t now)
 	if (!governor->windowed)
 		return;
 	/* Planned for more than the mean where the load comes in bursts, so that few are cut. */
-	double load = MAX(MAX(governor->load, governor->peak_load / 3), 1e-9);
+	double load = MAX(MAX(governor->load, governor->peak_load / 2), 1e-9);
 	double length = (governor->credit_ns - governor->overhead_ns) / load;
 
+	governor->cut_credit_ns = MIN(governor->credit_ns, 0) - RESERVE_NS;
 	governor->close_ns = now + (uint64_t)MIN(MAX(length, MIN_WINDOW_NS), MAX_WINDOW_NS);
 }
 
@@ -49,7 +51,7 @@ bool governor_should_close(struct governor *governor, uint64_t now, double load)
 	if (!governor->windowed)
 		return governor->credit_ns < 0;
 	if (now < governor->close_ns)
-		return governor->credit_ns < -RESERVE_NS;
+		return governor->credit_ns < governor->cut_credit_ns;
 	governor->windowed =
 		MAX(load, governor->load) > MARGIN * governor->rate || governor->credit_ns < 0;
 	return governor->windowed;
@@ -61,13 +63,14 @@ void governor_closed(struct governor *governor, double load, uint64_t overhead_n
 
 	governor->load += weight * (load - governor->load);
 	governor->overhead_ns += weight * (overhead_ns - governor->overhead_ns);
-	governor->peak_load = MAX(load, (1 - weight) * governor->peak_load);
+	governor->peak_load = MAX(load, PEAK_DECAY * governor->peak_load);
 	governor->windowed = true;
 }
 
 bool governor_can_open(const struct governor *governor)
 {
-	return governor->credit_ns >= shortest_window_cost(governor);
+	/* Debt shortens windows first. Skipping one would carry a busy one's rate too far. */
+	return governor->credit_ns >= shortest_window_cost(governor) - 2 * RESERVE_NS;
 }
 
 bool governor_is_hopeless(const struct governor *governor)
@@ -75,12 +78,26 @@ bool governor_is_hopeless(const struct governor *governor)
 	return shortest_window_cost(governor) > governor->rate * GOVERNOR_MAX_GAP_NS;
 }
 
+/*
+ * An early instant is followed by a longer gap than a late one. On a fixed grid, that would give
+ * one phase of a step of the same period more weight, so the grid itself shifts now and then.
+ */
+static uint64_t instant_of(uint64_t period, uint64_t period_ns)
+{
+	uint64_t shift = scramble(~(period / PERIODS_A_SHIFT)) % period_ns;
+
+	return period * period_ns + shift + scramble(period) % period_ns;
+}
+
 uint64_t next_instant(uint64_t wall, uint64_t period_ns)
 {
-	for (uint64_t period = wall / period_ns;; period++) {
-		uint64_t instant = period * period_ns + scramble(period) % period_ns;
+	uint64_t current = wall / period_ns, next = UINT64_MAX;
+
+	for (uint64_t period = current - MIN(current, 1); period <= current + 2; period++) {
+		uint64_t instant = instant_of(period, period_ns);
 
 		if (instant > wall)
-			return instant;
+			next = MIN(next, instant);
 	}
+	return next;
 }

@@ -19,7 +19,9 @@ struct governor {
 	double load, peak_load; /* the probes' share of a thread while they are in, lately */
 	double overhead_ns;	/* what putting them in and taking them out costs, lately */
 	bool windowed;
-	uint64_t close_ns; /* of the open window, when windowed */
+	/* When windowed: the instant, and the credit, at which the open window closes. */
+	uint64_t close_ns;
+	double cut_credit_ns;
 };
 
 /* `budget` is a share of a thread's time, or 0 for none. */

@@ -23,6 +23,7 @@ struct caller {
 	int rank;
 	pid_t pid;
 	uint64_t launched;
+	bool follows; /* the calls before the waiting ones were seen too */
 	VEC(struct call) waiting;
 };
 
@@ -178,6 +179,8 @@ void sequences_add(struct sequences *sequences, pid_t pid, const struct call_eve
 	}
 
 	settle(ledger, caller, call->launched);
+	if (!caller->waiting.len || call->launched != caller->launched)
+		caller->follows = call->launched == caller->launched;
 	if (call->launched != caller->launched) {
 		caller->waiting.len = 0;
 		caller->launched = call->launched;
@@ -193,7 +196,8 @@ void sequences_settle(struct sequences *sequences, uint64_t comm, uint8_t functi
 	struct ledger *ledger = find_ledger(sequences, comm, function);
 	struct caller *caller = ledger ? find_caller(ledger, rank) : NULL;
 
-	if (caller)
+	/* A sample can fall amid a group's launches, so the group must be known from its start. */
+	if (caller && caller->follows)
 		settle(ledger, caller, launched);
 }
 

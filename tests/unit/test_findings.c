@@ -1,0 +1,200 @@
+/* The rules of evidence, on the cases that the rig cannot stage: trees, many GPUs, lost calls. */
+#include "inspect/inspect.h"
+#include "model/findings.h"
+#include "unit.h"
+#include <string.h>
+
+enum { RANKS = 8, CALLS = 50, STEP_US = 100000, LATE_US = 20000 };
+
+/* Two hosts of four ranks. Those in `absent` (a bit each) are never seen to wait. */
+static finding_list judge(unsigned absent, unsigned visible, bool ring, bool sampled_outside)
+{
+	static struct episode episodes[RANKS][CALLS];
+	finding_list findings = { 0 };
+	pace_list paces = { 0 };
+
+	for (int rank = 0; rank < RANKS; rank++) {
+		uint32_t inside = absent >> rank & 1 ? 0 : LATE_US;
+		uint32_t outside = inside || sampled_outside ? STEP_US - inside : 0;
+		uint64_t time = (uint64_t)CALLS * STEP_US * NS_PER_US;
+
+		for (int i = 0; i < CALLS; i++)
+			episodes[rank][i] = (struct episode){ i, outside, inside, inside / 2, 0 };
+		if (visible >> rank & 1)
+			*vec_push(&paces) =
+				(struct pace){ .host = rank < 4 ? "n1" : "n2",
+					       .pid = 100 + rank,
+					       .rank = rank,
+					       .comm = 1,
+					       .comm_size = RANKS,
+					       .comm_nodes = 2,
+					       .sends = true,
+					       .samples = 1000,
+					       .launched = CALLS,
+					       .sampled_ns = time,
+					       .inside_ns = time * inside / STEP_US,
+					       .inside_not_ring_ns =
+						       ring ? 0 : time * inside / STEP_US,
+					       .episodes = episodes[rank],
+					       .episode_count = CALLS,
+					       .episodes_ns = time };
+	}
+	find_stragglers(&paces, &findings);
+	vec_free(&paces);
+	return findings;
+}
+
+static void expect(finding_list findings, const char *text)
+{
+	assert_int_equal(findings.len, text != NULL);
+	vec_for_each (finding, &findings) {
+		if (text && !strstr(finding->text, text))
+			fail_msg("'%s' lacks '%s'", finding->text, text);
+	}
+	findings_free(&findings);
+}
+
+static void in_a_ring_whoever_has_not_sent_is_late(UNUSED void **state)
+{
+	expect(judge(1 << 5, 0xff, true, true),
+	       "rank 5 (n2, pid 105, GPU 0) came late to 50 of the last 50 collectives, by 20.0 msec on average; the others waited for 20 %");
+	expect(judge(1 << 5, 0xf0, true, true), "rank 5 ");
+	expect(judge(1 << 5, 0x0f, true, true), NULL);
+	expect(judge(1 << 1 | 1 << 5, 0xff, true, true), "ranks 1,5 came");
+	expect(judge(0, 0xff, true, true), NULL);
+}
+
+static void in_a_tree_a_parent_that_waits_is_not_blamed(UNUSED void **state)
+{
+	expect(judge(1 << 5, 0xff, false, true), "rank 5 ");
+	expect(judge(1 << 0 | 1 << 5, 0xff, false, true), NULL);
+	expect(judge(1 << 0 | 1 << 5, 0x0f, false, true), NULL);
+	expect(judge(0xf0, 0xff, false, true), "ranks 4-7 on n2");
+}
+
+static void a_gap_in_the_samples_is_no_lateness(UNUSED void **state)
+{
+	expect(judge(1 << 5, 0xff, true, false), NULL);
+}
+
+static finding_list judge_shares(uint64_t samples, uint64_t elsewhere_ms, uint64_t launched)
+{
+	finding_list findings = { 0 };
+	pace_list paces = { 0 };
+
+	for (int rank = 0; rank < 3; rank++)
+		*vec_push(&paces) =
+			(struct pace){ .host = "n1",
+				       .rank = rank,
+				       .comm = 1,
+				       .comm_size = 3,
+				       .comm_nodes = 3,
+				       .sends = true,
+				       .samples = samples,
+				       .launched = launched,
+				       .sampled_ns = NS_PER_SEC,
+				       .inside_ns = (rank ? 600 : 100) * NS_PER_MS,
+				       .elsewhere_ns = rank ? 0 : elsewhere_ms * NS_PER_MS };
+	find_stragglers(&paces, &findings);
+	vec_free(&paces);
+	return findings;
+}
+
+static void short_delays_show_in_their_sum(UNUSED void **state)
+{
+	expect(judge_shares(200, 0, 125), "came late to 125 collectives, by 4.0 msec");
+	expect(judge_shares(25, 0, 125), NULL);	   /* too few samples to tell from chance */
+	expect(judge_shares(200, 450, 125), NULL); /* it was itself kept waiting */
+	expect(judge_shares(200, 0, 0), NULL);	   /* a hang */
+}
+
+static void call(struct sequences *sequences, int rank, uint64_t launched, uint64_t count)
+{
+	struct call_event event = {
+		{ EVENT_CALL, 1, 7 }, launched, count, rank, FUNC_ALL_REDUCE, 7
+	};
+
+	sequences_add(sequences, 100 + rank, &event);
+}
+
+static finding_list mismatches(struct sequences *sequences)
+{
+	struct reading reading = { 0 };
+	finding_list findings = { 0 };
+
+	sequences_read(sequences, &reading);
+	find_in_reading(&reading, &findings);
+	reading_free(&reading);
+	sequences_free(sequences);
+	return findings;
+}
+
+/* Ranks group their calls differently, lead each other, and have calls that are not seen. */
+static void groups_and_missed_calls_make_no_false_mismatch(UNUSED void **state)
+{
+	for (uint64_t seed = 0; seed < 300; seed++) {
+		struct sequences *sequences = sequences_new();
+		uint64_t random = seed << 20, launched[3] = { 0 };
+
+		while (launched[0] < 500) {
+			int rank = scramble(random++) % 3;
+			uint64_t group = 1 + scramble(random++) % 4;
+
+			for (uint64_t i = 0; i < group; i++) {
+				if (scramble(random++) % 10)
+					call(sequences, rank, launched[rank],
+					     1000 + launched[rank] + i);
+			}
+			launched[rank] += group;
+			if (scramble(random++) % 2)
+				sequences_settle(sequences, 7, FUNC_ALL_REDUCE, rank,
+						 launched[rank]);
+		}
+		expect(mismatches(sequences), NULL);
+	}
+}
+
+static void the_last_call_of_a_job_that_hangs_on_it_is_compared(UNUSED void **state)
+{
+	struct sequences *sequences = sequences_new();
+
+	for (int rank = 0; rank < 3; rank++) {
+		call(sequences, rank, 8, 32);
+		call(sequences, rank, 9, 64);
+		call(sequences, rank, 9, rank == 0 ? 2048 : 1024);
+		sequences_settle(sequences, 7, FUNC_ALL_REDUCE, rank, 11);
+	}
+	finding_list findings = mismatches(sequences);
+	assert_true(findings.len == 1 && findings.items[0].culprits.len == 1);
+	assert_int_equal(findings.items[0].culprits.items[0].rank, 0);
+	expect(findings, "AllReduce number 10: rank 0");
+}
+
+static void threads_that_yield_to_each_other_are_not_starved(UNUSED void **state)
+{
+	uint64_t totals[TOTALS] = { [TOTAL_ACCOUNTED] = NS_PER_SEC,
+				    [TOTAL_RUNNABLE] = NS_PER_SEC / 2,
+				    [TOTAL_TIMESLICES] = 100000 };
+
+	assert_false(is_starved(totals));
+	totals[TOTAL_TIMESLICES] = 150;
+	assert_true(is_starved(totals));
+	totals[TOTAL_RUNNABLE] /= 10;
+	totals[TOTAL_TIMESLICES] /= 10;
+	assert_false(is_starved(totals));
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(in_a_ring_whoever_has_not_sent_is_late),
+		cmocka_unit_test(in_a_tree_a_parent_that_waits_is_not_blamed),
+		cmocka_unit_test(a_gap_in_the_samples_is_no_lateness),
+		cmocka_unit_test(short_delays_show_in_their_sum),
+		cmocka_unit_test(groups_and_missed_calls_make_no_false_mismatch),
+		cmocka_unit_test(the_last_call_of_a_job_that_hangs_on_it_is_compared),
+		cmocka_unit_test(threads_that_yield_to_each_other_are_not_starved),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
