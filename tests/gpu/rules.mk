@@ -27,9 +27,8 @@ $(GPU_TEST)/%.py: tests/gpu/%.py
 $(GPU_TEST)/%.so: $(BUILD)/tests/rig/%.so
 	install -D $< $@
 
-$(GPU_TEST)/ncclbpf: $(BUILD)/user/main.o $(OBJECTS)
-	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) -static -o $@ $^ $(LIBS) -llzma -lbz2
+$(GPU_TEST)/ncclbpf: $(BUILD)/static/ncclbpf
+	install -D $< $@
 
 $(GPU_STAND_IN_OBJECTS): private C_FLAGS += $(WHEEL_HEADERS)
 

@@ -9,6 +9,7 @@ import contextlib
 import importlib.util
 import json
 import os
+import re
 import signal
 import statistics
 import subprocess
@@ -110,14 +111,13 @@ class Tracer:
         command = [NCCLBPF, "attach", "-p", job.pids, "-j", "--per-thread", *options]
         self.process = start(stack, command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
         said = ""
-        while "tracing" not in (line := self.process.stderr.readline()):
+        while not re.search(r"tracing \d+ process", line := self.process.stderr.readline()):
             if not line:
                 raise Failure(f"attach exited {self.process.wait()}: {said}")
             said += line
 
-    def stop(self):
-        """Gives the counters by process and name; a total's process is None."""
-        self.process.send_signal(signal.SIGINT)
+    def wait(self):
+        """Gives the counters at its end, by process (None for a total) and name."""
         output, said = self.process.communicate()
         expect(f"attach's exit status ({said.strip()})", self.process.returncode, 0)
         counts = Counter()
@@ -125,6 +125,10 @@ class Tracer:
             if row["value"] is not None:
                 counts[row.get("pid"), row["name"]] += row["value"]
         return counts
+
+    def stop(self):
+        self.process.send_signal(signal.SIGINT)
+        return self.wait()
 
 
 def trace_whole_job(stack, command, steps, calls):
@@ -134,7 +138,7 @@ def trace_whole_job(stack, command, steps, calls):
     for step in [("init", 1), *steps]:
         job.do(*step)
     job.finish()
-    traced, truth = tracer.stop(), job.plugin_counts()
+    traced, truth = tracer.wait(), job.plugin_counts()
     for (pid, name), count in truth.items():
         expect(f"{name} of process {pid}", traced[pid, name], count)
     expect("coll.calls", traced[None, "coll.calls"], calls * len(job.ranks))
@@ -185,7 +189,7 @@ def check_overhead(stack, command, options):
         untraced = job.do("run", calls)
         tracer = Tracer(stack, job)
         slowdowns.append(100 * (job.do("run", calls) / untraced - 1))
-        if (None, "proxy.ops") not in tracer.stop():
+        if not tracer.stop()[None, "proxy.ops"]:
             raise Failure("the tracer counted nothing, so its overhead means nothing")
     job.finish()
     median = statistics.median(slowdowns)
