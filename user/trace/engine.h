@@ -116,7 +116,7 @@ struct traced_process {
 /* A process that is to be looked at, or is being. */
 struct candidate {
 	pid_t pid;
-	bool changed;
+	int looks; /* still to be taken */
 	uint64_t due_ns;
 	struct examination *examination;
 };

@@ -158,7 +158,9 @@ static void suspect(struct tracer *tracer, pid_t pid)
 		candidate = vec_push(&tracer->candidates);
 		*candidate = (struct candidate){ .pid = pid, .due_ns = now_ns() + SETTLE_NS };
 	}
-	candidate->changed = true;
+	/* The first can miss a mapping whose bounds move under it, which leaves no further record.
+	 */
+	candidate->looks = 2;
 }
 
 static void on_change(void *context, enum change change, pid_t pid, pid_t parent)
@@ -273,12 +275,12 @@ uint64_t follow_step(struct tracer *tracer, uint64_t now)
 
 		if (!candidate->examination && now >= candidate->due_ns &&
 		    running < MAX_EXAMINATIONS) {
-			if (!candidate->changed || !(follow_find(tracer, candidate->pid) ||
-						     target_selects(target, candidate->pid))) {
+			if (!candidate->looks || !(follow_find(tracer, candidate->pid) ||
+						   target_selects(target, candidate->pid))) {
 				vec_swap_remove(&tracer->candidates, i);
 				continue;
 			}
-			candidate->changed = false;
+			candidate->looks--;
 			candidate->examination =
 				examination_start(candidate->pid, target->debug_file);
 		}

@@ -11,6 +11,7 @@
  * for an interrupt and a page fault. In the cost of edges, a site.
  */
 enum { PATCH_COST_EDGES = 12 };
+enum { OPEN_TRIES = 10 };
 
 static bool is_live(const struct tracee *tracee)
 {
@@ -22,13 +23,35 @@ static uint64_t cost_so_far(const struct tracee *tracee)
 	return tracee->library->row.seen[TOTAL_COST];
 }
 
+/* A mapping is named by its bounds, which move while the loader is still at work on it. */
+static int open_library(const struct tracee *tracee)
+{
+	const struct module *known = &tracee->module;
+	pid_t pid = tracee->uprobes.pid;
+	int file = module_open(pid, known);
+	struct process now;
+
+	for (int tries = 0; file == -ENOENT && tries < OPEN_TRIES; tries++) {
+		sleep_ns(tries * NS_PER_MS);
+		if (process_examine(pid, tracee->tracer->options.target->debug_file, &now))
+			return -ESRCH;
+		vec_for_each (module, &now.modules) {
+			if (file < 0 && module->inode == known->inode &&
+			    module->bias == known->bias)
+				file = module_open(pid, module);
+		}
+		process_free(&now);
+	}
+	return file;
+}
+
 static int arm(struct tracee *tracee)
 {
 	struct uprobes *uprobes = &tracee->uprobes;
 
 	pthread_mutex_unlock(&tracee->tracer->lock);
 	if (!uprobes->file)
-		uprobes->file = module_open(uprobes->pid, &tracee->module);
+		uprobes->file = open_library(tracee);
 	int error = uprobes->file < 0 ? uprobes->file : uprobes_arm(uprobes);
 	pthread_mutex_lock(&tracee->tracer->lock);
 	return error;
@@ -67,7 +90,7 @@ static void report_failure(struct tracee *tracee, int error)
 			tracee,
 			"probes on %s attach but can never fire: the file was changed or copied up in an overlay after it was loaded; only a restart of the process mends that",
 			path);
-	else if (error != -ESRCH && error != -ENOENT) /* the process or the library has just gone */
+	else if (error != -ESRCH) /* the process has just gone */
 		tracee_note(tracee, "cannot attach probes to %s: %s; run `ncclbpf doctor`", path,
 			    strerror(-error));
 }
