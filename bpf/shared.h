@@ -3,6 +3,7 @@
 #ifndef __bpf__
 #include <linux/types.h>
 #endif
+#include "bpf/rocm_api.h"
 #include "bpf/states.h"
 
 enum {
@@ -73,6 +74,7 @@ struct control {
 	/* Written by the programs. */
 	__u64 lost;	    /* events and details for which there was no room */
 	__u64 unslotted_ns; /* cost of the hits of threads past MAX_THREADS */
+	struct rocm_control rocm;
 };
 
 /* ---- What the programs keep ---- */
@@ -97,7 +99,13 @@ struct thread_slot {
 	__u32 switched_in; /* counts, while watched */
 } __attribute__((aligned(64)));
 
-enum cell_kind { CELL_CALLS = 1, CELL_PEER };
+enum cell_kind {
+	CELL_CALLS = 1,
+	CELL_PEER,
+	CELL_API,
+	CELL_FAILURES,
+	CELL_VALUES, /* only ever the key of a row: BPF cannot add doubles */
+};
 
 /* What a cell counts. It has no padding, being a hash key. */
 struct cell_key {
@@ -109,7 +117,9 @@ struct cell_key {
 	__u8 send;
 	__u8 collective, type;
 	__u8 algorithm, protocol;
-	__u32 unused;
+	__u8 function, status; /* of rocprofiler-sdk */
+	__u8 source;	       /* of values: an enum rocm_event_type */
+	__u8 unused;
 };
 
 enum { ALGORITHM_SEND_RECV = 254, NOT_KNOWN = 255 };
@@ -126,7 +136,8 @@ struct cell {
 	__u64 count;
 	__u64 sized, bytes;		  /* how many had a known size, and their sum */
 	__u64 timed, duration_ns, max_ns; /* likewise for durations */
-	__u64 ready;			  /* set once the key is */
+	__u64 tail_calls, empty; /* calls without a known result; samples without records */
+	__u64 ready;		 /* set once the key is */
 	__u32 buckets[BUCKETS];
 };
 

@@ -8,6 +8,8 @@ enum site_role {
 	SITE_OP_POSTED,	   /* ncclProxyOpToArgs(op, args, sub) is about to run */
 	SITE_OP_DONE,	   /* a call of ncclProfilerStopProxyOpEvent(sub, args) */
 	SITE_COLLECTIVE,   /* entry of a public call; the detail is an enum collective */
+	SITE_API,	   /* in a function of rocprofiler-sdk; rocm_api.h has the detail */
+	SITE_RECORDS,	   /* entry of a profiler's callback that is given counter values */
 	SITE_ROLE_COUNT
 };
 

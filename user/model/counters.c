@@ -13,6 +13,7 @@ _Static_assert(TOTALS <= 64, "a set of totals is 64 bits");
 #define SCHED(unit_) .kind = ROW_PROXY, .unit = UNIT_##unit_, .source = SOURCE_SCHEDULER
 #define CALLS(unit_) .kind = ROW_CALLS, .unit = UNIT_##unit_, .needs = SITE_COLLECTIVE
 #define NET(unit_) .kind = ROW_PEER, .unit = UNIT_##unit_, .needs = SITE_OP_DONE
+#define API(kind_, unit_) .kind = ROW_ROCM_##kind_, .unit = UNIT_##unit_, .needs = SITE_API
 #define RATIO(of_, per_, reason) \
 	.formula = FORMULA_RATIO, .of = (of_), .per = (per_), .if_none = (reason)
 #define QUANTILE(share) .formula = FORMULA_QUANTILE, .quantile = (share), .detail = true
@@ -86,6 +87,50 @@ const struct counter counters[] = {
 	  .meaning = "from posted to finished, which includes waiting for the GPU and the peer" },
 	{ "net.duration-p99", NET(NS), QUANTILE(0.99), .meaning = "the 99th percentile of that" },
 	{ "net.duration-max", NET(NS), QUANTILE(1), .meaning = "the longest" },
+
+	{ "hpx.active", STATE(HPX_WORKER, NS), .of = BIT(ACTIVE),
+	  .meaning = "time a worker spent in tasks, E: HPX's time/cumulative" },
+	{ "hpx.overhead", STATE(HPX_WORKER, NS), .of = BIT(IDLE),
+	  .meaning = "time outside tasks, idling included, T - E: time/cumulative-overhead" },
+	{ "hpx.unknown", STATE(HPX_WORKER, NS), .of = BIT(UNKNOWN),
+	  .meaning = "time in no known state; the three add up to the traced time" },
+	{ "hpx.idle-rate", STATE(HPX_WORKER, PERCENT), RATIO(NOT_ACTIVE, KNOWN_TIME, no_time),
+	  .meaning = "100 (T - E) / T" },
+	{ "hpx.phases", STATE(HPX_WORKER, COUNT), .of = BIT(PHASES),
+	  .meaning = "uninterrupted runs of a task, P: count/cumulative-phases" },
+	{ "hpx.average-phase", STATE(HPX_WORKER, NS), RATIO(BIT(ACTIVE), BIT(PHASES), no_phases),
+	  .meaning = "E / P" },
+	{ "hpx.average-phase-overhead", STATE(HPX_WORKER, NS),
+	  RATIO(NOT_ACTIVE, BIT(PHASES), no_phases), .meaning = "(T - E) / P" },
+
+	{ "rocm.active", API(THREAD, NS), .of = BIT(ACTIVE),
+	  .meaning = "time a thread spent inside rocprofiler-sdk's counter API" },
+	{ "rocm.idle", API(THREAD, NS), .of = BIT(IDLE), .meaning = "time outside it" },
+	{ "rocm.unknown", API(THREAD, NS), .of = BIT(UNKNOWN),
+	  .meaning = "time in no known state; the three add up to the traced time" },
+	{ "rocm.idle-rate", API(THREAD, PERCENT), RATIO(NOT_ACTIVE, KNOWN_TIME, no_time),
+	  .meaning = "the share of the known time that was outside" },
+	{ "rocm.calls", API(CALLS, COUNT), .of = BIT(COUNT),
+	  .meaning = "calls of a function of that API that have ended" },
+	{ "rocm.time", API(CALLS, NS), .of = BIT(ACTIVE), .detail = true,
+	  .meaning = "time in them, with the callbacks that they make" },
+	{ "rocm.unknown-results", API(CALLS, COUNT), .of = BIT(TAIL_CALLS), .rare = true,
+	  .meaning =
+		  "calls that ended in a tail call, so that their result and time are not known" },
+	{ "rocm.empty-samples", API(CALLS, COUNT), .of = BIT(EMPTY), .rare = true,
+	  .meaning = "device samples that succeeded and gave their caller no record" },
+	{ "rocm.failures", API(FAILURES, COUNT), .of = BIT(COUNT),
+	  .meaning = "calls that failed, by function and status" },
+	{ "rocm.value-sum", API(VALUES, COUNT), .formula = FORMULA_VALUE_SUM,
+	  .meaning = "the sum of the values that the process collected, by counter and agent" },
+	{ "rocm.value-count", API(VALUES, COUNT), .of = BIT(COUNT), .detail = true,
+	  .meaning = "their number: one for each instance in each sample or dispatch" },
+	{ "rocm.value-min", API(VALUES, COUNT), .formula = FORMULA_VALUE_MIN, .detail = true,
+	  .meaning = "the least that was seen since tracing began" },
+	{ "rocm.value-max", API(VALUES, COUNT), .formula = FORMULA_VALUE_MAX, .detail = true,
+	  .meaning = "the greatest" },
+	{ "rocm.derived", API(DERIVED, COUNT), .formula = FORMULA_DERIVED,
+	  .meaning = "a derived counter of -E FILE, over the mean sample or dispatch" },
 
 	{ "ncclbpf.lost", .kind = ROW_LIBRARY, .source = SOURCE_TRACER, .of = BIT(LOST),
 	  .detail = true, .meaning = "events lost" },

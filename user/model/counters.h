@@ -12,6 +12,11 @@ enum formula {
 	FORMULA_SIZES,	  /* a figure for each bucket of sizes */
 	FORMULA_CPUS,
 	FORMULA_WORST, /* the highest `of` over `per` of any row */
+	/* Of a row's measure. Their figures are real numbers, which may be negative. */
+	FORMULA_VALUE_SUM,
+	FORMULA_VALUE_MIN,
+	FORMULA_VALUE_MAX,
+	FORMULA_DERIVED,
 };
 
 enum source {
@@ -31,6 +36,7 @@ struct counter {
 	uint64_t of, per; /* sets of totals, a bit each */
 	double quantile;
 	bool detail; /* left out of the text unless -e names it */
+	bool rare;   /* left out of every format while it is nothing, unless -e names it */
 	const char *meaning;
 	const char *if_none; /* the reason when `per` is zero */
 };

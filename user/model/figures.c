@@ -1,5 +1,8 @@
 #include "model/figures.h"
 #include "inspect/inspect.h"
+#include "model/rocm_names.h"
+#include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 typedef VEC(const struct row *) row_list;
@@ -12,6 +15,30 @@ static bool is_supported(const struct counter *counter, const struct row *row)
 static bool has_sizes(const struct counter *counter)
 {
 	return counter->formula == FORMULA_SIZES || counter->of & BIT(BYTES);
+}
+
+static const char *why_no_rocm_figure(const struct counter *counter, const struct row *row)
+{
+	const uint64_t *totals = row->seen;
+
+	if (counter->of == BIT(EMPTY) && !totals[TOTAL_SIZED])
+		return "no call was a sample that gives its caller records";
+	if (counter->of == BIT(ACTIVE) && totals[TOTAL_COUNT] && !totals[TOTAL_TIMED] &&
+	    !row_value(row, TOTAL_ACTIVE))
+		return "no call was seen from its entry to its return";
+	if (counter->formula == FORMULA_DERIVED && !totals[TOTAL_COUNT])
+		return row->measure.reason;
+	if (counter->formula == FORMULA_VALUE_SUM && !totals[TOTAL_COUNT] &&
+	    row->filled[TOTAL_COUNT])
+		return "no value was seen in this time";
+	return isfinite(row->measure.sum) ? NULL : "it is too large for a number";
+}
+
+/* A thread without an edge in a window may have been busy or idle throughout. */
+static bool lacks_states(const struct row *row)
+{
+	return row->kind != ROW_PROXY &&
+	       row_value(row, TOTAL_UNKNOWN) > row_sum(row, THREAD_TIME, false) / 4;
 }
 
 static const char *why_missing(const struct counter *counter, const struct row *row)
@@ -38,7 +65,20 @@ static const char *why_missing(const struct counter *counter, const struct row *
 		return "no operation was seen from start to end";
 	if (counter->formula == FORMULA_RATIO && !row_sum(row, counter->per, false))
 		return counter->if_none;
-	return NULL;
+	if (counter->formula == FORMULA_RATIO && lacks_states(row))
+		return "the state was unknown for over a quarter of the time; use --exact";
+	return row->kind >= ROW_ROCM_CALLS ? why_no_rocm_figure(counter, row) : NULL;
+}
+
+static double measured(enum formula formula, const struct row *row)
+{
+	double mean = row->measure.sum / MAX(row->seen[TOTAL_COUNT], 1);
+
+	if (formula == FORMULA_VALUE_SUM) /* the values between windows are given the mean */
+		return row->measure.sum + mean * row->filled[TOTAL_COUNT];
+	if (formula == FORMULA_DERIVED) /* a total has one for each process */
+		return mean;
+	return formula == FORMULA_VALUE_MIN ? row->measure.min : row->measure.max;
 }
 
 static void compute(struct figure *figure, uint64_t elapsed_ns)
@@ -70,6 +110,8 @@ static void compute(struct figure *figure, uint64_t elapsed_ns)
 		break;
 	case FORMULA_SIZES:
 		break;
+	default:
+		figure->real = measured(counter->formula, row);
 	}
 }
 
@@ -78,10 +120,14 @@ struct figure figure_of(const struct counter *counter, const struct row *row, ui
 	struct figure figure = { .counter = counter,
 				 .row = row,
 				 .coverage = 1,
-				 .is_real = counter->unit == UNIT_PERCENT };
+				 .is_real = counter->unit == UNIT_PERCENT ||
+					    counter->formula >= FORMULA_VALUE_SUM };
 
 	if (counter->source == SOURCE_PROBES) {
 		figure.coverage = row_coverage(row);
+		if (row->kind >= ROW_ROCM_VALUES && row->seen[TOTAL_LOST])
+			figure.coverage *= (double)row->seen[TOTAL_SIZED] /
+					   (row->seen[TOTAL_SIZED] + row->seen[TOTAL_LOST]);
 		figure.perturbed = row->seen[TOTAL_PERTURBED];
 		figure.estimated =
 			figure.coverage < 1 || (has_sizes(counter) && row->filled[TOTAL_BYTES]);
@@ -101,6 +147,8 @@ static void add_figure(struct figures *figures, const struct counter *counter,
 {
 	struct figure figure = figure_of(counter, row, elapsed_ns);
 
+	if (counter->rare && !figure.value && !figures->named)
+		return;
 	if (counter->formula != FORMULA_SIZES || figure.reason) {
 		*vec_push(&figures->list) = figure;
 		return;
@@ -128,7 +176,7 @@ static struct cell_key total_key(const struct row *row, bool brief)
 {
 	struct cell_key key = row->key;
 
-	key.tid = key.tracee = 0;
+	key.tid = key.tracee = key.source = 0;
 	key.rank = key.peer = -1;
 	key.comm = row->kind == ROW_CALLS && !brief ? row->comm : 0;
 	return key;
@@ -138,8 +186,11 @@ static int compare_for_totals(const void *a, const void *b, void *brief)
 {
 	struct cell_key left = total_key(*(const struct row **)a, brief),
 			right = total_key(*(const struct row **)b, brief);
+	int order = memcmp(&left, &right, sizeof(left));
 
-	return memcmp(&left, &right, sizeof(left));
+	return order ? order
+		     : measure_compare(&(*(const struct row **)a)->measure,
+				       &(*(const struct row **)b)->measure);
 }
 
 /* Adds up the rows that have the counter. If none has, the sum says so as they do. */
@@ -227,6 +278,14 @@ static const struct {
 	[ROW_CALLS] = { LIBRARY_NCCL, "no call was seen" },
 	[ROW_PEER] = { LIBRARY_NCCL, "no network operation was seen to finish" },
 	[ROW_RANK] = { LIBRARY_NCCL, "no communicator was found" },
+	[ROW_HPX_WORKER] = { LIBRARY_HPX, "no worker was seen to start or finish a task" },
+	[ROW_ROCM_THREAD] = { LIBRARY_ROCPROFILER, "no thread was seen to call the counter API" },
+	[ROW_ROCM_CALLS] = { LIBRARY_ROCPROFILER, "no call was seen" },
+	[ROW_ROCM_FAILURES] = { LIBRARY_ROCPROFILER, "no call was seen to fail" },
+	[ROW_ROCM_VALUES] = { LIBRARY_ROCPROFILER,
+			      "no value was seen; callbacks are found only as they are configured" },
+	[ROW_ROCM_DERIVED] = { LIBRARY_ROCPROFILER,
+			       "it takes collected values, and expressions from -E FILE" },
 };
 
 /* A counter without rows is never a zero. The text says so once for the kind. */
@@ -240,7 +299,7 @@ static void add_absent(struct figures *figures, const struct reading *reading, e
 		struct figure figure = { .counter = counter, .row = sum, .unsupported = true };
 		bool loaded = false;
 
-		if (!is_wanted(counter, kind, options))
+		if (!is_wanted(counter, kind, options) || (counter->rare && !figures->named))
 			continue;
 		vec_for_each (row, &reading->rows) {
 			enum library library =
@@ -252,6 +311,7 @@ static void add_absent(struct figures *figures, const struct reading *reading, e
 			figure.unsupported &= !is_supported(counter, row);
 			figure.coverage = row_coverage(row);
 		}
+		loaded &= kind != ROW_ROCM_DERIVED || reading->inputs.definitions || figures->named;
 		if (!loaded && !options->selection.named)
 			return;
 		figure.reason = !loaded ? "no traced process has this library"
@@ -292,7 +352,7 @@ void figures_make(struct figures *figures, const struct reading *reading,
 {
 	row_list rows[ROW_KIND_COUNT] = { 0 };
 
-	*figures = (struct figures){ 0 };
+	*figures = (struct figures){ .named = options->selection.named };
 	vec_for_each (row, &reading->rows)
 		*vec_push(&rows[row->kind]) = row;
 	for (enum row_kind kind = ROW_LIBRARY + 1; kind < ROW_KIND_COUNT; kind++) {
@@ -335,6 +395,26 @@ static struct tag text_tag(const char *name, const char *value)
 	return tag;
 }
 
+static size_t measure_tags(const struct row *row, struct tag *tags)
+{
+	static const char *const sources[] = { [ROCM_EVENT_SAMPLE] = "sample",
+					       [ROCM_EVENT_DISPATCH] = "callback",
+					       [ROCM_EVENT_BUFFER] = "buffer" };
+	const struct measure *measure = &row->measure;
+	size_t count = 0;
+
+	tags[count++] = text_tag("counter", measure->counter);
+	if (measure->agent) {
+		tags[count] = (struct tag){ .name = "agent", .is_number = true };
+		snprintf(tags[count++].value, sizeof(tags->value), "%" PRIu64, measure->agent);
+	}
+	if (measure->architecture[0])
+		tags[count++] = text_tag("architecture", measure->architecture);
+	if (row->key.source)
+		tags[count++] = text_tag("source", sources[row->key.source]);
+	return count;
+}
+
 size_t row_tags(const struct row *row, struct tag tags[MAX_TAGS])
 {
 	const struct cell_key *key = &row->key;
@@ -351,6 +431,12 @@ size_t row_tags(const struct row *row, struct tag tags[MAX_TAGS])
 		}
 		tags[count++] = text_tag("algorithm", algorithm_name(key->algorithm));
 		tags[count++] = text_tag("protocol", nccl_protocol_name(key->protocol));
+	} else if (key->kind == CELL_API || key->kind == CELL_FAILURES) {
+		tags[count++] = text_tag("function", rocm_function_name(key->function));
+		if (key->kind == CELL_FAILURES)
+			tags[count++] = text_tag("status", rocm_status_name(key->status).text);
+	} else if (row->measure.counter[0]) {
+		count = measure_tags(row, tags);
 	}
 	return count;
 }

@@ -26,6 +26,7 @@ struct figure_options {
 struct figures {
 	VEC(struct figure) list; /* totals first */
 	VEC(struct row *) sums;
+	bool named; /* the counters were, by -e */
 };
 
 /* The figures point into the reading. */

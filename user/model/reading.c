@@ -12,6 +12,8 @@ double row_coverage(const struct row *row)
 
 void row_add(struct row *sum, const struct row *row)
 {
+	if (row->measure.counter[0])
+		measure_add(&sum->measure, &row->measure);
 	for (int total = 0; total < TOTALS; total++)
 		sum->seen[total] += row->seen[total];
 	for (int total = 0; total < PROBED_TOTALS; total++)
@@ -71,8 +73,13 @@ void reading_finish(struct reading *reading)
 		const struct row *library = reading_find(reading, row->parent);
 		int first = row->key.kind ? TOTAL_LIFETIME : TOTAL_PERTURBED;
 
-		for (int total = first; library && total <= TOTAL_PERTURBED; total++)
+		for (int total = first; library && !row->has_own_time && total <= TOTAL_PERTURBED;
+		     total++)
 			row->seen[total] = library->seen[total];
+	}
+	if (reading->inputs.instances.len) {
+		measures_derive(reading);
+		vec_sort(&reading->rows, compare_rows);
 	}
 }
 
@@ -106,6 +113,7 @@ static void subtract_row(struct row *row, const struct row *earlier)
 {
 	uint64_t bound = 0;
 
+	row->measure.sum -= earlier->measure.sum;
 	for (int total = 0; total < TOTALS; total++)
 		row->seen[total] -= earlier->seen[total];
 	for (int total = 0; total < PROBED_TOTALS; total++)
@@ -131,7 +139,7 @@ void reading_subtract(struct reading *difference, const struct reading *later,
 	vec_for_each (row, &later->rows) {
 		const struct row *before = reading_find(earlier, row->id);
 
-		if (before && before->ended)
+		if ((before && before->ended) || row->kind == ROW_ROCM_DERIVED)
 			continue;
 		reading_add_row(difference, row);
 		if (before)
@@ -143,6 +151,7 @@ void reading_subtract(struct reading *difference, const struct reading *later,
 		*vec_push(&difference->histories) = *history;
 	vec_for_each (mismatch, &later->mismatches)
 		*vec_push(&difference->mismatches) = *mismatch;
+	measure_inputs_subtract(&difference->inputs, &later->inputs, &earlier->inputs);
 	reading_finish(difference);
 }
 
@@ -157,5 +166,6 @@ void reading_free(struct reading *reading)
 	vec_free(&reading->histories);
 	vec_free(&reading->mismatches);
 	vec_free(&reading->witnesses);
+	measure_inputs_free(&reading->inputs);
 	*reading = (struct reading){ 0 };
 }

@@ -6,6 +6,7 @@
 #include "bpf/shared.h"
 #include "discover/job.h"
 #include "image/image.h"
+#include "model/measures.h"
 #include "model/pace.h"
 #include "model/sequence.h"
 
@@ -15,6 +16,13 @@ enum row_kind {
 	ROW_CALLS,   /* one thread's calls of one collective, by communicator and data type */
 	ROW_PEER,    /* one proxy's operations, by rank, peer, direction, algorithm and protocol */
 	ROW_RANK,    /* one rank of one communicator, as sampled */
+	ROW_HPX_WORKER,
+	ROW_ROCM_THREAD,   /* a thread that calls rocprofiler-sdk's counter API */
+	ROW_ROCM_CALLS,	   /* one thread's calls of one function of it */
+	ROW_ROCM_FAILURES, /* those that failed with one status */
+	/* These two are a whole process's: the tid is the pid, and `measure` has the rest. */
+	ROW_ROCM_VALUES,  /* one hardware counter on one agent, by the way its values came */
+	ROW_ROCM_DERIVED, /* one derived counter on one agent; worked out anew for each stretch */
 	ROW_KIND_COUNT
 };
 
@@ -31,6 +39,8 @@ enum total {
 	TOTAL_PHASES,
 	TOTAL_COUNT, /* operations or calls */
 	TOTAL_BYTES,
+	TOTAL_TAIL_CALLS, /* calls whose result is not known */
+	TOTAL_EMPTY,	  /* samples without a record */
 	PROBED_TOTALS,
 
 	/* How much of the row's time the probes saw. */
@@ -41,7 +51,11 @@ enum total {
 	TOTAL_COST,	 /* to the most affected thread */
 	TOTAL_LOST,
 
-	/* Of the TOTAL_COUNT that was seen: how many had a known size, or duration. */
+	/*
+	 * Of the TOTAL_COUNT that was seen: how many had a known size, or duration. For values, the
+	 * records that their probe sent out, of any counter, with TOTAL_LOST those that it could
+	 * not.
+	 */
 	TOTAL_SIZED,
 	TOTAL_TIMED,
 	TOTAL_DURATION,
@@ -77,6 +91,7 @@ struct row {
 	uint64_t parent; /* the id of its ROW_LIBRARY */
 	enum row_kind kind;
 	bool ended;
+	bool has_own_time; /* its probes go in and out apart from its library's */
 
 	/* Whose it is. A rank, GPU or peer of -1, and a tid or comm of 0, is none or not known. */
 	pid_t pid, tid;
@@ -84,11 +99,12 @@ struct row {
 	uint64_t comm;
 	struct job job;
 	const struct image *image;
-	struct cell_key key; /* of ROW_CALLS and ROW_PEER */
+	struct cell_key key; /* of a row that is no library, thread or rank */
 
 	uint64_t seen[TOTALS];
 	uint64_t filled[PROBED_TOTALS]; /* the estimate for the time between windows */
 	uint64_t *buckets;		/* BUCKETS of them, seen only; or NULL */
+	struct measure measure;
 
 	/* Not totals: a difference of readings keeps the later value. */
 	uint64_t max_ns;   /* the longest duration */
@@ -114,6 +130,7 @@ struct reading {
 	VEC(struct history) histories;
 	VEC(struct mismatch) mismatches;
 	VEC(struct witness) witnesses;
+	struct measure_inputs inputs;
 	/* How the run is traced. */
 	const char *uprobes; /* "uprobe_multi" or "perf-event" */
 	double budget;	     /* a share of a thread's time; 0 for none */
@@ -121,9 +138,11 @@ struct reading {
 };
 
 /* The kind of row that a thread with states has in this library. */
-static inline enum row_kind thread_row_kind(UNUSED enum library library)
+static inline enum row_kind thread_row_kind(enum library library)
 {
-	return ROW_PROXY;
+	if (library == LIBRARY_HPX)
+		return ROW_HPX_WORKER;
+	return library == LIBRARY_ROCPROFILER ? ROW_ROCM_THREAD : ROW_PROXY;
 }
 
 /* A total as it is shown: what was seen and what was estimated. */
@@ -142,7 +161,7 @@ const struct row *reading_find(const struct reading *reading, uint64_t id);
 void reading_add_row(struct reading *reading, const struct row *row);
 void reading_add_note(struct reading *reading, pid_t pid, const char *format, ...) PRINTF(3);
 
-/* Sorts the rows, and gives those without a time of their own their library's. */
+/* Sorts the rows, gives those without a time of their own their library's, and derives counters. */
 void reading_finish(struct reading *reading);
 
 /* What happened between two readings. Rows that had ended before the first are left out. */

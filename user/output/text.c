@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "output/summary.h"
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 enum { MAX_LISTED = 3, MAX_DISTINCT = 4096 };
@@ -72,6 +73,16 @@ static void print_heading(FILE *stream, const struct reading *reading)
 	vec_free(&pids);
 }
 
+/* A hardware counter's value, which can be of any size. */
+static struct label real_text(double value)
+{
+	double size = fabs(value);
+
+	if (size >= 1e13 || (size < 100 && value != round(value)))
+		return text_label("%.6g", value);
+	return text_grouped(value, value == round(value) ? 0 : 2);
+}
+
 static void print_value(FILE *stream, const struct figure *figure)
 {
 	const struct counter *counter = figure->counter;
@@ -84,6 +95,8 @@ static void print_value(FILE *stream, const struct figure *figure)
 	} else if (counter->unit == UNIT_PERCENT) {
 		value = text_grouped(figure->real, 2);
 		unit = "%";
+	} else if (figure->is_real) {
+		value = real_text(figure->real);
 	} else if (counter->unit == UNIT_BYTES_PER_SECOND) {
 		value = text_grouped(figure->value / 1e6, 2);
 		unit = "MB/s";
@@ -121,7 +134,7 @@ static void remark_on_time(FILE *stream, const struct figure *figure)
 		if (of == BIT(RUNNABLE) && row->seen[TOTAL_THROTTLED])
 			fprintf(stream, ", %s throttled",
 				text_duration(row->seen[TOTAL_THROTTLED]).text);
-	} else {
+	} else if (row->kind != ROW_ROCM_CALLS) {
 		bool spins = of == BIT(IDLE) && row->kind == ROW_PROXY;
 
 		print_share(stream, figure->value, row_sum(row, THREAD_TIME, false),
@@ -139,6 +152,10 @@ static void remark_on_count(FILE *stream, const struct figure *figure, uint64_t 
 	if (row->kind == ROW_CALLS && row->seen[TOTAL_SIZED])
 		fprintf(stream, "%s each",
 			text_bytes((double)row->seen[TOTAL_BYTES] / row->seen[TOTAL_SIZED]).text);
+	else if (row->kind == ROW_ROCM_CALLS && of == BIT(COUNT) && row->seen[TOTAL_TIMED])
+		fprintf(stream, "%s each",
+			text_duration((double)row->seen[TOTAL_DURATION] / row->seen[TOTAL_TIMED])
+				.text);
 	else if (row->kind == ROW_PEER && row->seen[TOTAL_TIMED])
 		fprintf(stream, "median %s, p99 %s, max %s",
 			text_duration(row_duration_quantile(row, 0.5)).text,
@@ -148,7 +165,7 @@ static void remark_on_count(FILE *stream, const struct figure *figure, uint64_t 
 		fprintf(stream, "%s%s each",
 			text_duration((double)row_value(row, TOTAL_ACTIVE) / figure->value).text,
 			of == BIT(COUNT) ? " active" : "");
-	else if (row->kind != ROW_LIBRARY)
+	else if (row->kind != ROW_LIBRARY && row->kind < ROW_ROCM_CALLS)
 		fprintf(stream, "%s /sec", text_grouped(1e9 * figure->value / elapsed_ns, 1).text);
 }
 
@@ -160,6 +177,11 @@ static void print_remark(FILE *stream, const struct figure *figure, uint64_t ela
 		fputs(figure->reason, stream);
 	else if (figure->up_to)
 		fprintf(stream, "up to %s", text_bytes(figure->up_to).text);
+	else if (counter->formula == FORMULA_VALUE_SUM)
+		fprintf(stream, "%s values, from %s to %s",
+			text_grouped(row_value(figure->row, TOTAL_COUNT), 0).text,
+			real_text(figure->row->measure.min).text,
+			real_text(figure->row->measure.max).text);
 	else if (counter->formula != FORMULA_SUM)
 		return;
 	else if (counter->unit == UNIT_NS)
