@@ -3,6 +3,9 @@
 #include <regex.h>
 #include <string.h>
 
+/* As opposed to our warnings, and to what --verbose prints. */
+#define OUR_ERROR "ncclbpf: (snapshot:|attach:|cannot|no NCCL) .+"
+
 /* In each, the first group is the host and the second the message. */
 static struct pattern {
 	const char *word; /* that the line must hold, which spares most lines the expression */
@@ -22,8 +25,8 @@ static struct pattern {
 	PATTERN("Error from server", "^Error from server.* pods? \"([^\"]+)\" (.+)"),
 	PATTERN("ssh: ", "ssh: connect to host ([^ ]+) port [0-9]+: (.+)"),
 	PATTERN("ssh: ", "ssh: Could not resolve hostname ([^ ]+): (.+)"),
-	PATTERN("ncclbpf: ", "^ *([^ ]+): (ncclbpf: .+|[a-z]*sh: .*ncclbpf: .+)"),
-	PATTERN("ncclbpf: ", "^\\[pod/([^/]+)/[^]]*\\] (.*ncclbpf: .+)"),
+	PATTERN("ncclbpf: ", "^ *([^ ]+): (" OUR_ERROR "|[a-z]*sh: .*ncclbpf: .+)"),
+	PATTERN("ncclbpf: ", "^\\[pod/([^/]+)/[^]]*\\] .*(" OUR_ERROR ")"),
 	PATTERN("sudo: ", "^ *([^ ]+): (sudo: .*(required|not found))"),
 };
 
@@ -38,8 +41,6 @@ static char *clean_part(const char *line, regmatch_t part)
 
 bool failure_parse(const char *line, struct failed_host *failure)
 {
-	if (strstr(line, "ncclbpf: warning: ") || strstr(line, "ncclbpf: debug: "))
-		return false;
 	for (struct pattern *pattern = patterns; pattern < patterns + ARRAY_LEN(patterns);
 	     pattern++) {
 		regmatch_t parts[3];

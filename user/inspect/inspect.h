@@ -64,9 +64,15 @@ struct nccl_op {
 	uint32_t queued;  /* at least this many operations wait behind it */
 };
 
-enum { ALGORITHM_TREE = 0, ALGORITHM_RING = 1, ALGORITHM_NVLS_TREE = 5, ALGORITHM_UNKNOWN = 255 };
+enum {
+	ALGORITHM_TREE = 0,
+	ALGORITHM_RING = 1,
+	ALGORITHM_NVLS_TREE = 5,
+	ALGORITHM_PAT = 6,
+	ALGORITHM_UNKNOWN = 255
+};
 enum { PROTOCOL_LL, PROTOCOL_LL128, PROTOCOL_SIMPLE };
-enum { RESULT_REMOTE_ERROR = 6, RESULT_IN_PROGRESS = 7 };
+enum { RESULT_INVALID_USAGE = 5, RESULT_REMOTE_ERROR = 6, RESULT_IN_PROGRESS = 7 };
 
 struct nccl_proxy {
 	uint64_t address;

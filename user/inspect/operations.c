@@ -295,31 +295,37 @@ static bool walk_pending(struct walk *walk, uint64_t address)
 	return true;
 }
 
+static void want_slot(struct walk *walk, struct slot *slot)
+{
+	struct inspector *inspector = walk->inspector;
+	const struct nccl_op *op = &walk->proxy->ops.items[slot->op];
+	uint64_t index = (op->base + op->transmitted) % FIFO_STEPS;
+	uint64_t entry = slot->fifo + field_of(inspector, FIELD_MEM_FIFO).offset +
+			 index * field_of(inspector, FIELD_FIFO).size;
+
+	memory_want_field(&inspector->memory, slot->fifo, FIELD_MEM_TAIL, &slot->tail);
+	memory_want_field(&inspector->memory, entry, FIELD_FIFO_SIZE, &slot->size);
+}
+
 /* The same test as the proxy's own, short of the flags inside LL and LL128 data. */
 static void read_slots(struct walk *walk)
 {
-	struct inspector *inspector = walk->inspector;
-	struct memory *memory = &inspector->memory;
-	uint32_t size_bytes = MIN(field_of(inspector, FIELD_FIFO_SIZE).size, sizeof(uint64_t));
+	struct memory *memory = &walk->inspector->memory;
+	uint32_t size_bytes = field_of(walk->inspector, FIELD_FIFO_SIZE).size;
 	uint64_t empty = size_bytes == sizeof(uint32_t) ? UINT32_MAX : UINT64_MAX;
 
-	vec_for_each (slot, &walk->slots) {
-		const struct nccl_op *op = &walk->proxy->ops.items[slot->op];
-		uint64_t entry = slot->fifo + field_of(inspector, FIELD_MEM_FIFO).offset +
-				 (op->base + op->transmitted) % FIFO_STEPS *
-					 field_of(inspector, FIELD_FIFO).size;
-
-		memory_want_field(memory, slot->fifo, FIELD_MEM_TAIL, &slot->tail);
-		memory_want_field(memory, entry, FIELD_FIFO_SIZE, &slot->size);
-	}
-	/* The kernel refuses memory that a driver mapped by page frame. */
-	bool readable = memory_fetch(memory) && size_bytes;
+	vec_for_each (slot, &walk->slots)
+		want_slot(walk, slot);
+	bool all_read = memory_fetch(memory);
 	vec_for_each (slot, &walk->slots) {
 		struct nccl_op *op = &walk->proxy->ops.items[slot->op];
 
-		op->fifo_unreadable = !readable;
+		/* The kernel refuses memory that a driver mapped by page frame. */
+		if (!all_read)
+			want_slot(walk, slot);
+		op->fifo_unreadable = !memory_fetch(memory) || !size_bytes;
 		op->data_ready =
-			readable && slot->size != empty &&
+			!op->fifo_unreadable && slot->size != empty &&
 			op->transmitted < op->done + FIFO_STEPS &&
 			(op->protocol == PROTOCOL_LL || slot->tail > op->base + op->transmitted);
 	}

@@ -1,0 +1,58 @@
+/* `ncclbpf snapshot`: this node's ranks, and whether they move, as JSON lines. */
+#include "commands/commands.h"
+#include "diagnose/watch.h"
+
+struct snapshot_options {
+	struct target target;
+	double wait_seconds;
+};
+
+static const struct argp_option options[] = {
+	{ "wait", 'w', "SECONDS", 0, "Watch for this long, or until everything has moved (10)", 0 },
+	{ "json", 'j', NULL, 0, "Accepted for uniformity: a snapshot is always JSON", 0 },
+	{ 0 },
+};
+
+static error_t parse_option(int key, char *value, struct argp_state *state)
+{
+	struct snapshot_options *chosen = state->input;
+
+	if (key == ARGP_KEY_INIT)
+		state->child_inputs[0] = &chosen->target;
+	else if (key == 'w')
+		chosen->wait_seconds = parse_number("--wait", value, 0, MAX_WAIT_SECONDS);
+	else if (key != 'j')
+		return ARGP_ERR_UNKNOWN;
+	return 0;
+}
+
+static const struct argp argp = {
+	.options = options,
+	.parser = parse_option,
+	.doc = "Print the state of this node's NCCL ranks, and whether they move, for `ncclbpf diagnose` to merge. It only reads: the job is not stopped, probed or contacted."
+	       "\vExample:\n  srun ncclbpf snapshot | ncclbpf diagnose -",
+	.children = (const struct argp_child[]){ { .argp = &target_argp }, { 0 } },
+};
+
+static void print_record(void *stream, json_t *record)
+{
+	json_print_record(stream, record);
+}
+
+int command_snapshot(int argc, char **argv)
+{
+	struct snapshot_options chosen = { .wait_seconds = DEFAULT_WAIT_SECONDS };
+	struct watch watch;
+
+	parse_arguments(&argp, argc, argv, &chosen);
+	if (!require_privileges("snapshot") || target_check(&chosen.target))
+		return EXIT_ERROR;
+	/* A line at a time, so that snapshots that share a pipe do not cut into each other. */
+	setvbuf(stdout, NULL, _IOLBF, 0);
+	/* A node with no ranks is news too: they may have died. */
+	watch_run(&watch, &chosen.target, chosen.wait_seconds * NS_PER_SEC);
+	watch_emit(&watch, print_record, stdout);
+	watch_free(&watch);
+	vec_free(&chosen.target.pids);
+	return finish_output(stdout, "standard output", EXIT_OK);
+}

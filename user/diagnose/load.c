@@ -1,0 +1,322 @@
+/* Reads a snapshot's records. Every value is checked: a file may be damaged, or anyone's. */
+#include "base/text.h"
+#include "diagnose/cluster.h"
+#include <limits.h>
+#include <search.h>
+#include <string.h>
+
+enum { MAX_PROCESSES = 1 << 22, MAX_ROWS = 1 << 25, MAX_IPS = 64, TEXT_SIZE = 512 };
+
+#define MAX_COUNT (INT64_MAX / 8) /* so that sums of a few cannot overflow */
+
+static const char bad_value[] = "a field is missing or out of range";
+static const char too_many[] = "the input has more than 4 million processes or 33 million links";
+
+/* Reads values, and remembers whether all were good. */
+struct fields {
+	json_t *record;
+	bool good;
+};
+
+static int64_t checked(struct fields *fields, const json_t *value, int64_t min, int64_t max)
+{
+	json_int_t number = json_integer_value(value);
+
+	if (json_is_integer(value) && number >= min && number <= max)
+		return number;
+	fields->good = false;
+	return min;
+}
+
+static int64_t number(struct fields *fields, const char *key, int64_t min, int64_t max)
+{
+	return checked(fields, json_object_get(fields->record, key), min, max);
+}
+
+/* 0 if it is not there. */
+static int64_t optional(struct fields *fields, const char *key, int64_t min, int64_t max)
+{
+	const json_t *value = json_object_get(fields->record, key);
+
+	return value ? checked(fields, value, min, max) : 0;
+}
+
+static bool flag(const struct fields *fields, const char *key)
+{
+	return json_is_true(json_object_get(fields->record, key));
+}
+
+static const char *string(const struct fields *fields, const char *key)
+{
+	return json_string_value(json_object_get(fields->record, key));
+}
+
+static char *copy_text(const char *raw)
+{
+	char clean[TEXT_SIZE];
+
+	if (!raw)
+		return NULL;
+	text_clean_into(clean, sizeof(clean), raw);
+	return xstrdup(clean);
+}
+
+static uint64_t hash(struct fields *fields, const char *key)
+{
+	const char *text = string(fields, key) ?: "";
+
+	fields->good &= strspn(text, "0123456789abcdefABCDEF") == 16 && !text[16];
+	return strtoull(text, NULL, 16);
+}
+
+static unsigned word(struct fields *fields, const char *text, const char *const *names,
+		     unsigned count)
+{
+	for (unsigned i = 0; text && i < count; i++) {
+		if (!strcasecmp(text, names[i]))
+			return i;
+	}
+	fields->good = false;
+	return 0;
+}
+
+/* NCCL's number for a name. A later NCCL may have names that we lack. */
+static uint8_t number_of(const char *text, const char *(*name_of)(unsigned))
+{
+	for (unsigned i = 0; text && strcmp(name_of(i), "unknown") != 0; i++) {
+		if (!strcasecmp(text, name_of(i)))
+			return i;
+	}
+	return UINT8_MAX;
+}
+
+static int compare_snapshots(const void *a, const void *b)
+{
+	return COMPARE(((const struct snapshot *)a)->id, ((const struct snapshot *)b)->id);
+}
+
+static struct snapshot *find_snapshot(struct cluster *cluster, uint64_t id)
+{
+	struct snapshot key = { .id = id };
+	struct snapshot **found = tfind(&key, &cluster->snapshot_tree, compare_snapshots);
+
+	if (found)
+		return *found;
+	struct snapshot *snapshot = xcalloc(1, sizeof(*snapshot));
+	snapshot->id = id;
+	*vec_push(&cluster->snapshots) = snapshot;
+	tsearch(snapshot, &cluster->snapshot_tree, compare_snapshots);
+	return snapshot;
+}
+
+static int compare_processes(const void *left, const void *right)
+{
+	const struct seen_process *a = left, *b = right;
+
+	return COMPARE(a->snapshot->id, b->snapshot->id) ?: COMPARE(a->pid, b->pid);
+}
+
+/* The process that a record is about; NULL if it, or anything read from it so far, is bad. */
+static struct seen_process *find_process(struct cluster *cluster, struct fields *fields)
+{
+	uint64_t id = hash(fields, "id");
+	int pid = number(fields, "pid", 1, INT_MAX);
+
+	if (!fields->good)
+		return NULL;
+	if (cluster->latest && cluster->latest->pid == pid && cluster->latest->snapshot->id == id)
+		return cluster->latest;
+	struct seen_process key = { .snapshot = find_snapshot(cluster, id), .pid = pid };
+	struct seen_process **found = tfind(&key, &cluster->process_tree, compare_processes);
+	if (found)
+		return cluster->latest = *found;
+	cluster->latest = xcalloc(1, sizeof(key));
+	*cluster->latest = key;
+	key.snapshot->processes++;
+	*vec_push(&cluster->processes) = cluster->latest;
+	tsearch(cluster->latest, &cluster->process_tree, compare_processes);
+	return cluster->latest;
+}
+
+static bool add_snapshot(struct cluster *cluster, struct fields *fields)
+{
+	uint64_t id = hash(fields, "id"), time = number(fields, "time", 0, INT64_MAX);
+	uint64_t wait_ns = number(fields, "wait", 0, INT64_MAX);
+	int64_t processes = number(fields, "processes", 0, INT_MAX);
+	const json_t *ips = json_object_get(fields->record, "ips");
+
+	if (!fields->good || !string(fields, "host"))
+		return false;
+	struct snapshot *snapshot = find_snapshot(cluster, id);
+	if (snapshot->has_header)
+		return true;
+	snapshot->has_header = true;
+	snapshot->host = snapshot->host ?: copy_text(string(fields, "host"));
+	snapshot->whole_node = flag(fields, "whole_node");
+	snapshot->time = time;
+	snapshot->wait_ns = wait_ns;
+	snapshot->processes_promised = processes;
+	for (size_t i = 0; i < MIN(json_array_size(ips), MAX_IPS); i++)
+		*vec_push(&snapshot->ips) =
+			copy_text(json_string_value(json_array_get(ips, i)) ?: "");
+	return true;
+}
+
+static bool add_process(struct cluster *cluster, struct fields *fields)
+{
+	enum run_state state =
+		word(fields, string(fields, "state"), run_state_names, RUN_STATE_COUNT);
+	int64_t records = number(fields, "records", 0, INT_MAX);
+	struct seen_process *process = find_process(cluster, fields);
+
+	if (!process || process->described)
+		return process;
+	process->described = true;
+	process->state = state;
+	process->records_promised = records;
+	process->name = copy_text(string(fields, "name"));
+	process->job = copy_text(string(fields, "job"));
+	process->disk_wait = copy_text(string(fields, "disk_wait"));
+	process->problem = copy_text(string(fields, "problem"));
+	process->snapshot->host = process->snapshot->host ?: copy_text(string(fields, "host"));
+	return true;
+}
+
+static void read_counts(struct fields *fields, struct member *member)
+{
+	const json_t *launched = json_object_get(fields->record, "launched");
+
+	member->proxied = optional(fields, "proxied", 0, MAX_COUNT);
+	member->has_launched = launched;
+	for (size_t i = 0; launched && i < FUNC_COLLECTIVE_COUNT; i++) {
+		member->launched[i] = checked(fields, json_array_get(launched, i), 0, MAX_COUNT);
+		member->launches += member->launched[i];
+	}
+	/* Versions without those counts hand every launch to the proxy, with or without work. */
+	if (!launched)
+		member->launches = member->proxied;
+}
+
+static bool add_comm(struct cluster *cluster, struct fields *fields)
+{
+	const json_t *connecting = json_object_get(fields->record, "connecting");
+	struct fields proxy = { json_object_get(fields->record, "proxy"), true };
+	struct member member = {
+		.hash = hash(fields, "comm"),
+		.size = number(fields, "size", 0, MAX_RANKS),
+		.gpu_index = number(fields, "gpu", INT_MIN, INT_MAX),
+		.phase = word(fields, string(fields, "phase") ?: "ready", phase_names, PHASE_COUNT),
+		.node = optional(fields, "node", 0, MAX_RANKS),
+		.local_ranks = optional(fields, "local_ranks", 1, MAX_RANKS),
+		.error = optional(fields, "error", INT_MIN, INT_MAX),
+		.moved = flag(fields, "moved"),
+		.shares_proxy = flag(fields, "shares_proxy"),
+		.proxy.error = optional(&proxy, "error", INT_MIN, INT_MAX),
+		.proxy.gone = flag(&proxy, "gone"),
+		.proxy.others_stuck = flag(&proxy, "others_stuck"),
+	};
+
+	member.rank = number(fields, "rank", 0, MAX(member.size - 1, 0));
+	read_counts(fields, &member);
+	for (size_t i = 0; i < MIN(json_array_size(connecting), MAX_CONNECTING); i++)
+		*vec_push(&member.connecting) =
+			checked(fields, json_array_get(connecting, i), 0, member.size - 1);
+	fields->good &= proxy.good;
+	member.process = find_process(cluster, fields);
+	if (!member.process) {
+		vec_free(&member.connecting);
+		return false;
+	}
+	member.same_host = copy_text(string(fields, "same_host"));
+	member.proxy.blocked_in = copy_text(string(&proxy, "blocked_in"));
+	member.process->incomplete |= flag(&proxy, "partial");
+	member.process->has_comms = true;
+	member.process->records++;
+	*vec_push(&cluster->members) = member;
+	return true;
+}
+
+static void read_row(struct fields *fields, const json_t *row, struct end *end)
+{
+	struct nccl_op *op = &end->op;
+
+	op->channel = checked(fields, json_array_get(row, COLUMN_CHANNEL), 0, MAX_CHANNELS - 1);
+	end->motion = word(fields, json_string_value(json_array_get(row, COLUMN_MOTION)),
+			   motion_names, MOTION_COUNT);
+	op->base = checked(fields, json_array_get(row, COLUMN_BASE), 0, MAX_COUNT);
+	op->steps = checked(fields, json_array_get(row, COLUMN_STEPS), 0, INT_MAX);
+	op->finished = json_array_size(row) == COLUMN_POSTED;
+	if (op->finished) {
+		op->posted = op->received = op->transmitted = op->done = op->steps;
+		fields->good &= end->motion == MOTION_IDLE || end->motion == MOTION_MOVED;
+		return;
+	}
+	op->posted = checked(fields, json_array_get(row, COLUMN_POSTED), 0, op->steps + FIFO_STEPS);
+	op->received = checked(fields, json_array_get(row, COLUMN_RECEIVED), 0, op->posted);
+	op->transmitted = checked(fields, json_array_get(row, COLUMN_TRANSMITTED), 0, op->posted);
+	op->done = checked(fields, json_array_get(row, COLUMN_DONE), 0, op->transmitted);
+	op->data_ready = json_is_true(json_array_get(row, COLUMN_READY));
+	op->fifo_unreadable = json_is_null(json_array_get(row, COLUMN_READY));
+	op->queued = checked(fields, json_array_get(row, COLUMN_QUEUED), 0, INT_MAX);
+}
+
+static bool add_link(struct cluster *cluster, struct fields *fields)
+{
+	const json_t *rows = json_object_get(fields->record, "channels");
+	bool send = json_object_get(fields->record, "to");
+	size_t first = cluster->ends.len;
+	struct end end = {
+		.hash = hash(fields, "comm"),
+		.op.rank = number(fields, "rank", 0, MAX_RANKS),
+		.op.peer = number(fields, send ? "to" : "from", 0, MAX_RANKS),
+		.op.send = send,
+		.op.p2p = flag(fields, "p2p"),
+		.op.op_count = number(fields, "op", 0, MAX_COUNT),
+		.op.function = number_of(string(fields, "call"), nccl_function_name),
+		.op.algorithm = number_of(string(fields, "algo"), nccl_algorithm_name),
+		.op.protocol = number_of(string(fields, "proto"), nccl_protocol_name),
+		.op.chunk_steps = optional(fields, "chunk", 1, FIFO_STEPS) ?: 1,
+		.op.device = optional(fields, "nic", INT_MIN, INT_MAX),
+		.op.from_parent = flag(fields, "parent"),
+	};
+
+	fields->good &= json_array_size(rows) && json_array_size(rows) <= MAX_CHANNELS;
+	end.process = find_process(cluster, fields);
+	for (size_t i = 0; fields->good && i < json_array_size(rows); i++) {
+		struct end *added = vec_push(&cluster->ends);
+
+		*added = end;
+		read_row(fields, json_array_get(rows, i), added);
+	}
+	if (!end.process || !fields->good) {
+		cluster->ends.len = first;
+		return false;
+	}
+	cluster->ends.items[first].peer_ip = copy_text(string(fields, "peer_ip"));
+	end.process->records++;
+	return true;
+}
+
+const char *cluster_add(void *context, const char *type, json_t *record)
+{
+	static const struct {
+		const char *type;
+		bool (*add)(struct cluster *cluster, struct fields *fields);
+	} readers[] = {
+		{ "link", add_link },
+		{ "comm", add_comm },
+		{ "process", add_process },
+		{ "snapshot", add_snapshot },
+	};
+	struct cluster *cluster = context;
+	struct fields fields = { record, true };
+
+	if (cluster->processes.len + cluster->snapshots.len >= MAX_PROCESSES ||
+	    cluster->ends.len + cluster->members.len >= MAX_ROWS)
+		return too_many;
+	for (size_t i = 0; i < ARRAY_LEN(readers); i++) {
+		if (!strcmp(type, readers[i].type))
+			return readers[i].add(cluster, &fields) ? NULL : bad_value;
+	}
+	return NULL;
+}
