@@ -74,7 +74,7 @@ static bool absence_find(const struct cluster *cluster, const struct communicato
 	{
 		if (member->same_host)
 			place_neighbours(absence, member);
-		absence->errors |= member_error(member) != 0;
+		absence->errors |= member_failed(member);
 		absence->initializing |= member->phase == PHASE_INITIALIZING;
 		absence->closing &= member->phase == PHASE_CLOSING;
 	}
@@ -134,10 +134,11 @@ static void describe_waiters(struct verdict *verdict, const struct communicator 
 		add_evidence(verdict, "%s", wait_phrase(comm->absent.awaited_by).text);
 	for_each_member(member, comm)
 	{
-		if (member_error(member)) {
-			add_evidence(verdict,
-				     "rank %d has recorded %s, as happens when a peer goes away",
-				     member->rank, nccl_result_name(member_error(member)));
+		if (member_failed(member)) {
+			add_evidence(
+				verdict,
+				"an operation of rank %d has failed, as happens when a peer goes away",
+				member->rank);
 			break;
 		}
 	}

@@ -69,7 +69,7 @@ struct member {
 	char *same_host; /* ranks with its IP address, as ranges, or NULL */
 	struct {
 		int error;
-		bool gone, others_stuck;
+		bool gone, dropped_op, others_stuck;
 		char *blocked_in;
 	} proxy;
 

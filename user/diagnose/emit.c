@@ -92,6 +92,7 @@ static json_t *proxy_object(const struct emitter *emitter, const struct history 
 	if (proxy->error)
 		json_put_int(object, "error", proxy->error);
 	put_flag(object, "gone", proxy->thread_gone);
+	put_flag(object, "dropped_op", each->dropped_op);
 	put_flag(object, "partial", proxy->partial);
 	/* With work to do, it spins. */
 	if (has_work && each->thread.state && !each->thread_ran && !emitter->sampled_once)

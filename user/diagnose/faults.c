@@ -49,7 +49,9 @@ static enum trouble trouble_of(const struct member *member)
 		return TROUBLE_NONE;
 	if (error)
 		return error == RESULT_REMOTE_ERROR ? TROUBLE_REMOTE : TROUBLE_OWN;
-	return member->proxy.gone || member->proxy.blocked_in ? TROUBLE_OWN : TROUBLE_NONE;
+	if (member->proxy.gone || member->proxy.blocked_in)
+		return TROUBLE_OWN;
+	return member->proxy.dropped_op ? TROUBLE_REMOTE : TROUBLE_NONE;
 }
 
 static void describe_trouble(struct verdict *verdict, const struct member *member)
@@ -62,6 +64,11 @@ static void describe_trouble(struct verdict *verdict, const struct member *membe
 		add_evidence(verdict, "%s has recorded %s (%d)%s", party_phrase(&party).text,
 			     nccl_result_name(error), error,
 			     member->proxy.gone ? ", and its proxy thread has ended" : "");
+	else if (member->proxy.dropped_op)
+		add_evidence(
+			verdict,
+			"the proxy of %s gave up an unfinished operation, which NCCL does when the network returns an error",
+			party_phrase(&party).text);
 	else if (member->proxy.gone)
 		add_evidence(verdict, "the proxy thread of %s has ended",
 			     party_phrase(&party).text);

@@ -68,6 +68,7 @@ static void add_proxies(struct history *history, pid_t pid, const struct nccl_st
 		now->others_moved = old->others_moved ||
 				    old->proxy.other_steps != proxy->other_steps ||
 				    old->proxy.other_ops != proxy->other_ops;
+		now->dropped_op = proxy->dropped && proxy->dropped == old->proxy.dropped;
 		history->moved |= now->others_moved;
 	}
 	vec_free(&history->proxies);
@@ -159,7 +160,7 @@ static void add_links(struct history *history, const struct nccl_state *state)
 	history->links = after;
 }
 
-void history_add(struct history *history, pid_t pid, const struct nccl_state *state)
+void history_extend(struct history *history, pid_t pid, const struct nccl_state *state)
 {
 	add_comms(history, state);
 	add_proxies(history, pid, state);

@@ -12,6 +12,8 @@ struct proxy_history {
 	struct nccl_proxy proxy; /* without its operations */
 	struct thread_state thread;
 	bool thread_ran, others_moved;
+	bool dropped_op; /* at two readings in a row, since a record that is being reused looks
+			    alike */
 };
 
 /* One end of one connection. */
@@ -30,7 +32,7 @@ struct history {
 	VEC(struct link_history) links; /* by proxy, then connection, the channel last */
 };
 
-void history_add(struct history *history, pid_t pid, const struct nccl_state *state);
+void history_extend(struct history *history, pid_t pid, const struct nccl_state *state);
 
 /* Whether something has stood still since the first reading, though it has work to do. */
 bool history_has_standstill(const struct history *history);

@@ -212,6 +212,7 @@ static bool add_comm(struct cluster *cluster, struct fields *fields)
 		.moved = flag(fields, "moved"),
 		.shares_proxy = flag(fields, "shares_proxy"),
 		.proxy.error = optional(&proxy, "error", INT_MIN, INT_MAX),
+		.proxy.dropped_op = flag(&proxy, "dropped_op"),
 		.proxy.gone = flag(&proxy, "gone"),
 		.proxy.others_stuck = flag(&proxy, "others_stuck"),
 	};

@@ -221,8 +221,12 @@ static bool stall_is_witnessed(const gpu_list *roots)
 	vec_for_each (root, roots) {
 		const struct wait *edge = (*root)->vertex.awaited_by;
 		const struct end *end = owed_end(*root);
+		const struct communicator *comm = end->member->comm;
 
-		if (end->member->comm->begun || end_demand(end) == DEMAND_FED ||
+		/* It may wait for a receive that was dropped when an absent peer went away. */
+		if (end->op.send && end_begun(end) && comm->member_count < (size_t)comm->size)
+			continue;
+		if (comm->begun || end_demand(end) == DEMAND_FED ||
 		    (edge && (edge->begun || (edge->end && edge->end->op.p2p))))
 			return true;
 	}

@@ -40,6 +40,12 @@ void list_party(struct party_list *list, struct party party);
 /* Lists it once, and so takes it out of the victims. */
 void name_gpu(const struct verdict *verdict, struct party_list *list, struct gpu *gpu);
 
+/* Whether a call into the network has failed. */
+static inline bool member_failed(const struct member *member)
+{
+	return member->proxy.error || member->error || member->proxy.dropped_op;
+}
+
 static inline int member_error(const struct member *member)
 {
 	return member->proxy.error ?: member->error;

@@ -30,7 +30,7 @@ static struct quiet survey(const struct job_view *job)
 			const struct snapshot *snapshot = member->process->snapshot;
 
 			quiet.pending |= member->has_stuck_end;
-			quiet.erred |= member_error(member) != 0;
+			quiet.erred |= member_failed(member);
 			quiet.glimpsed |= snapshot->has_header && !snapshot->wait_ns;
 			if (member->process->incomplete)
 				quiet.incomplete = member->process;

@@ -20,7 +20,7 @@ static int read_library(pid_t pid, struct watched_library *library)
 
 	error = error ?: inspector_read_all(inspector, &state);
 	if (!error)
-		history_add(&library->history, pid, &state);
+		history_extend(&library->history, pid, &state);
 	nccl_state_free(&state);
 	vec_for_each (each, &library->history.comms) {
 		const struct proxy_history *proxy =

@@ -86,6 +86,8 @@ struct nccl_proxy {
 	/* Operations of CollNet and of copy engines, and a sum that changes when they advance. */
 	uint32_t other_ops;
 	uint64_t other_steps;
+	/* A record that was freed unfinished, or 0. Of a failure, 2.26 leaves no other trace. */
+	uint64_t dropped;
 };
 
 struct nccl_state {

@@ -276,7 +276,7 @@ static bool walk_pending(struct walk *walk, uint64_t address)
 
 	walk->known->walks++;
 	walk->proxy->ops.len = walk->slots.len = 0;
-	walk->proxy->other_ops = walk->proxy->other_steps = 0;
+	walk->proxy->other_ops = walk->proxy->other_steps = walk->proxy->dropped = 0;
 	walk->subs_left = MAX_OPS;
 	walk->queued_left = MAX_QUEUED;
 	for (size_t count = 1; address; count++) {
@@ -347,7 +347,7 @@ static void add_finished(struct walk *walk, size_t sub)
 		op.steps = op.posted = op.received = op.transmitted = op.done = 0;
 	}
 	op.finished = true;
-	if (is_sane(&op) && op.done == op.steps) /* else the operation failed */
+	if (is_sane(&op) && op.done == op.steps) /* else it was reused meanwhile */
 		*vec_push(&walk->proxy->ops) = op;
 }
 
@@ -358,10 +358,11 @@ static void walk_recycled(struct walk *walk)
 		memory_field(&walk->inspector->memory, walk->known->address, FIELD_PROXY_RECYCLED);
 
 	walk->subs_left = MAX_OPS;
-	for (int i = 0; i < MAX_RECYCLED && address && read_record(walk, address) &&
-			walk->record.state == STATE_NONE;
-	     i++) {
-		for (size_t sub = 0; sub < walk->record.sub_count; sub++)
+	for (int i = 0; i < MAX_RECYCLED && address && read_record(walk, address); i++) {
+		if (walk->record.state == STATE_PROGRESS && !walk->proxy->dropped)
+			walk->proxy->dropped = address;
+		for (size_t sub = 0;
+		     sub < walk->record.sub_count && walk->record.state == STATE_NONE; sub++)
 			add_finished(walk, sub);
 		address = args_field(walk, FIELD_ARGS_NEXT);
 	}
