@@ -1,14 +1,13 @@
 """Whether the budget holds, by the traced thread's own clock, and how good the estimates are."""
 
 import os
-import time
 
-from synthetic import Synthetic, Truth
+from synthetic import Synthetic
 from tracing import Attach, total, totals
 
 from bench.table import Row
 
-RUN_MS = 4000
+SECONDS = 4
 RUNS = 3
 # The thread and the tracer each get a CPU, so that the tracer's own work is not taken for a stall.
 THREAD_CPU, TRACER_CPU = (
@@ -16,22 +15,16 @@ THREAD_CPU, TRACER_CPU = (
 )
 
 
-def stalled(truth: Truth) -> float:
-    """Percent of its time in traps, interrupts and faults, or blocked: all but others' turns."""
-    return 100 * (truth["stalled_ns"] - truth["runnable_ns"]) / truth["wall_ns"]
-
-
 def loss(budget: float, gap_ns: int) -> float:
-    """From before the probes go in until they are out again, less what it loses untraced."""
+    """In percent of the traced time, from before the probes go in until they are out again."""
     with Synthetic(prefix=THREAD_CPU) as process:
-        untraced = stalled(process.do("loop", RUN_MS // 4, gap_ns))
-        process.start("loop", RUN_MS + 400, gap_ns)
-        with Attach("-p", process.pid, "--budget", budget, prefix=TRACER_CPU) as tracer:
-            tracer.wait_armed(1)
-            time.sleep(RUN_MS / 1000)
-            tracer.stop()
+        process.start("loop", 1000 * SECONDS + 800, gap_ns)
+        with Attach(
+            "-p", process.pid, "--budget", budget, "-d", SECONDS, prefix=TRACER_CPU
+        ) as tracer:
+            tracer.wait()
         (truth,) = process.wait()
-    return (stalled(truth) - untraced) * truth["wall_ns"] / (RUN_MS * 1e6)
+    return 100 * truth["lost_ns"] / (SECONDS * 1e9)
 
 
 def tenth_gap_ns() -> int:

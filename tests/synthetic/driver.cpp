@@ -18,11 +18,16 @@
 #include <cstring>
 #include <ctime>
 #include <pthread.h>
+#include <sys/resource.h>
 #include <unistd.h>
+#include <utility>
 #include <vector>
 
 /* Far more than a turn of the loop takes, and less than a trap. */
 static const int64_t STALL_NS = 250;
+/* Longer than any trap, interrupt or fault: unless it blocked, another task or guest had the CPU.
+ */
+static const int64_t PREEMPTED_NS = 150000;
 
 static struct {
 	char name[16];
@@ -30,9 +35,21 @@ static struct {
 } task;
 static pthread_barrier_t barrier;
 
+static const int64_t SLICE_NS = 500000;
+static const size_t NEAR_SLICES = 10;
+
+struct Slice {
+	int64_t run_ns, stalled_ns;
+	bool probed;
+};
+
+static thread_local std::vector<Slice> slices;
+static char unprobed_code[512];
+
 struct Work {
 	int64_t steps, activations, sleeps, ops, calls;
-	int64_t began_ns, cpu_ns, runnable_ns, clock_ns, stalled_ns, active_ns;
+	int64_t began_ns, cpu_ns, blockings, clock_ns, active_ns;
+	Slice slice;
 	int (*next)(); /* gives 0 when the task is done */
 };
 
@@ -47,16 +64,13 @@ static int64_t read_clock(clockid_t clock = CLOCK_MONOTONIC)
 	return time.tv_sec * 1000000000L + time.tv_nsec;
 }
 
-static int64_t runnable_ns()
+/* Whether the thread has blocked since this was last asked, as it would on a lock in a fault. */
+static bool has_blocked()
 {
-	long on_cpu = 0, runnable = 0;
-	FILE *file = fopen("/proc/thread-self/schedstat", "r");
+	rusage usage;
 
-	if (file && fscanf(file, "%ld %ld", &on_cpu, &runnable) != 2)
-		runnable = 0;
-	if (file)
-		fclose(file);
-	return runnable;
+	getrusage(RUSAGE_THREAD, &usage);
+	return std::exchange(work.blockings, usage.ru_nvcsw) != usage.ru_nvcsw;
 }
 
 static int alternate()
@@ -88,6 +102,11 @@ static int next_of_calls()
 	return 0;
 }
 
+static bool is_probed()
+{
+	return memcmp(unprobed_code, (const void *)ncclProxyProgress, sizeof(unprobed_code)) != 0;
+}
+
 static int next_of_loop()
 {
 	int64_t worked = 0;
@@ -95,10 +114,40 @@ static int next_of_loop()
 	do {
 		int64_t now = read_clock(), turn = now - work.clock_ns;
 
-		(turn > STALL_NS ? work.stalled_ns : worked) += turn;
+		if (turn < PREEMPTED_NS || has_blocked()) {
+			work.slice.run_ns += turn;
+			(turn > STALL_NS ? work.slice.stalled_ns : worked) += turn;
+		}
 		work.clock_ns = now;
 	} while (worked < task.rate);
+	if (work.slice.run_ns > SLICE_NS) {
+		work.slice.probed = is_probed();
+		slices.push_back(std::exchange(work.slice, {}));
+		work.clock_ns = read_clock();
+	}
 	return work.clock_ns - work.began_ns < task.amount * 1000000 ? alternate() : 0;
+}
+
+/*
+ * The stalls near any moment when a trap was in the code, which takes in the patching, less what
+ * the machine's own interrupts took from as much time in the rest of the same run.
+ */
+static int64_t lost_to_probes_ns()
+{
+	Slice sums[2] = {};
+
+	for (size_t i = 0; i < slices.size(); i++) {
+		bool near = false;
+
+		for (size_t j = i - std::min(i, NEAR_SLICES);
+		     j <= i + NEAR_SLICES && j < slices.size(); j++)
+			near |= slices[j].probed;
+		sums[near].run_ns += slices[i].run_ns;
+		sums[near].stalled_ns += slices[i].stalled_ns;
+	}
+	slices.clear();
+	return sums[1].stalled_ns -
+	       (double)sums[1].run_ns * sums[0].stalled_ns / (sums[0].run_ns + 1);
 }
 
 static int next_of_paced()
@@ -133,7 +182,7 @@ static bool begin_task()
 		if (!strcmp(known.name, task.name))
 			work.next = known.next;
 	}
-	work.runnable_ns = runnable_ns();
+	has_blocked();
 	work.cpu_ns = read_clock(CLOCK_THREAD_CPUTIME_ID);
 	work.began_ns = work.clock_ns = read_clock();
 	return work.next;
@@ -145,9 +194,9 @@ static void end_task()
 	int64_t cpu = read_clock(CLOCK_THREAD_CPUTIME_ID) - work.cpu_ns;
 
 	printf("{\"tid\":%d,\"steps\":%ld,\"activations\":%ld,\"sleeps\":%ld,\"ops\":%ld,\"calls\":%ld,"
-	       "\"wall_ns\":%ld,\"cpu_ns\":%ld,\"runnable_ns\":%ld,\"stalled_ns\":%ld,\"active_ns\":%ld}\n",
+	       "\"wall_ns\":%ld,\"cpu_ns\":%ld,\"lost_ns\":%ld,\"active_ns\":%ld}\n",
 	       gettid(), work.steps, work.activations, work.sleeps, work.ops, work.calls, wall, cpu,
-	       runnable_ns() - work.runnable_ns, work.stalled_ns, work.active_ns);
+	       lost_to_probes_ns(), work.active_ns);
 	work.next = nullptr;
 	pthread_barrier_wait(&barrier);
 }
@@ -176,6 +225,7 @@ int main(int argc, char **argv)
 	char line[128];
 
 	setlinebuf(stdout);
+	memcpy(unprobed_code, (const void *)ncclProxyProgress, sizeof(unprobed_code));
 	pthread_barrier_init(&barrier, nullptr, threads.size() + 1);
 	for (pthread_t &thread : threads) {
 		if (pthread_create(&thread, nullptr, ncclProxyProgress, &state))
