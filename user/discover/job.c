@@ -33,19 +33,32 @@ static void extract(const regex_t *pattern, const char *text, char *id, size_t s
 			 text + groups[2].rm_so);
 }
 
+/* A copy without what lies below a user's own systemd, where that user names the folders. */
+static char *without_user_folders(const char *text)
+{
+	char *copy = xstrdup(text);
+
+	for (char *at = copy; (at = strstr(at, "/user@"));)
+		memset(at, ' ', strcspn(at, "\n"));
+	return copy;
+}
+
 void job_parse_cgroups(const char *text, struct job *job)
 {
 	static pthread_once_t compiled = PTHREAD_ONCE_INIT;
+	char *trusted = without_user_folders(text);
 
 	pthread_once(&compiled, compile_patterns);
 	*job = (struct job){ 0 };
-	extract(&slurm_job, text, job->slurm_job, sizeof(job->slurm_job));
+	extract(&slurm_job, trusted, job->slurm_job, sizeof(job->slurm_job));
 	if (job->slurm_job[0])
-		extract(&slurm_step, text, job->slurm_step, sizeof(job->slurm_step));
-	extract(&pod, text, job->pod, sizeof(job->pod));
+		extract(&slurm_step, trusted, job->slurm_step, sizeof(job->slurm_step));
+	extract(&pod, trusted, job->pod, sizeof(job->pod));
 	for (char *mark; (mark = strchr(job->pod, '_'));) /* systemd's spelling of a dash */
 		*mark = '-';
+	/* A rootless container is there by right. */
 	extract(&container, text, job->container, sizeof(job->container));
+	free(trusted);
 }
 
 void job_from_cgroup(pid_t pid, struct job *job)
@@ -88,6 +101,10 @@ const char *job_name(const struct job *job)
 
 bool job_matches(const struct job *job, const char *id)
 {
+	const char *scheme_end = strstr(id, "://"); /* kubectl prints containerd://ID */
+
+	if (scheme_end)
+		id = scheme_end + 3;
 	size_t length = strlen(id), job_length = strlen(job->slurm_job);
 
 	if (job_length && !strncmp(id, job->slurm_job, job_length) &&

@@ -8,12 +8,14 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 enum {
 	PF_FORKNOEXEC = 0x00000040,
 	PF_KTHREAD = 0x00200000,
 	MAX_MODULES = 16, /* a process; real ones have three at most */
+	HEADER_BYTES = 1024, /* of an ELF file: its segments and, as linkers place it, its build id */
 };
 
 int process_stat(pid_t pid, struct process_stat *stat)
@@ -66,11 +68,86 @@ static int open_mapping(pid_t pid, const struct module *module, struct stat *fil
 	return fd;
 }
 
+/* A line of /proc/PID/maps. */
+struct mapping {
+	uint64_t start, end, offset, inode;
+	bool is_code;
+	char *path;
+};
+
+struct maps {
+	FILE *file;
+	char *line;
+	size_t size;
+};
+
+static int maps_open(struct maps *maps, pid_t pid)
+{
+	*maps = (struct maps){ .file = fopen(text_label("/proc/%d/maps", pid).text, "re") };
+	return maps->file ? 0 : -errno;
+}
+
+/* The next private mapping of a file that is code or the file's start. It lasts until the next. */
+static bool maps_next(struct maps *maps, struct mapping *mapping)
+{
+	while (maps->file && getline(&maps->line, &maps->size, maps->file) > 0) {
+		const char *access = strchr(maps->line, ' ');
+		int path_at = 0;
+
+		/* Most lines of a large process are neither: rule them out before the costly parse. */
+		if (!access || strnlen(access, 5) < 5 || access[4] != 'p')
+			continue;
+		mapping->is_code = access[3] == 'x';
+		if ((!mapping->is_code && strncmp(access, " r--p 00000000 ", 15) != 0) ||
+		    sscanf(maps->line, "%" SCNx64 "-%" SCNx64 " %*s %" SCNx64 " %*s %" SCNu64 " %n",
+			   &mapping->start, &mapping->end, &mapping->offset, &mapping->inode,
+			   &path_at) != 4 ||
+		    !mapping->inode)
+			continue;
+		mapping->path = maps->line + path_at;
+		mapping->path[strcspn(mapping->path, "\n")] = '\0';
+		return true;
+	}
+	return false;
+}
+
+static void maps_close(struct maps *maps)
+{
+	free(maps->line);
+	if (maps->file)
+		fclose(maps->file);
+}
+
+static bool has_moved(int error)
+{
+	return error == -ENOENT || error == -ESTALE;
+}
+
 int module_open(pid_t pid, const struct module *module)
 {
+	struct module piece = *module;
+	struct mapping mapping;
+	struct maps maps;
 	struct stat file;
+	int fd = open_mapping(pid, module, &file);
 
-	return open_mapping(pid, module, &file);
+	if (!has_moved(fd) || maps_open(&maps, pid))
+		return fd;
+	/* A mapping is named by its bounds, which mprotect() changes when code is patched. */
+	while (has_moved(fd) && maps_next(&maps, &mapping)) {
+		piece.start = mapping.start;
+		piece.end = mapping.end;
+		fd = open_mapping(pid, &piece, &file);
+	}
+	maps_close(&maps);
+	return has_moved(fd) ? -ENOENT : fd;
+}
+
+static const char *explain(int error)
+{
+	if (error == -EACCES || error == -EPERM)
+		return "permission denied; `ncclbpf doctor` says what the tracer lacks";
+	return strerror(-error);
 }
 
 static void note_problem(struct process *process, const char *path, const char *cause)
@@ -99,8 +176,8 @@ static const struct image *identify(struct process *process, struct module *modu
 		fd = open_mapping(process->pid, module, &file);
 	}
 	if (fd < 0) {
-		if (fd != -ENOENT && fd != -ESRCH && fd != -ESTALE)
-			note_problem(process, path, strerror(-fd));
+		if (!has_moved(fd) && fd != -ESRCH)
+			note_problem(process, path, explain(fd));
 		return NULL;
 	}
 	struct label root = text_label("/proc/%d/root", process->pid);
@@ -110,22 +187,32 @@ static const struct image *identify(struct process *process, struct module *modu
 	return image;
 }
 
-static void add_mapping(struct process *process, char *line, const char *debug_file)
+/*
+ * On an overlay, writing over a library leaves its processes on the old copy, while their mappings
+ * lead to the new one. Its layout and its sites would be another build's.
+ */
+static bool was_overwritten(pid_t pid, const struct module *module, uint64_t header_address)
 {
-	struct module module = { 0 };
-	uint64_t offset, inode;
-	char access[5];
-	int path_at = 0;
+	char in_memory[HEADER_BYTES], in_file[HEADER_BYTES] = { 0 };
+	struct iovec local = { in_memory, HEADER_BYTES },
+		     remote = { (void *)header_address, HEADER_BYTES };
+	int fd = module_open(pid, module);
 
-	/* Most lines of a large process are not code: rule them out before the costly parse. */
-	const char *blank = strchr(line, ' ');
-	if (!blank || strnlen(blank, 4) < 4 || blank[3] != 'x' ||
-	    sscanf(line, "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %*s %" SCNu64 " %n",
-		   &module.start, &module.end, access, &offset, &inode, &path_at) != 5 ||
-	    !inode || access[3] != 'p')
-		return;
-	char *path = line + path_at;
-	path[strcspn(path, "\n")] = '\0';
+	if (fd < 0)
+		return false;
+	bool differs = process_vm_readv(pid, &local, 1, &remote, 1, 0) == HEADER_BYTES &&
+		       pread(fd, in_file, HEADER_BYTES, 0) >= 0 &&
+		       memcmp(in_memory, in_file, HEADER_BYTES) != 0;
+	close(fd);
+	return differs;
+}
+
+/* `header` is the latest mapping of a file's start. */
+static void add_mapping(struct process *process, const struct mapping *code,
+			const struct mapping *header, const char *debug_file)
+{
+	struct module module = { .start = code->start, .end = code->end };
+	const char *path = code->path;
 
 	module.image = identify(process, &module, path, debug_file);
 	if (!module.image)
@@ -135,8 +222,14 @@ static void add_mapping(struct process *process, char *line, const char *debug_f
 			note_problem(process, path, module.image->no_edges);
 		return;
 	}
-	module.bias =
-		module.start - offset + module.image->text_offset - module.image->text_address;
+	if (header->inode == code->inode && was_overwritten(process->pid, &module, header->start)) {
+		note_problem(
+			process, path,
+			"it was overwritten after it was loaded, and is not the code that runs; only a restart of the process mends that");
+		return;
+	}
+	module.bias = module.start - code->offset + module.image->text_offset -
+		      module.image->text_address;
 	/* mprotect() splits one segment into several mappings. */
 	vec_for_each (known, &process->modules) {
 		if (known->inode == module.inode && known->bias == module.bias)
@@ -153,8 +246,8 @@ static void add_mapping(struct process *process, char *line, const char *debug_f
 int process_examine(pid_t pid, const char *debug_file, struct process *process)
 {
 	struct process_stat before, after;
-	char *line = NULL;
-	size_t size = 0;
+	struct mapping mapping, header = { 0 };
+	struct maps maps;
 
 	*process = (struct process){ .pid = pid };
 	int error = process_stat(pid, &before);
@@ -163,16 +256,18 @@ int process_examine(pid_t pid, const char *debug_file, struct process *process)
 	process->start_ticks = before.start_ticks;
 	text_clean_into(process->name, sizeof(process->name), before.name);
 
-	FILE *maps = fopen(text_label("/proc/%d/maps", pid).text, "re");
-	if (!maps && (errno == ENOENT || errno == ESRCH))
+	error = maps_open(&maps, pid);
+	if (error == -ENOENT || error == -ESRCH)
 		return -ESRCH;
-	if (!maps)
-		note_problem(process, "its mappings", strerror(errno));
-	while (maps && getline(&line, &size, maps) > 0)
-		add_mapping(process, line, debug_file);
-	free(line);
-	if (maps)
-		fclose(maps);
+	if (error)
+		note_problem(process, "its mappings", explain(error));
+	while (maps_next(&maps, &mapping)) {
+		if (!mapping.offset)
+			header = mapping;
+		if (mapping.is_code)
+			add_mapping(process, &mapping, &header, debug_file);
+	}
+	maps_close(&maps);
 	if (process->modules.len)
 		job_identify(pid, &process->job);
 	else if (process->problem)
@@ -236,25 +331,49 @@ void process_free(struct process *process)
 	process->problem = NULL;
 }
 
+bool proc_is_ours(void)
+{
+	char status[4096];
+
+	/* It lists an id for each namespace from that of /proc down to ours. */
+	file_read(status, sizeof(status), "/proc/self/status");
+	const char *ids = file_value(status, "NSpid:");
+	return ids && ids[strspn(ids, "0123456789")] == '\n';
+}
+
+int module_of_code(pid_t pid, struct module *module)
+{
+	struct mapping mapping = { 0 };
+	struct stat file = { 0 };
+	struct maps maps;
+	int error = maps_open(&maps, pid);
+
+	while (maps_next(&maps, &mapping) && !mapping.is_code)
+		continue;
+	maps_close(&maps);
+	*module = (struct module){ .start = mapping.start, .end = mapping.end };
+	error = error ?: stat_mapping(pid, module, &file);
+	module->device = file.st_dev;
+	module->inode = file.st_ino;
+	return error;
+}
+
 bool require_privileges(const char *command)
 {
-	struct module code = { 0 };
-	struct stat file;
-	char text[256];
+	struct module own;
 
+	if (!proc_is_ours())
+		log_error("%s: /proc is not that of this PID namespace; mount this one's there",
+			  command);
 	/* Following a link in map_files takes the same capability for any process, our own too. */
-	file_read(text, sizeof(text), "/proc/self/maps");
-	if (sscanf(text, "%" SCNx64 "-%" SCNx64, &code.start, &code.end) != 2) {
-		log_error(
-			"%s: /proc does not show this process; mount the proc file system of this PID namespace",
-			command);
-		return false;
-	}
-	int error = stat_mapping(getpid(), &code, &file);
-	if (error == -EPERM || error == -EACCES)
+	else if (!module_of_code(getpid(), &own))
+		return true;
+	else if (geteuid())
 		log_error("%s: not root, so other processes cannot be read; run it with sudo",
 			  command);
-	else if (error)
-		log_error("%s: /proc belongs to another PID namespace; mount this one's", command);
-	return !error;
+	else
+		log_error(
+			"%s: other processes cannot be read, even as root; `ncclbpf doctor` says which capabilities are missing",
+			command);
+	return false;
 }

@@ -42,6 +42,9 @@ struct examination *examination_start(pid_t pid, const char *debug_file);
 /* Opens the very file that is mapped, even if deleted or replaced. A descriptor, or -errno. */
 int module_open(pid_t pid, const struct module *module);
 
+/* Locates the first file that the process runs code from, without an image. 0 or -errno. */
+int module_of_code(pid_t pid, struct module *module);
+
 void process_copy(struct process *to, const struct process *from);
 void process_free(struct process *process);
 
@@ -56,6 +59,9 @@ struct process_stat {
 };
 
 int process_stat(pid_t pid, struct process_stat *stat);
+
+/* Whether the pids in /proc are those of our own PID namespace. */
+bool proc_is_ours(void);
 
 /* Whether we may open other processes' mappings. If not, says so, with the remedy. */
 bool require_privileges(const char *command);

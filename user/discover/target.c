@@ -215,6 +215,10 @@ void target_report_nothing(const struct target *target)
 	if (target->pids.len)
 		log_error("no NCCL in pid %d%s or its descendants; %s", target->pids.items[0],
 			  target->pids.len > 1 ? ", the other pids" : "", remedy);
+	else if (target->job && strpbrk(target->job, "_+"))
+		log_error(
+			"no NCCL in job %s on this node; for a part of an array or a heterogeneous job, give the plain number that `squeue -o %%A` shows",
+			target->job);
 	else if (target->job)
 		log_error("no NCCL in job %s on this node; %s", target->job, remedy);
 	else if (target->cgroup)

@@ -1,7 +1,7 @@
 /* Measures what a probe costs on this machine, by probing two functions of our own. */
+#include "trace/calibrate.h"
 #include "base/log.h"
 #include "base/task.h"
-#include "trace/kernel.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <link.h>
@@ -9,6 +9,8 @@
 #include <unistd.h>
 
 enum { BATCHES = 9, EMULATED_HITS = 128, STEPPED_HITS = 8 };
+/* The programs' clock is a fast copy of ours, and may differ by a little. */
+static const uint64_t CLOCK_SLACK_NS = 10 * NS_PER_MS;
 
 /* Each starts with the instruction to probe. */
 void emulated_site(void);
@@ -74,23 +76,26 @@ static uint64_t median_cost(void (*site)(void), int hits)
 	return MAX(times[BATCHES / 2], 1);
 }
 
+struct measurement {
+	struct kernel *kernel;
+	int error;
+};
+
 /* Runs on a thread of its own, whose slot is given back when it exits. */
 static void measure(void *data)
 {
-	struct kernel *kernel = data;
-	uint64_t emulated_ns = median_cost(emulated_site, EMULATED_HITS);
-	uint64_t stepped_ns = median_cost(stepped_site, STEPPED_HITS);
+	struct measurement *measurement = data;
+	struct kernel *kernel = measurement->kernel;
 	const struct state_clock *clock = &kernel->slots[0].clock;
+	uint64_t began_ns = now_ns();
 
-	if (clock->activations != BATCHES * EMULATED_HITS) {
-		log_error("probes attach but do not fire on this kernel; run `ncclbpf doctor`");
-	} else if (now_ns() - clock->since_ns > 10 * NS_PER_SEC) {
-		log_error(
-			"this process's clock is not the kernel's; run it outside its time namespace");
-	} else {
-		kernel->emulated_ns = emulated_ns;
-		kernel->stepped_ns = stepped_ns;
-	}
+	kernel->emulated_ns = median_cost(emulated_site, EMULATED_HITS);
+	kernel->stepped_ns = median_cost(stepped_site, STEPPED_HITS);
+	if (clock->activations != BATCHES * EMULATED_HITS)
+		measurement->error = -ENODATA;
+	else if (clock->since_ns + CLOCK_SLACK_NS < began_ns ||
+		 clock->since_ns > now_ns() + CLOCK_SLACK_NS)
+		measurement->error = -ETIME;
 }
 
 static void clean_up(void *data)
@@ -103,7 +108,7 @@ static void clean_up(void *data)
 	vec_free(&uprobes->sites);
 }
 
-struct task *kernel_calibrate(struct kernel *kernel)
+int calibrate(struct kernel *kernel, struct task **cleaning)
 {
 	struct uprobes *uprobes = xcalloc(1, sizeof(*uprobes));
 
@@ -118,23 +123,39 @@ struct task *kernel_calibrate(struct kernel *kernel)
 		uprobes->file < 0 ? -errno : kernel_add_sites(kernel, uprobes, CALIBRATION_TRACEE);
 	if (!error)
 		error = uprobes_arm(uprobes);
-	if (error) {
-		log_error("cannot attach a uprobe: %s; `ncclbpf doctor` says what this host lacks",
-			  strerror(-error));
-	} else {
+	if (!error) {
+		struct measurement measurement = { .kernel = kernel };
+
 		kernel->controls[CALIBRATION_TRACEE].window = UINT32_MAX;
-		struct task *task = task_start(measure, NULL, kernel);
+		struct task *task = task_start(measure, NULL, &measurement);
 		task_wait(task, UINT64_MAX);
 		task_release(task);
+		error = measurement.error;
+	}
+	kernel_remove_sites(kernel, uprobes);
+	*cleaning = task_start(clean_up, free, uprobes);
+	return error;
+}
+
+struct task *kernel_calibrate(struct kernel *kernel)
+{
+	struct task *cleaning;
+	int error = calibrate(kernel, &cleaning);
+
+	if (!error) {
 		log_debug("%s uprobes; an edge costs %lu ns, a stepped site %lu ns",
 			  kernel->multi ? "multi" : "perf-event", kernel->emulated_ns,
 			  kernel->stepped_ns);
+		return cleaning;
 	}
-	kernel_remove_sites(kernel, uprobes);
-
-	struct task *task = task_start(clean_up, free, uprobes);
-	if (kernel->emulated_ns)
-		return task;
-	task_release(task);
+	if (error == -ETIME)
+		log_error(
+			"this process's clock is not the kernel's; run it outside its time namespace");
+	else if (error == -ENODATA || error == -ESTALE)
+		log_error("probes attach but do not fire on this kernel; run `ncclbpf doctor`");
+	else
+		log_error("cannot attach a uprobe: %s; `ncclbpf doctor` says what this host lacks",
+			  strerror(-error));
+	task_release(cleaning);
 	return NULL;
 }

@@ -83,8 +83,7 @@ static int attach(struct uprobes *uprobes)
 	return 0;
 }
 
-/* The kernel accepts a probe on a file that the process does not run, as after an overlay's
- * copy-up. */
+/* The kernel accepts a probe on a file that the process does not run, as after a copy-up. */
 static int verify(const struct uprobes *uprobes)
 {
 	uint8_t code[MAX_SITES][sizeof(TRAP)];
@@ -95,8 +94,8 @@ static int verify(const struct uprobes *uprobes)
 			(struct iovec){ (void *)(uprobes->bias + uprobes->sites.items[i].address),
 					sizeof(TRAP) };
 	ssize_t got = process_vm_readv(uprobes->pid, &local, 1, remote, uprobes->sites.len, 0);
-	if (got != (ssize_t)local.iov_len)
-		return got < 0 ? -errno : -EFAULT;
+	if (got != (ssize_t)local.iov_len) /* a fault means that the library has been unloaded */
+		return got < 0 && errno != EFAULT ? -errno : -ENOENT;
 	for (size_t i = 0; i < uprobes->sites.len; i++) {
 		if (memcmp(code[i], TRAP, sizeof(TRAP)) != 0)
 			return -ESTALE;
