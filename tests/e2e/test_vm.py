@@ -101,7 +101,7 @@ def test_a_copy_up_is_reported(vm):
     vm.run("mount -t overlay -o lowerdir=/nccl,upperdir=/upper2,workdir=/work2 overlay /merged2")
     start_job(vm, "--iters=1", "/merged2/libnccl.so.2")
     vm.run("touch /merged2/libnccl.so.2")
-    records = tool.records(vm.run("ncclbpf attach -j -d 1 -p $(pidof -s rig) 2>/dev/null"))
+    records = tool.records(vm.run("ncclbpf attach -j -d 1 -p $job 2>/dev/null"))
     vm.run("kill $job; wait $job; rm /merged2/libnccl.so.2")
     assert "can never fire" in notes(records)
 
