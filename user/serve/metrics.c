@@ -22,7 +22,8 @@ struct metric {
 
 #define STATE(view_, total_, name) \
 	.view = VIEW_##view_, .total = TOTAL_##total_, .label = "state=\"" name "\""
-#define EDGE .needs = SITE_EDGE
+#define PROBED(role) .needs = SITE_##role, .once = (BIT(COVERED) | BIT(COUNT))
+#define EDGE PROBED(EDGE)
 #define SAMPLED .once = BIT(SAMPLED)
 #define WAITS .once = (BIT(SAMPLED) | BIT(WAIT_GPU) | BIT(WAIT_NETWORK))
 #define SCHED .once = BIT(ACCOUNTED)
@@ -51,7 +52,7 @@ static const struct metric metrics[] = {
 	  .help = "Times that the proxy fell asleep, while covered." },
 	{ "proxy_phases_total", VIEW_PROXY, TOTAL_PHASES, EDGE,
 	  .help = "Stretches of work, while covered." },
-	{ "proxy_ops_total", VIEW_PROXY, TOTAL_COUNT, .needs = SITE_OP_DONE,
+	{ "proxy_ops_total", VIEW_PROXY, TOTAL_COUNT, PROBED(OP_DONE),
 	  .help = "Network operations finished, while covered." },
 	{ "wait_seconds_total", VIEW_PROXY, TOTAL_WAIT_GPU, .label = "on=\"gpu\"", WAITS,
 	  .help = "Idle time by what the proxy waited for: an estimate for the whole time." },
