@@ -5,6 +5,7 @@
 #include "model/counters.h"
 #include <dirent.h>
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 #include <time.h>
 
@@ -96,6 +97,28 @@ static const struct metric metrics[] = {
 	  .help = "Network operations finished with one peer, while covered." },
 	{ "peer_bytes_total", VIEW_PEERS, TOTAL_BYTES, .once = BIT(SIZED),
 	  .help = "Their payload, where it is known." },
+
+	{ "hpx_seconds_total", STATE(HPX, ACTIVE, "active"), EDGE,
+	  .help = "Time of a process's HPX workers in tasks and outside them, while covered." },
+	{ NULL, STATE(HPX, IDLE, "idle"), EDGE },
+	{ NULL, STATE(HPX, UNKNOWN, "unknown"), EDGE },
+	{ "hpx_phases_total", VIEW_HPX, TOTAL_PHASES, EDGE,
+	  .help = "Uninterrupted runs of a task, while covered." },
+
+	{ "rocm_seconds_total", STATE(ROCM_THREADS, ACTIVE, "active"), PROBED(API),
+	  .help = "Time of its callers inside rocprofiler-sdk's counter API and outside, while covered." },
+	{ NULL, STATE(ROCM_THREADS, IDLE, "idle"), PROBED(API) },
+	{ NULL, STATE(ROCM_THREADS, UNKNOWN, "unknown"), PROBED(API) },
+	{ "rocm_calls_total", VIEW_ROCM_CALLS, TOTAL_COUNT,
+	  .help = "Calls of a function of that API, while covered." },
+	{ "rocm_call_seconds_total", VIEW_ROCM_CALLS, TOTAL_ACTIVE, .once = BIT(TIMED),
+	  .help = "Time in those calls." },
+	{ "rocm_unknown_results_total", VIEW_ROCM_CALLS, TOTAL_TAIL_CALLS,
+	  .help = "Those that ended in a tail call, so that their result is not known." },
+	{ "rocm_empty_samples_total", VIEW_ROCM_CALLS, TOTAL_EMPTY, .once = BIT(SIZED),
+	  .help = "Device samples that succeeded and gave their caller no record." },
+	{ "rocm_failures_total", VIEW_ROCM_FAILURES, TOTAL_COUNT,
+	  .help = "Calls that failed, by status, while covered." },
 };
 
 static void print_family(FILE *stream, const char *prefix, const char *name, const char *type,
@@ -251,6 +274,35 @@ static void print_histograms(FILE *stream, const struct series_table *table)
 	}
 }
 
+/* Prometheus spells what is not finite in its own way. */
+static struct label real_number(double value)
+{
+	return isfinite(value) ? text_label("%.17g", value) : text_label("NaN");
+}
+
+static void print_values(FILE *stream, const struct series_table *table)
+{
+	const typeof(*table->views) *values = &table->views[VIEW_ROCM_VALUES];
+
+	print_family(
+		stream, "ncclbpf_", "rocm_value", "summary",
+		"The values of a hardware counter that were seen as the process collected them.");
+	vec_for_each (series, values) {
+		print_sample(stream, "rocm_value_sum", series->labels, NULL,
+			     real_number(series->sum.measure.sum));
+		print_sample(stream, "rocm_value_count", series->labels, NULL,
+			     number(series->sum.seen[TOTAL_COUNT], false));
+	}
+	print_family(stream, "ncclbpf_", "rocm_value_min", "gauge", "The least of them.");
+	vec_for_each (series, values)
+		print_sample(stream, "rocm_value_min", series->labels, NULL,
+			     real_number(series->sum.measure.min));
+	print_family(stream, "ncclbpf_", "rocm_value_max", "gauge", "The greatest.");
+	vec_for_each (series, values)
+		print_sample(stream, "rocm_value_max", series->labels, NULL,
+			     real_number(series->sum.measure.max));
+}
+
 static void print_libraries(FILE *stream, const struct series_table *table)
 {
 	print_family(stream, "ncclbpf_", "library_info", "gauge",
@@ -329,6 +381,7 @@ void metrics_print(FILE *stream, const struct series_table *table)
 	print_counters(stream, table);
 	print_gauges(stream, table);
 	print_histograms(stream, table);
+	print_values(stream, table);
 	print_mismatches(stream, &table->reading);
 }
 

@@ -21,6 +21,11 @@ static const struct view_rule {
 	[VIEW_DURATIONS] = { "durations", ROW_PEER, .histogram = true,
 			     .dropped = { "peer", "algorithm", "protocol" } },
 	[VIEW_PEERS] = { "peers", ROW_PEER, .dropped = { "algorithm", "protocol" } },
+	[VIEW_HPX] = { .name = "hpx", .kind = ROW_HPX_WORKER },
+	[VIEW_ROCM_THREADS] = { .name = "rocm-threads", .kind = ROW_ROCM_THREAD },
+	[VIEW_ROCM_CALLS] = { .name = "rocm-calls", .kind = ROW_ROCM_CALLS },
+	[VIEW_ROCM_FAILURES] = { .name = "rocm-failures", .kind = ROW_ROCM_FAILURES },
+	[VIEW_ROCM_VALUES] = { .name = "rocm-values", .kind = ROW_ROCM_VALUES },
 };
 
 const char *view_name(enum view view)

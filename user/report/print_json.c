@@ -1,0 +1,121 @@
+/* A report as JSON lines. docs/fleet.md has the records. */
+#include "output/records.h"
+#include "report/report.h"
+
+static json_t *names_json(const name_list *names)
+{
+	json_t *list = json_array();
+
+	vec_for_each (name, names)
+		json_array_append_new(list, json_string(*name));
+	return list;
+}
+
+static void print_counters(FILE *stream, const struct report *report,
+			   const struct selection *selection)
+{
+	struct figures figures;
+
+	figures_make(&figures, &report->reading,
+		     &(struct figure_options){ .selection = *selection });
+	vec_for_each (figure, &figures.list) {
+		json_t *record = json_record("counter");
+
+		figure_put_json(record, figure);
+		json_print_record(stream, record);
+	}
+	figures_free(&figures);
+}
+
+static void print_spread(FILE *stream, const struct report *report)
+{
+	vec_for_each (outlier, &report->outliers) {
+		json_t *record = json_record("outlier");
+
+		json_put_text(record, "host", outlier->who.host);
+		json_put_int(record, "pid", outlier->who.pid);
+		json_put_known(record, "rank", outlier->who.rank);
+		json_put_known(record, "gpu", outlier->who.gpu);
+		if (outlier->comm)
+			json_put_hash(record, "comm", outlier->comm);
+		json_put_text(record, "name", outlier->spread->name);
+		json_put_real(record, "value", outlier->value);
+		json_put_real(record, "median", outlier->median);
+		json_put_text(record, "unit", outlier->spread->unit);
+		json_print_record(stream, record);
+	}
+	for (const struct spread *spread = report->spreads; spread < report->spreads + SPREAD_COUNT;
+	     spread++) {
+		if (!spread->ranks)
+			continue;
+		json_t *record = json_record("spread");
+
+		json_put_text(record, "name", spread->name);
+		json_put_int(record, "ranks", spread->ranks);
+		json_put_real(record, "min", spread->min);
+		json_put_real(record, "median", spread->median);
+		json_put_real(record, "max", spread->max);
+		json_put_text(record, "unit", spread->unit);
+		json_print_record(stream, record);
+	}
+}
+
+static void print_gap(FILE *stream, const struct gap *gap)
+{
+	json_t *record = json_record("missing"), *ranges = json_array();
+
+	vec_for_each (range, &gap->ranges)
+		json_array_append_new(ranges, json_pack("[ii]", range->first, range->last));
+	json_put_hash(record, "comm", gap->comm);
+	json_put_int(record, "size", gap->size);
+	json_put_int(record, "count", gap->missing);
+	json_object_set_new(record, "ranks", ranges);
+	json_print_record(stream, record);
+}
+
+static void print_all_notes(FILE *stream, const struct report *report)
+{
+	vec_for_each (note, &report->reading.notes) {
+		json_t *record = json_record("note");
+
+		json_put_text(record, "text", note->text);
+		json_print_record(stream, record);
+	}
+	vec_for_each (note, &report->notes) {
+		json_t *record = note_record(
+			&(struct note){ note->first->part.pid, (char *)note->first->text });
+
+		json_put_text(record, "host", note->first->part.node->host);
+		json_put_int(record, "hosts", note->hosts);
+		json_print_record(stream, record);
+	}
+}
+
+void report_print_json(FILE *stream, const struct report *report, const struct input *input,
+		       const struct selection *selection)
+{
+	json_t *record = json_record("fleet");
+
+	json_put_int(record, "hosts", report->hosts);
+	json_put_int(record, "processes", report->processes);
+	json_put_int(record, "ranks", report->ranks);
+	json_put_int(record, "comms", report->comms);
+	json_object_set_new(record, "jobs", names_json(&report->jobs));
+	json_put_int(record, "elapsed", report->reading.elapsed_ns);
+	json_put_int(record, "end", report->reading.wall_ns);
+	json_print_record(stream, record);
+
+	print_counters(stream, report, selection);
+	print_spread(stream, report);
+	vec_for_each (finding, &report->findings)
+		json_print_record(stream, finding_record(finding));
+	vec_for_each (gap, &report->gaps)
+		print_gap(stream, gap);
+	print_all_notes(stream, report);
+
+	record = json_record("input");
+	json_object_set_new(record, "incomplete_hosts", names_json(&report->incomplete));
+	json_put_int(record, "silent_hosts", report->silent);
+	input_put_json(record, input);
+	json_print_record(stream, record);
+}
