@@ -52,8 +52,9 @@ struct gpu {
 	bool halted_midway;	      /* and it had begun that, so nothing else can be in its way */
 	const struct member *suspect; /* the same somewhere among the GPUs of this member's node */
 	const char *opaque;	      /* why its waits cannot be followed, or NULL */
-	bool is_root, named;	      /* the waits end here, or may; it is in the verdict */
-	unsigned island_roots;	      /* on the first of an island */
+	bool may_be_held;      /* over NVLink, by a neighbour that waits for something else */
+	bool is_root, named;   /* the waits end here, or may; it is in the verdict */
+	unsigned island_roots; /* on the first of an island */
 };
 
 /* One rank of one communicator. */

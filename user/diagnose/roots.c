@@ -194,8 +194,8 @@ static void conclude_stalled(struct verdict *verdict, const struct gpu *gpu)
 	else
 		add_evidence(
 			verdict,
-			"rank %d has launched %s; %" PRIu64
-			" steps from rank %d have arrived on channel %d, and its GPU has taken %" PRIu64,
+			"rank %d has launched %s; data up to step %" PRIu64
+			" has arrived from rank %d on channel %d, and its GPU has taken %" PRIu64,
 			op->rank, operation_phrase(end).text, end_delivered(end), op->peer,
 			op->channel, op->done);
 	if (!gpu->owed && !verdict->candidates.count)
@@ -215,22 +215,39 @@ static void conclude_stalled(struct verdict *verdict, const struct gpu *gpu)
 		roots_phrase(verdict).text);
 }
 
-/* Unless some other GPU has got further, they may all be in a long computation. */
-static bool stall_is_witnessed(const gpu_list *roots)
+/* Unless some other GPU has got further in that operation, this one may just not be there yet. */
+static bool stall_is_witnessed(const struct gpu *gpu)
 {
-	vec_for_each (root, roots) {
-		const struct wait *edge = (*root)->vertex.awaited_by;
-		const struct end *end = owed_end(*root);
-		const struct communicator *comm = end->member->comm;
+	const struct wait *edge = gpu->vertex.awaited_by;
+	const struct end *end = owed_end(gpu);
+	const struct communicator *comm = end->member->comm;
 
-		/* It may wait for a receive that was dropped when an absent peer went away. */
-		if (end->op.send && end_begun(end) && comm->member_count < (size_t)comm->size)
+	/* It may wait for a receive that was dropped when an absent peer went away. */
+	if (end->op.send && end_begun(end) && comm->member_count < (size_t)comm->size)
+		return false;
+	return comm->begun || end_demand(end) == DEMAND_FED ||
+	       (edge && (edge->begun || (edge->end && edge->end->op.p2p)));
+}
+
+/* Marks the GPUs that may be waiting, over NVLink, for a neighbour that waits for something else.
+ */
+static void mark_held_neighbours(const struct job_view *job)
+{
+	vec_for_each (comm, &job->comms) {
+		bool held = false;
+
+		if (!comm_is_one_node(*comm))
 			continue;
-		if (comm->begun || end_demand(end) == DEMAND_FED ||
-		    (edge && (edge->begun || (edge->end && edge->end->op.p2p))))
-			return true;
+		for_each_member(member, *comm)
+		{
+			const struct vertex *vertex = &member->gpu->vertex;
+
+			for (uint32_t i = 0; i < vertex->edge_count; i++)
+				held |= vertex->edges[i].reason != WAIT_BEHIND;
+		}
+		for_each_member(member, *comm) member->gpu->may_be_held |=
+			held && !member->gpu->halted_midway;
 	}
-	return false;
 }
 
 /* When most ranks did not make a call, those that did may be the ones at fault. */
@@ -249,12 +266,29 @@ static void conclude_extra_call(struct verdict *verdict, const struct wait *edge
 		parties_phrase(&verdict->candidates).text, verdict->comm->laggard_count);
 }
 
-static void find_roots(const struct job_view *job, enum cause cause, gpu_list *roots)
+static void find_roots(const struct job_view *job, bool even_held, gpu_list *stalled,
+		       gpu_list *silent)
 {
 	vec_for_each (gpu, &job->gpus) {
-		if (cause_of(*gpu) == cause)
-			*vec_push(roots) = *gpu;
+		enum cause cause = (*gpu)->may_be_held && !even_held ? CAUSE_NONE : cause_of(*gpu);
+
+		if (cause == CAUSE_NO_CALL)
+			*vec_push(silent) = *gpu;
+		else if (cause == CAUSE_STALLED && stall_is_witnessed(*gpu))
+			*vec_push(stalled) = *gpu;
 	}
+}
+
+/* GPUs on several hosts seldom stall at once: more likely some of them wait unseen. */
+static bool is_scattered(const gpu_list *roots)
+{
+	bool apart = false, held = false;
+
+	vec_for_each (root, roots) {
+		apart |= gpu_island(*root) != gpu_island(roots->items[0]);
+		held |= (*root)->may_be_held;
+	}
+	return apart && held;
 }
 
 /* The root about which most is known goes first. */
@@ -303,9 +337,11 @@ bool rule_root(UNUSED const struct cluster *cluster, struct verdict *verdict)
 {
 	gpu_list stalled = { 0 }, silent = { 0 };
 
-	find_roots(verdict->job, CAUSE_STALLED, &stalled);
-	find_roots(verdict->job, CAUSE_NO_CALL, &silent);
-	if (!stall_is_witnessed(&stalled))
+	mark_held_neighbours(verdict->job);
+	find_roots(verdict->job, false, &stalled, &silent);
+	if (!stalled.len && !silent.len)
+		find_roots(verdict->job, true, &stalled, &silent);
+	if (is_scattered(&stalled))
 		stalled.len = 0;
 	/* Behind a stalled neighbour, a rank's CPU may block before it can make its call. */
 	if (silent.len && !share_an_island(&stalled, &silent))
@@ -460,7 +496,7 @@ bool rule_unexplained(UNUSED const struct cluster *cluster, struct verdict *verd
 		opaque ? "and the waits lead to ranks of which too little can be seen"
 		: cycle ? "and its ranks wait for each other; NCCL does not show which of its operations each GPU is in"
 		: narrow
-			? "but no GPU has begun what was launched: they may all be in a long computation"
+			? "but no one GPU stands out from those that have not begun their work: they may be in a long computation"
 			: "but the waits lead to no rank that shows a fault");
 	return true;
 }

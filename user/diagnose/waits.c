@@ -382,6 +382,9 @@ static void add_comm_waits(wait_list *edges, const struct job_view *job, struct 
 	else if (comm->blocked)
 		add_unlaunched(edges, comm);
 	vec_for_each (node, &comm->nodes) {
+		/* The one rank that uses the network may be the one that has not launched. */
+		vec_for_each (member, &node->members)
+			node->blocked |= (*member)->lags && comm->blocked && !shared && !node->owed;
 		if (node->owed || node->blocked)
 			join_node(edges, node);
 	}

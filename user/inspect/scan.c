@@ -134,8 +134,8 @@ void scan_start(struct inspector *inspector)
 	scan->left.len = 0;
 	scan->budget = SCAN_LIMIT;
 	vec_for_each (region, &inspector->regions) {
-		if (region_is_data(*region) &&
-		    region->end - region->start >= field_of(inspector, FIELD_COMM).size)
+		/* However small: after a fork, one allocation can span several mappings. */
+		if (region_is_data(*region))
 			*vec_push(&scan->left) = *region;
 	}
 	vec_sort(&scan->left, compare_promise);

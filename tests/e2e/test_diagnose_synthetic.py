@@ -1,0 +1,308 @@
+"""Verdicts on simulated jobs of 8-GPU nodes, and on snapshots as they reach us. No root needed."""
+
+import os
+import random
+
+import pytest
+from synthetic import GPUS, Cluster, line
+from tool import ROOT, records, run
+
+ALGORITHMS = ["Ring", "Tree", "NVLSTree"]
+SEEDS = range(int(os.environ.get("NCCLBPF_SEEDS", 4)))
+
+
+def diagnose(text, status=3):
+    verdict, *_ = records(run("diagnose", "-j", "-", input=text, status=status).stdout)
+    return verdict
+
+
+def gpus(parties):
+    return sorted(party["pid"] - 1000 for party in parties if party["pid"])
+
+
+def assert_names(verdict, kind, gpu):
+    assert (verdict["verdict"], gpus(verdict["culprits"])) == (kind, [gpu]), verdict
+    (culprit,) = verdict["culprits"]
+    assert (culprit["host"], culprit["gpu"], culprit["job_rank"]) == (f"n{gpu // 8}", gpu % 8, gpu)
+
+
+def assert_narrows(verdict, kind, gpu):
+    """Names the GPU, or else its host alone, with the GPU among that host's candidates."""
+    assert verdict["verdict"] == kind, verdict
+    (culprit,) = verdict["culprits"]
+    assert culprit["host"] == f"n{gpu // GPUS}", verdict
+    named = gpus(verdict["culprits"]) or gpus(verdict["candidates"])
+    assert gpu in named and {each // GPUS for each in named} == {gpu // GPUS}, verdict
+
+
+def draw(seed, **options):
+    chance = random.Random(seed)
+    options = {
+        "nodes": chance.choice([2, 3, 5]),
+        "channels": chance.choice([1, 2, 8]),
+        "pxn": chance.random() < 0.5,
+        "protocol": chance.choice(["Simple", "LL128"]),
+    } | options
+    job = Cluster(**options)
+    return job, chance.randrange(job.size), chance
+
+
+def text_of(job, change=lambda node, record: record):
+    changed = (change(node, record) for node, record in job.records())
+    return "".join(line(record) for record in changed if record)
+
+
+def hung_ring():
+    job = Cluster(nodes=4)
+    job.all_reduce(job.world)
+    job.quits(13)
+    job.all_reduce(job.world)
+    return job
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("fault", ["quits", "stall"])
+def test_one_rank_holds_up_a_collective(seed, algorithm, fault):
+    job, gpu, chance = draw(seed)
+    job.all_reduce(job.world, algorithm)
+    getattr(job, fault)(gpu)
+    for _ in range(chance.randint(1, 3)):
+        job.all_reduce(job.world, algorithm, loops=chance.choice([1, 4]))
+    verdict = diagnose(job.snapshot())
+    if fault == "quits":
+        assert_names(verdict, "not-launched", gpu)
+        assert verdict["victims"][0]["count"] == job.size - 1
+    elif verdict["verdict"] == "inconclusive":
+        # With one tree of two nodes, the root waiting for its leaf is all that shows.
+        assert (algorithm != "Ring", job.channels, job.size) == (True, 1, 16), verdict
+        assert gpu in gpus(verdict["candidates"])
+    else:
+        assert_narrows(verdict, "gpu-stalled", gpu)
+
+
+def test_a_nic_for_each_gpu_singles_out_the_stalled_one():
+    job = Cluster(nodes=3, channels=8)
+    job.stall(13)
+    job.all_reduce(job.world)
+    assert_names(diagnose(job.snapshot()), "gpu-stalled", 13)
+
+
+def test_nvlink_hides_which_gpu_stalled():
+    job = Cluster(nodes=3, channels=1)
+    job.stall(13)
+    job.all_reduce(job.world)
+    verdict = diagnose(job.snapshot())
+    assert [(each["host"], each["rank"]) for each in verdict["culprits"]] == [("n1", None)]
+    assert gpus(verdict["candidates"]) == list(range(8, 16))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_a_link_stops(seed, algorithm):
+    job, _, chance = draw(seed)
+    job.all_reduce(job.world, algorithm)
+    job.run()
+    link = chance.choice([each for each in job.world.connections.values() if each.network])
+    link.broken = True
+    job.all_reduce(job.world, algorithm)
+    verdict = diagnose(job.snapshot())
+    assert verdict["verdict"] == "network-stalled", verdict
+    (found,) = verdict["links"]
+    assert (found["from"]["rank"], found["to"]["rank"]) == (link.sender, link.receiver)
+    assert found["channels"] == [link.channel]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("fault", ["quits", "stall"])
+@pytest.mark.parametrize("when", [2, 3])
+def test_tensor_and_data_parallelism(seed, fault, when):
+    job, gpu, chance = draw(seed, channels=2)
+    tensor, data, algorithm = job.tensor_groups(), job.rail_groups(), chance.choice(ALGORITHMS[:2])
+    for turn in range(when + chance.randint(2, 4)):
+        if turn == when:
+            getattr(job, fault)(gpu)
+        for comm in data if turn % 2 else tensor:
+            job.all_reduce(comm, algorithm if turn % 2 else "Ring")
+    verdict = diagnose(job.snapshot())
+    if fault == "quits":
+        assert_names(verdict, "not-launched", gpu)
+    else:
+        assert_narrows(verdict, "gpu-stalled", gpu)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("fault", ["quits", "stall"])
+def test_pipeline_stages(seed, fault):
+    job, gpu, _ = draw(seed, nodes=4)
+    pipelines = job.rail_groups()
+    for microbatch in range(3):
+        if microbatch == 1:
+            getattr(job, fault)(gpu)
+        for comm in pipelines:
+            for before, after in zip(comm.gpus, comm.gpus[1:], strict=False):
+                job.send_recv(comm, before, to=[after], of=[])
+                job.send_recv(comm, after, to=[], of=[before])
+    assert_names(diagnose(job.snapshot()), {"quits": "not-launched"}.get(fault, "gpu-stalled"), gpu)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("fault", ["quits", "stall"])
+def test_three_kinds_of_parallelism_never_blame_another_host(seed, fault):
+    """Two replicas of two stages. Ranks wait unseen for tensor peers that wait on the network."""
+    job, gpu, chance = draw(seed, nodes=4, channels=2)
+    tensor, pairs = job.tensor_groups(), [(rail, rail + 8) for rail in [*range(8), *range(16, 24)]]
+    pipelines = [job.comm(pair) for pair in pairs]
+    data = [job.comm([first, first + 16]) for first in range(16)]
+    when = chance.randrange(4, 8)
+    for turn in range(when + chance.randint(4, 8)):
+        if turn == when:
+            getattr(job, fault)(gpu)
+        for comm in [tensor, pipelines, tensor, data][turn % 4]:
+            if turn % 4 != 1:
+                job.all_reduce(comm)
+                continue
+            job.send_recv(comm, comm.gpus[0], to=comm.gpus[1:], of=[])
+            job.send_recv(comm, comm.gpus[1], to=[], of=comm.gpus[:1])
+    assert_narrows(
+        diagnose(job.snapshot()), {"quits": "not-launched"}.get(fault, "gpu-stalled"), gpu
+    )
+
+
+@pytest.mark.parametrize("fault", ["quits", "stall"])
+def test_all_to_all_through_pxn(fault):
+    job = Cluster(nodes=2, pxn=True)
+    getattr(job, fault)(5)
+    for gpu in range(job.size):
+        others = [peer for peer in range(job.size) if peer != gpu]
+        job.send_recv(job.world, gpu, to=others, of=others)
+    assert_narrows(diagnose(job.snapshot()), {"quits": "not-launched"}.get(fault, "gpu-stalled"), 5)
+
+
+def test_launch_counts_stand_in_where_no_proxy_is_used():
+    job = Cluster(nodes=1)
+    job.all_reduce(job.world)
+    idle = diagnose(job.snapshot(), status=0)
+    assert idle["verdict"] == "healthy" and "completion cannot be seen" in idle["evidence"][0]
+    job.quits(6)
+    job.all_reduce(job.world)
+    verdict = diagnose(job.snapshot())
+    assert_names(verdict, "not-launched", 6)
+    assert "completion cannot be seen" in verdict["evidence"][-1]
+
+
+def test_another_collective_shows_in_the_launch_counts():
+    job = Cluster(nodes=1)
+    job.all_reduce(job.world)
+    odd = {"launched": [0, 0, 1, 0, 0]}
+    text = text_of(job, lambda _, each: each | odd if each.get("rank") == 2 else each)
+    assert_names(diagnose(text), "mismatch", 2)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_nobody_is_blamed_while_every_gpu_computes(algorithm):
+    job = Cluster(nodes=3)
+    for gpu in range(job.size):
+        job.stall(gpu)
+    job.all_reduce(job.world, algorithm)
+    verdict = diagnose(job.snapshot())
+    assert (verdict["verdict"], verdict["culprits"]) == ("inconclusive", [])
+
+
+def test_a_call_that_only_one_rank_makes_does_not_blame_the_rest():
+    job = Cluster(nodes=3)
+    job.all_reduce(job.world)
+    job.all_reduce(job.world, only=[0])
+    verdict = diagnose(job.snapshot())
+    assert (verdict["culprits"], gpus(verdict["candidates"])) == ([], [0]), verdict
+
+
+def test_opposite_order_on_whole_nodes():
+    job = Cluster(nodes=3)
+    second, rest = job.comm(range(job.size)), [gpu for gpu in range(job.size) if gpu != 13]
+    job.all_reduce(second, only=[13])
+    job.all_reduce(job.world)
+    job.all_reduce(second, only=rest)
+    verdict = diagnose(job.snapshot())
+    assert (verdict["verdict"], gpus(verdict["culprits"])) == ("deadlock", [13]), verdict
+
+
+def test_a_stage_that_waits_for_a_busy_one_is_healthy():
+    job = Cluster(nodes=2)
+    tensor, pipeline = job.tensor_groups()[0], job.rail_groups()[0]
+    job.send_recv(pipeline, 8, to=[], of=[0])
+    busy = {"moved": True}
+    text = text_of(job, lambda _, each: each | busy if each.get("comm") == tensor.hash else each)
+    assert diagnose(text, status=0)["verdict"] == "healthy"
+
+
+def test_a_dead_rank_is_told_from_a_silent_host():
+    job = hung_ring()
+
+    def without(pids):
+        def change(node, record):
+            if record["type"] == "snapshot" and node == 1:
+                return record | {"processes": GPUS - len(pids)}
+            return record.get("pid") not in pids and record
+
+        return diagnose(text_of(job, change))
+
+    for dead in [1013], range(1008, 1016):
+        verdict = without(dead)
+        assert verdict["verdict"] == "missing" and "died" in verdict["summary"], verdict
+        assert {each["host"] for each in verdict["culprits"]} == {"n1"}
+        assert {each["rank"] + 1000 for each in verdict["culprits"]} <= set(dead)
+
+    verdict = diagnose(text_of(job, lambda node, record: node != 1 and record))
+    assert verdict["verdict"] == "missing" and "sent nothing" in verdict["summary"], verdict
+    assert [each["rank"] for each in verdict["culprits"]] == list(range(8, 16))
+    assert "10.0.0.1" in [each.get("ip") for each in verdict["culprits"]]
+
+
+def test_one_host_of_many_blames_no_other():
+    verdict = diagnose(text_of(hung_ring(), lambda node, record: node == 3 and record))
+    assert (verdict["verdict"], verdict["culprits"]) == ("inconclusive", [])
+
+
+def test_order_repeats_and_noise_change_nothing():
+    text = hung_ring().snapshot()
+    expected = diagnose(text)
+    lines = (text + text.replace('"id":"0', '"id":"f') + text).splitlines()
+    lines += ["Last login: yesterday", "", "srun: job 8812 has been allocated resources"]
+    random.Random(1).shuffle(lines)
+    assert diagnose("\ufeff" + "\r\n".join(lines)) == expected
+
+
+@pytest.mark.parametrize("fault", ["quits", "stall"])
+def test_a_damaged_line_never_moves_the_blame(fault):
+    job = Cluster(nodes=2, channels=2)
+    job.all_reduce(job.world)
+    getattr(job, fault)(13)
+    job.all_reduce(job.world)
+    lines, named = job.snapshot().splitlines(True), 0
+    for lost, cut in enumerate(lines):
+        text = "".join([*lines[:lost], cut[:30] + "\n", *lines[lost + 1 :]])
+        verdict, summary = records(run("diagnose", "-j", "-", input=text, status=3).stdout)
+        assert summary["damaged_records"] == 1
+        if verdict["verdict"] != "inconclusive":
+            assert_narrows(verdict, {"quits": "not-launched"}.get(fault, "gpu-stalled"), 13)
+            named += 1
+    assert named > len(lines) / 2
+
+
+def test_hostile_names_stay_text():
+    text = hung_ring().snapshot().replace('"n1"', '"n1\\u001b[2J\\n"')
+    output = run("diagnose", "-", input=text, status=3).stdout
+    assert "\x1b" not in output and "n1\\x1b[2J\\x0a, pid 1013" in output
+
+
+def test_bad_input_is_explained(tmp_path):
+    assert "no snapshot in the input" in run("diagnose", "-", input="hello\n", status=1).stderr
+    assert "give them to `ncclbpf snapshot`" in run("diagnose", "-p", 1, "-", status=2).stderr
+    done = run("diagnose", tmp_path / "absent", "-", input=hung_ring().snapshot(), status=3)
+    assert "cannot open" in done.stderr and done.stdout.startswith("not-launched: rank 13")
+
+
+def test_a_stored_snapshot_still_opens():
+    verdict = diagnose((ROOT / "tests/formats/snapshot-1.jsonl").read_text())
+    assert (verdict["verdict"], verdict["culprits"][0]["rank"]) == ("gpu-stalled", 1)

@@ -1,0 +1,252 @@
+/* Corrupt structures must give a bounded, partial answer. This process plays NCCL, and reads
+ * itself. */
+#include "inspect/inspector.h"
+#include "unit.h"
+#include <pthread.h>
+#include <semaphore.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { RANKS = 4, LONG_LIST = 20000, NET = 2, PROGRESS = 2 };
+
+struct fake_resources {
+	int rank, peer;
+};
+
+struct fake_connection {
+	int transport;
+	struct fake_resources *resources;
+};
+
+struct fake_args {
+	struct fake_sub {
+		struct fake_connection *connection;
+		int steps;
+		uint64_t posted, done;
+	} subs[2];
+	int sub_count, state, chunk_steps;
+	struct fake_args *next, *next_peer;
+};
+
+struct fake_proxy {
+	int users, rank, ranks;
+	pthread_t service;
+	struct fake_args *active, *recycled;
+};
+
+struct fake_comm {
+	uint64_t start_magic, hash;
+	int rank, ranks, nodes, local_ranks;
+	struct fake_proxy *proxy;
+	struct fake_shared {
+		struct fake_comm *owner;
+		struct fake_proxy *proxy;
+	} * shared, own_shared;
+	uint64_t end_magic;
+};
+
+static struct image image;
+static struct fake_proxy *proxy;
+static struct fake_comm *comm;
+static struct fake_args *args;
+static struct fake_connection *connections;
+static struct fake_resources resources = { 1, 2 };
+static struct inspector *inspector;
+static struct nccl_state seen;
+static sem_t started, finished;
+
+#define PLACE(id, type, member)                                                           \
+	(image.layout.fields[FIELD_##id] = (struct field){ offsetof(struct type, member), \
+							   sizeof(((struct type *)0)->member) })
+
+static void describe_layout(void)
+{
+	image.layout.fields[FIELD_COMM].size = sizeof(struct fake_comm);
+	image.layout.fields[FIELD_SUB].size = sizeof(struct fake_sub);
+	PLACE(COMM_START_MAGIC, fake_comm, start_magic);
+	PLACE(COMM_END_MAGIC, fake_comm, end_magic);
+	PLACE(COMM_HASH, fake_comm, hash);
+	PLACE(COMM_RANK, fake_comm, rank);
+	PLACE(COMM_RANKS, fake_comm, ranks);
+	PLACE(COMM_NODES, fake_comm, nodes);
+	PLACE(COMM_LOCAL_RANKS, fake_comm, local_ranks);
+	PLACE(COMM_PROXY, fake_comm, proxy);
+	PLACE(COMM_SHARED, fake_comm, shared);
+	PLACE(SHARED_OWNER, fake_shared, owner);
+	PLACE(SHARED_PROXY, fake_shared, proxy);
+	PLACE(PROXY_USERS, fake_proxy, users);
+	PLACE(PROXY_RANK, fake_proxy, rank);
+	PLACE(PROXY_RANKS, fake_proxy, ranks);
+	PLACE(PROXY_SERVICE_THREAD, fake_proxy, service);
+	PLACE(PROXY_ACTIVE, fake_proxy, active);
+	PLACE(PROXY_RECYCLED, fake_proxy, recycled);
+	PLACE(ARGS_SUBS, fake_args, subs);
+	PLACE(ARGS_SUB_COUNT, fake_args, sub_count);
+	PLACE(ARGS_STATE, fake_args, state);
+	PLACE(ARGS_CHUNK_STEPS, fake_args, chunk_steps);
+	PLACE(ARGS_NEXT, fake_args, next);
+	PLACE(ARGS_NEXT_PEER, fake_args, next_peer);
+	PLACE(SUB_CONNECTION, fake_sub, connection);
+	PLACE(SUB_STEPS, fake_sub, steps);
+	PLACE(SUB_POSTED, fake_sub, posted);
+	PLACE(SUB_DONE, fake_sub, done);
+	PLACE(CONNECTION_TRANSPORT, fake_connection, transport);
+	PLACE(CONNECTION_RESOURCES, fake_connection, resources);
+	PLACE(SEND_REMOTE_RANK, fake_resources, peer);
+	PLACE(RECV_REMOTE_RANK, fake_resources, peer);
+	PLACE(RECV_RANK, fake_resources, rank);
+}
+
+static void *serve(UNUSED void *argument)
+{
+	sem_post(&started);
+	sem_wait(&finished);
+	return NULL;
+}
+
+/* A proxy with three receives pending, and a communicator that nothing lists. */
+static int set_up(UNUSED void **state)
+{
+	describe_layout();
+	proxy = xcalloc(1, sizeof(*proxy));
+	comm = xcalloc(1, sizeof(*comm));
+	args = xcalloc(LONG_LIST, sizeof(*args));
+	connections = xcalloc(LONG_LIST, sizeof(*connections));
+	for (size_t i = 0; i < LONG_LIST; i++) {
+		connections[i] = (struct fake_connection){ NET, &resources };
+		args[i] = (struct fake_args){ { { &connections[i], 16, 8, 0 } }, 1,   PROGRESS, 4,
+					      i < 2 ? &args[i + 1] : NULL,	 NULL };
+	}
+	*proxy = (struct fake_proxy){ .users = 1, .rank = 1, .ranks = RANKS, .active = args };
+	*comm = (struct fake_comm){
+		COMM_MAGIC,	   0xabc,	    1,	       RANKS, 1, RANKS, proxy,
+		&comm->own_shared, { comm, proxy }, COMM_MAGIC
+	};
+	pthread_create(&proxy->service, NULL, serve, proxy);
+	return sem_wait(&started);
+}
+
+static int tear_down(UNUSED void **state)
+{
+	sem_post(&finished);
+	pthread_join(proxy->service, NULL);
+	inspector_free(inspector);
+	inspector = NULL;
+	nccl_state_free(&seen);
+	explicit_bzero(comm, sizeof(*comm));
+	free(comm);
+	free(proxy);
+	free(args);
+	free(connections);
+	return 0;
+}
+
+static void look(void)
+{
+	struct module module = { .image = &image, .start = (uintptr_t)serve };
+
+	inspector = inspector ?: inspector_new(getpid(), &module);
+	assert_int_equal(inspector_search_all(inspector, now_ns() + 60 * NS_PER_SEC), 0);
+	assert_int_equal(inspector_read_all(inspector, &seen), 0);
+}
+
+static void assert_operations(bool partial, size_t count)
+{
+	look();
+	assert_int_equal(seen.proxies.len, 1);
+	assert_int_equal(seen.proxies.items[0].partial, partial);
+	assert_int_equal(seen.proxies.items[0].ops.len, count);
+}
+
+static void sound_structures_are_found_without_symbols(UNUSED void **state)
+{
+	assert_operations(false, 3);
+	assert_int_equal(seen.proxies.items[0].ops.items[2].peer, 2);
+	assert_int_equal(seen.proxies.items[0].comm_hash, 0xabc);
+	assert_int_equal(seen.comms.len, 1);
+	assert_true(seen.layout_confirmed);
+	assert_null(seen.limitation);
+
+	comm->start_magic = comm->end_magic = 0;
+	assert_int_equal(inspector_read(inspector, &seen), 0);
+	assert_int_equal(seen.comms.len + seen.proxies.len, 0);
+}
+
+static void cycles_end(UNUSED void **state)
+{
+	args[0].next_peer = &args[0];
+	proxy->recycled = args[9].next = &args[9];
+	args[9].state = 0;
+	look();
+	assert_in_range(seen.proxies.items[0].ops.items[0].queued, 1, 2000);
+
+	args[2].next = &args[1];
+	assert_operations(true, 3);
+}
+
+static void wild_pointers_keep_what_came_before(UNUSED void **state)
+{
+	args[2].next = (void *)0xdead000000000008;
+	assert_operations(true, 3);
+	args[2].subs[0].connection = (void *)8;
+	assert_operations(true, 2);
+	proxy->active = (void *)UINTPTR_MAX;
+	assert_operations(true, 0);
+}
+
+static void huge_counts_are_refused(UNUSED void **state)
+{
+	args[2].subs[0].done = UINT64_MAX;
+	assert_operations(true, 2);
+	args[1].sub_count = INT32_MAX;
+	assert_operations(true, 1);
+}
+
+static void an_endless_list_is_cut(UNUSED void **state)
+{
+	for (size_t i = 0; i + 1 < LONG_LIST; i++)
+		args[i].next = &args[i + 1];
+	assert_operations(true, 16384);
+}
+
+static void a_communicator_out_of_range_is_left_out(UNUSED void **state)
+{
+	comm->ranks = INT32_MAX;
+	look();
+	assert_int_equal(seen.comms.len, 0);
+	assert_false(seen.layout_confirmed);
+	assert_non_null(strstr(seen.limitation, "not found"));
+}
+
+static void a_wrong_layout_is_refuted(UNUSED void **state)
+{
+	uint64_t list = (uintptr_t)&comm;
+	int count = 1;
+
+	image.globals[GLOBAL_COMMS] = (uintptr_t)&list;
+	image.globals[GLOBAL_COMM_COUNT] = (uintptr_t)&count;
+	image.layout.fields[FIELD_COMM_END_MAGIC].offset -= 8;
+	look();
+	memset(image.globals, 0, sizeof(image.globals));
+	assert_true(seen.layout_refuted);
+	assert_int_equal(seen.comms.len + seen.proxies.len, 0);
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(sound_structures_are_found_without_symbols),
+		TEST(cycles_end),
+		TEST(wild_pointers_keep_what_came_before),
+		TEST(huge_counts_are_refused),
+		TEST(an_endless_list_is_cut),
+		TEST(a_communicator_out_of_range_is_left_out),
+		TEST(a_wrong_layout_is_refuted),
+	};
+
+	sem_init(&started, 0, 0);
+	sem_init(&finished, 0, 0);
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
