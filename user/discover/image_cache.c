@@ -60,8 +60,8 @@ const struct image *image_cache_find(const struct stat *file)
 static const struct image *intern(struct image *image)
 {
 	vec_for_each (known, &images) {
-		/* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): a miss only costs memory
-		 */
+		/* Padding that differs only costs a copy. */
+		/* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison) */
 		if (!memcmp(*known, image, sizeof(*image))) {
 			free(image);
 			return *known;
