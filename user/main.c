@@ -3,13 +3,6 @@
 #include "commands/commands.h"
 #include <string.h>
 
-#pragma weak command_diagnose
-#pragma weak command_doctor
-#pragma weak command_report
-#pragma weak command_serve
-#pragma weak command_snapshot
-#pragma weak command_top
-
 static const struct command {
 	const char *name;
 	int (*run)(int argc, char **argv);
