@@ -92,21 +92,22 @@ struct rocm_event {
 
 enum { ROCM_ARGUMENTS = 8, ROCM_NAME_SIZE = 64 };
 
-/* A call that was seen from its entry has ended. */
+/* A call has ended. */
 struct rocm_return {
 	struct rocm_event event;
-	__u32 function, status;
+	__u16 function, status;
+	__u16 has_arguments; /* as its entry was seen */
+	__u16 has_array;     /* it is a sample that gave its caller the records */
 	__u64 arguments[ROCM_ARGUMENTS];
-	__u64 output; /* the id that it made or described; for a sample, whether it was empty */
+	__u64 output; /* the id that it made or described; a sample's number of records */
 	char name[ROCM_NAME_SIZE]; /* of that counter */
 };
 
 enum { CHUNK_RECORDS = 16, CHUNK_BYTES = CHUNK_RECORDS * sizeof(struct rocm_record) };
 /* One call or callback is copied up to this many chunks. */
 enum { CHUNK_FAN = 32, MAX_CHUNKS = CHUNK_FAN * CHUNK_FAN };
-/* The first 8 bytes of a buffer's record header: category 3, counters, and a kind. */
-#define BUFFERED_DISPATCH (1ULL << 32 | 3)
-#define BUFFERED_VALUE (2ULL << 32 | 3)
+/* The kinds of a buffer's records in the category of counters. */
+enum { BUFFERED_COUNTERS = 3, BUFFERED_DISPATCH = 1, BUFFERED_VALUE = 2 };
 
 /* A piece of an array in the process: items `first` to `first + count` of `total`. */
 struct rocm_chunk {
@@ -131,8 +132,13 @@ struct rocm_control {
 	__u32 abi;
 	/* Written by the programs. */
 	__u64 spent_ns; /* on this tracee's sites, by all threads */
-	__u64 lost_items;
+	__u64 lost_calls, lost_records;
 };
+
+static inline int rocm_is_service(__u32 function)
+{
+	return function >= ROCM_CALLBACK_SERVICE && function <= ROCM_DEVICE_SERVICE;
+}
 
 static inline __u32 rocm_record_size(__u32 abi)
 {

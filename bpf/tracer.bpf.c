@@ -5,6 +5,7 @@
 #include "bpf/collectives.h"
 #include "bpf/operations.h"
 #include "bpf/rivals.h"
+#include "bpf/rocm.h"
 #include "bpf/threads.h"
 
 /* The kernel lends its helpers for reading memory only to programs that declare this. */
@@ -18,7 +19,7 @@ struct {
 	__type(value, struct site);
 } sites SEC(".maps");
 
-static __always_inline void dispatch(const struct hit *hit)
+static __always_inline void dispatch(const struct hit *hit, __u32 slot)
 {
 	switch (hit->site->role) {
 	case SITE_EDGE:
@@ -37,6 +38,16 @@ static __always_inline void dispatch(const struct hit *hit)
 	case SITE_COLLECTIVE:
 		on_collective(hit);
 		break;
+	case SITE_API:
+	case SITE_RECORDS: {
+		struct hit copy = *hit; /* so that the other roles keep theirs in registers */
+
+		if (hit->site->role == SITE_API)
+			on_api(&copy, slot);
+		else
+			on_records(&copy);
+		break;
+	}
 	default:
 		break;
 	}
@@ -74,6 +85,6 @@ int on_probe(struct pt_regs *registers)
 	}
 	struct hit hit = { registers, site, control, thread, control->window };
 	if (hit.window)
-		dispatch(&hit);
+		dispatch(&hit, index);
 	return 0;
 }

@@ -163,6 +163,8 @@ static void trace(struct attachment *run, uint64_t began_ns)
 		if (period)
 			next = MIN(end, began_ns + ((now_ns() - began_ns) / period + 1) * period);
 		more = wait_until(run, next) && next < end;
+		if (!more)
+			tracer_settle(run->tracer);
 		take_reading(run);
 	}
 }
@@ -197,6 +199,7 @@ static int conclude(struct attachment *run)
 	if (whole_figures)
 		print_figures(run, whole, 0);
 	explain_reading(whole);
+	extra_counters_explain(&options->extra, whole);
 	find_in_reading(whole, &findings);
 	struct summary summary = begin_summary(run, whole, whole_figures ? 0 : run->interval);
 	options->format->conclusion(&summary, &findings);
@@ -266,6 +269,11 @@ int command_attach(int argc, char **argv)
 	struct attachment run = { .options = &options };
 
 	attach_parse(&options, argc, argv);
+	if (!extra_counters_load(&options.extra))
+		return EXIT_ERROR;
+	options.tracer.definitions = options.extra.definitions;
+	/* The installed ROCm need not be that of a job in a container. */
+	options.tracer.base = options.extra.base_path ? options.extra.base : NULL;
 	if (target_check(&options.target) || !require_privileges("attach") || open_output(&run))
 		return EXIT_ERROR;
 	if (options.trace && !(run.timeline = timeline_open(options.trace, &options.tracer)))

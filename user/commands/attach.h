@@ -1,6 +1,7 @@
 /* What `attach` was asked to do. */
 #pragma once
 #include "commands/commands.h"
+#include "commands/extra_counters.h"
 #include "output/summary.h"
 #include "trace/tracer.h"
 
@@ -8,6 +9,7 @@ struct attach_options {
 	struct target target;
 	struct tracer_options tracer;
 	struct figure_options figures;
+	struct extra_counters extra;
 	const struct format *format;
 	const char *separator, *output, *trace;
 	uint64_t duration_ns, interval_ns; /* 0 for none */

@@ -54,6 +54,7 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 	case ARGP_KEY_INIT:
 		state->child_inputs[0] = &options->target;
 		state->child_inputs[1] = &options->tracer.budget;
+		state->child_inputs[2] = &options->extra;
 		break;
 	case 'd':
 		options->duration_ns = parse_number("-d", value, 0.001, 1e8) * NS_PER_SEC;
@@ -108,6 +109,8 @@ void attach_parse(struct attach_options *options, int argc, char **argv)
 {
 	static const struct argp_child children[] = { { &target_argp, 0, "What to trace:", 1 },
 						      { &budget_argp, 0, "Overhead:", 2 },
+						      { &extra_counters_argp, 0,
+							"ROCm counters:", 3 },
 						      { 0 } };
 	static const struct argp argp = { .options = option_list,
 					  .parser = parse_option,
@@ -118,7 +121,8 @@ void attach_parse(struct attach_options *options, int argc, char **argv)
 	*options = (struct attach_options){
 		.tracer = { .target = &options->target,
 			    .budget = DEFAULT_BUDGET,
-			    .sample_ns = DEFAULT_SAMPLE_NS },
+			    .sample_ns = DEFAULT_SAMPLE_NS,
+			    .warns = true },
 	};
 	parse_arguments(&argp, argc, argv, options);
 }

@@ -64,6 +64,8 @@ static const struct nccl_state *finish_entry(const struct entry *entry, uint64_t
 
 	if (image->no_edges[0])
 		reading_add_note(notes, pid, "no thread states: %s", image->no_edges);
+	if (image->no_calls[0])
+		reading_add_note(notes, pid, "no calls: %s", image->no_calls);
 	if (image->no_layout[0])
 		reading_add_note(notes, pid, "no snapshots: %s", image->no_layout);
 	if (!entry->task)
@@ -95,8 +97,7 @@ static json_t *list_features(const struct image *image, const struct nccl_state 
 		json_array_append_new(features, json_string("states"));
 	if (image_has_role(image, SITE_OP_DONE))
 		json_array_append_new(features, json_string("operations"));
-	if (image_has_role(image, SITE_COLLECTIVE) ||
-	    (!image_is_nccl(image) && image->library != LIBRARY_HPX))
+	if (image_has_role(image, SITE_COLLECTIVE) || image_has_role(image, SITE_API))
 		json_array_append_new(features, json_string("calls"));
 	if (state)
 		json_array_append_new(features, json_string("snapshots"));

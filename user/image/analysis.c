@@ -24,7 +24,9 @@ void analysis_run(const struct analysis_input *input, struct analysis *analysis)
 		image->text_address = binary.segment.p_vaddr;
 		planner->plan(&binary, image);
 		analysis->wants_debug_file =
-			planner->wants_debug_file && image->layout.source != LAYOUT_DWARF;
+			planner->wants_debug_file &&
+			(image_is_nccl(image) ? image->layout.source != LAYOUT_DWARF
+					      : !image->site_count);
 	}
 	binary_close(&binary);
 }

@@ -1,5 +1,6 @@
 /* The privileged side of the analysis: it parses nothing but the program headers. */
 #include "base/log.h"
+#include "bpf/rocm_api.h"
 #include "image/analysis.h"
 #include "image/nccl.h"
 #include "image/sandbox.h"
@@ -14,7 +15,8 @@ enum { ANALYSIS_LIMIT = 20, DEBUG_LOOKUP_LIMIT = 2, MAX_SEGMENTS = 64 };
 bool image_has_role(const struct image *image, enum site_role role)
 {
 	for (uint32_t i = 0; i < image->site_count; i++)
-		if (image->sites[i].role == role)
+		if (image->sites[i].role == role ||
+		    (image->sites[i].role == SITE_API && role == SITE_EDGE))
 			return true;
 	return false;
 }
@@ -40,6 +42,7 @@ static bool site_is_sound(const struct image *image, const struct probe_site *si
 	return inside < segment->p_filesz && site->address == segment->p_vaddr + inside &&
 	       emulated <= 1 && site->role != SITE_NONE && site->role < SITE_ROLE_COUNT &&
 	       (site->role != SITE_EDGE || site->detail <= EDGE_IN_ARGUMENT) &&
+	       (site->role != SITE_API || (site->detail & API_FUNCTION) < ROCM_FUNCTION_COUNT) &&
 	       (site->role != SITE_COLLECTIVE || site->detail < COLLECTIVE_COUNT);
 }
 
@@ -55,6 +58,8 @@ static bool sites_are_sound(const struct image *image, const Elf64_Phdr *segment
 	}
 	if (edges & 1 << EDGE_IN_ARGUMENT)
 		edges = (edges ^ 1 << EDGE_IN_ARGUMENT) | 1 << EDGE_IDLE | 1 << EDGE_ACTIVE;
+	if (image->library == LIBRARY_HPX)
+		return !edges || edges == (1 << EDGE_IDLE | 1 << EDGE_ACTIVE);
 	return !edges || edges == (1 << EDGE_COUNT) - 1;
 }
 
@@ -94,6 +99,7 @@ bool image_is_sound(const struct image *image, int fd)
 	       is_text(image->version, sizeof(image->version)) &&
 	       is_text(image->no_edges, sizeof(image->no_edges)) &&
 	       is_text(image->no_layout, sizeof(image->no_layout)) &&
+	       is_text(image->no_calls, sizeof(image->no_calls)) &&
 	       (unsigned)image->layout.source <= LAYOUT_TABLE && layout_is_sound(&image->layout) &&
 	       addresses_are_sound(image, fd);
 }
@@ -163,7 +169,8 @@ int image_analyze(const struct image_request *request, struct image *image)
 	if (input.debug.count && !analyze(&input, &analysis) &&
 	    analysis.image.library == image->library)
 		*image = analysis.image;
-	if (request->debug_file && image->layout.source != LAYOUT_DEBUG_FILE)
+	if (request->debug_file && image_is_nccl(image) &&
+	    image->layout.source != LAYOUT_DEBUG_FILE)
 		log_warning(
 			"use %s for %s: it cannot be read, lacks DWARF, or is of another build; "
 			"give --debug-file the one that belongs to this %s",

@@ -34,16 +34,17 @@ enum global_id {
 struct image {
 	enum library library;
 	char version[32];      /* "2.28.9", or "" */
-	uint32_t version_code; /* 22809, or 0 */
+	uint32_t version_code; /* 22809, or 0; for rocprofiler-sdk, an enum rocm_abi */
 	/* The executable segment that holds the sites, to get a process's load bias from. */
 	uint64_t text_offset, text_address;
-	/* Either all six edges have a site or none has; likewise for every other role. */
+	/* Either all its library's edges have a site or none has; likewise for every other role. */
 	struct probe_site sites[MAX_SITES];
 	uint32_t site_count;
 	uint64_t globals[GLOBAL_COUNT]; /* addresses in the file's own space; 0 if not known */
 	struct layout layout;
 	/* Why there are no edge sites, and why no layout, with the remedy; "" when there are. */
 	char no_edges[LIMITATION_SIZE], no_layout[LIMITATION_SIZE];
+	char no_calls[LIMITATION_SIZE]; /* which of rocprofiler-sdk's functions have no sites */
 };
 
 struct image_request {
@@ -63,6 +64,7 @@ int image_analyze(const struct image_request *request, struct image *image);
 /* "NCCL", "RCCL", "rocprofiler-sdk" or "HPX". */
 const char *library_name(enum library library);
 
+/* A SITE_API also counts as a SITE_EDGE: a thread is active inside the call. */
 bool image_has_role(const struct image *image, enum site_role role);
 
 static inline bool image_is_nccl(const struct image *image)

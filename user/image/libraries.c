@@ -4,6 +4,8 @@
 const struct planner *const planners[LIBRARY_COUNT] = {
 	[LIBRARY_NCCL] = &nccl_planner,
 	[LIBRARY_RCCL] = &rccl_planner,
+	[LIBRARY_ROCPROFILER] = &rocprofiler_planner,
+	[LIBRARY_HPX] = &hpx_planner,
 };
 
 const char *library_name(enum library library)

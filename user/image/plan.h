@@ -9,14 +9,14 @@ struct planner {
 	bool (*identify)(const struct binary *binary);
 	/* Fills in all but the library and the segment. */
 	void (*plan)(const struct binary *binary, struct image *image);
-	/* Whether to look for a separate debug file when the file itself gave no layout. */
+	/* Whether to look for a separate debug file when the file itself lacks something. */
 	bool wants_debug_file;
 };
 
 /* By enum library; the first that identifies a file gets it. */
 extern const struct planner *const planners[LIBRARY_COUNT];
 
-extern const struct planner nccl_planner, rccl_planner;
+extern const struct planner nccl_planner, rccl_planner, rocprofiler_planner, hpx_planner;
 
 /*
  * Each returns false if it could not add every site, and may have added some: a planner then
@@ -30,7 +30,13 @@ bool plan_site(const struct binary *binary, struct image *image,
  */
 bool plan_entry(const struct binary *binary, struct image *image, const struct function *function,
 		unsigned arguments, enum site_role role, unsigned detail);
+/*
+ * Sites of which one is hit as each call returns, where neither its result nor its stack matters:
+ * emulated instructions where there are such. A function with a tail call cannot have them.
+ */
+bool plan_returns(const struct binary *binary, struct image *image, const struct function *function,
+		  enum site_role role, unsigned detail);
 void plan_drop_role(struct image *image, enum site_role role);
 
-/* Writes image->no_edges or image->no_layout. */
+/* Writes one of the image's limitations. */
 void plan_explain(char limitation[LIMITATION_SIZE], const char *format, ...) PRINTF(2);

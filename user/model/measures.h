@@ -7,6 +7,7 @@
 struct measure {
 	char counter[ROCM_NAME_SIZE]; /* its name, or "id:40" if the process has not revealed it */
 	char architecture[16];	      /* "gfx942", or "" */
+	uint32_t id;		      /* in its process */
 	uint64_t agent;		      /* 0 if not known */
 	double sum;		      /* of the values that were seen */
 	double min, max;	      /* not totals: since tracing began */

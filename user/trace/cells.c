@@ -1,9 +1,12 @@
 /* Feeds rows from the cells that the programs fill. */
-#include "trace/engine.h"
+#include "rocm/rocm.h"
 
 static void open_account(struct tracee *tracee, const struct cell *cell)
 {
-	static const enum row_kind kinds[] = { [CELL_CALLS] = ROW_CALLS, [CELL_PEER] = ROW_PEER };
+	static const enum row_kind kinds[] = { [CELL_CALLS] = ROW_CALLS,
+					       [CELL_PEER] = ROW_PEER,
+					       [CELL_API] = ROW_ROCM_CALLS,
+					       [CELL_FAILURES] = ROW_ROCM_FAILURES };
 	struct account *account = account_new(tracee, kinds[cell->key.kind]);
 
 	account->cell = cell;
@@ -12,7 +15,8 @@ static void open_account(struct tracee *tracee, const struct cell *cell)
 	account->row.tid = cell->key.tid;
 	account->row.rank = cell->key.rank;
 	account->row.comm = cell->key.comm;
-	account->row.buckets = xcalloc(BUCKETS, sizeof(*account->row.buckets));
+	if (!tracee->rocm)
+		account->row.buckets = xcalloc(BUCKETS, sizeof(*account->row.buckets));
 }
 
 static void cells_scan(struct tracer *tracer)
@@ -38,19 +42,19 @@ static void cells_scan(struct tracer *tracer)
 	}
 }
 
-/* Operations that were posted before their window have no known size: they get the mean. */
-static void estimate_unsized(struct account *account)
+/* What began before its window has no known size or time, its share of `sum`: it gets the mean. */
+static void estimate_unsized(struct account *account, enum total sum, enum total known)
 {
 	const uint64_t *seen = account->row.seen;
-	uint64_t unsized = seen[TOTAL_COUNT] - MIN(seen[TOTAL_COUNT], seen[TOTAL_SIZED]);
+	uint64_t unsized =
+		seen[TOTAL_COUNT] - MIN(seen[TOTAL_COUNT], seen[known] + seen[TOTAL_TAIL_CALLS]);
 
-	if (!seen[TOTAL_SIZED] || unsized <= account->unsized)
+	if (!seen[known] || unsized <= account->unsized)
 		return;
-	uint64_t bytes =
-		(double)seen[TOTAL_BYTES] / seen[TOTAL_SIZED] * (unsized - account->unsized);
+	uint64_t amount = (double)seen[sum] / seen[known] * (unsized - account->unsized);
 	account->unsized = unsized;
-	account->row.filled[TOTAL_BYTES] = account->filled[TOTAL_BYTES] += bytes;
-	account->mark[TOTAL_BYTES] -= bytes; /* so that they count in the window's rate; may wrap */
+	account->row.filled[sum] = account->filled[sum] += amount;
+	account->mark[sum] -= amount; /* so that it counts in the window's rate; may wrap */
 }
 
 /* Whose communicator and GPU it is, where the key does not say. */
@@ -90,13 +94,22 @@ static void collect(const struct tracee *tracee, struct account *account)
 	row->seen[TOTAL_TIMED] = cell->timed;
 	row->seen[TOTAL_DURATION] = cell->duration_ns;
 	row->max_ns = cell->max_ns;
-	for (int i = 0; i < BUCKETS; i++)
+	for (int i = 0; row->buckets && i < BUCKETS; i++)
 		row->buckets[i] += (uint32_t)(cell->buckets[i] - row->buckets[i]);
-	estimate_unsized(account);
+	if (row->kind != ROW_ROCM_CALLS) {
+		estimate_unsized(account, TOTAL_BYTES, TOTAL_SIZED);
+		return;
+	}
+	row->seen[TOTAL_ACTIVE] = row->seen[TOTAL_DURATION];
+	row->seen[TOTAL_TAIL_CALLS] = cell->tail_calls;
+	row->seen[TOTAL_EMPTY] = cell->empty;
+	estimate_unsized(account, TOTAL_ACTIVE, TOTAL_TIMED);
 }
 
 void cells_collect(struct tracee *tracee)
 {
+	if (tracee->rocm) /* its values come by the ring, and belong to the same stretch */
+		rocm_drain(tracee->tracer);
 	cells_scan(tracee->tracer);
 	vec_for_each (account, &tracee->accounts) {
 		if ((*account)->cell)

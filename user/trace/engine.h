@@ -25,7 +25,7 @@ struct account {
 	bool has_rate;
 	/* Of a row that a cell feeds. */
 	const struct cell *cell;
-	uint64_t unsized; /* operations that have been given the mean size */
+	uint64_t unsized; /* operations or calls that have been given the mean size or time */
 };
 
 /* The scheduler's accounts of one thread, as last read. */
@@ -83,6 +83,7 @@ struct tracee {
 	struct account *library;
 	VEC(struct account *) accounts; /* the library's first */
 	VEC(char *) notes;
+	struct rocm_part *rocm; /* of rocprofiler-sdk; else NULL */
 
 	/* Windows. */
 	struct task *prober;
@@ -125,7 +126,7 @@ struct tracer {
 	struct tracer_options options;
 	pthread_mutex_t lock;
 	struct kernel kernel;
-	struct ring_buffer *events;
+	struct ring_buffer *events, *rocm_events;
 	int epoll, wake_fd;
 	struct task *loop, *calibration;
 	bool ready, stopping;
@@ -167,6 +168,9 @@ struct traced_process *follow_find(const struct tracer *tracer, pid_t pid);
 void follow_end(struct tracer *tracer, struct traced_process *process);
 
 /* tracee.c: a library's life, and its rows */
+/* One with no sites and no prober yet. NULL, with a note, if there is no room. */
+struct tracee *tracee_new(struct tracer *tracer, struct traced_process *process,
+			  const struct module *module);
 void tracee_add(struct tracer *tracer, struct traced_process *process, const struct module *module,
 		bool dormant);
 /* Starts the prober of a dormant tracee. */

@@ -1,6 +1,6 @@
 /* The life of one library in one process, from found to forgotten. */
 #include "base/log.h"
-#include "trace/engine.h"
+#include "rocm/rocm.h"
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -60,8 +60,8 @@ void tracee_rouse(struct tracee *tracee)
 	tracee->prober = task_start(prober_run, NULL, tracee);
 }
 
-void tracee_add(struct tracer *tracer, struct traced_process *process, const struct module *module,
-		bool dormant)
+struct tracee *tracee_new(struct tracer *tracer, struct traced_process *process,
+			  const struct module *module)
 {
 	const struct image *image = module->image;
 	uint32_t index = free_index(tracer);
@@ -70,7 +70,7 @@ void tracee_add(struct tracer *tracer, struct traced_process *process, const str
 		engine_note(
 			tracer, process->process.pid,
 			"not traced: the limit of 1,023 libraries at once is reached; narrow the target");
-		return;
+		return NULL;
 	}
 	struct tracee *tracee = xcalloc(1, sizeof(*tracee));
 	*tracee = (struct tracee){
@@ -90,14 +90,27 @@ void tracee_add(struct tracer *tracer, struct traced_process *process, const str
 			     .bias = module->bias },
 	};
 	tracee->module.path = xstrdup(module->path);
-	for (uint32_t i = 0; i < image->site_count; i++)
-		*vec_push(&tracee->uprobes.sites) = image->sites[i];
 	memset(tracee->control, 0, sizeof(*tracee->control));
 	tracee_set_offsets(tracee, image->layout.source != LAYOUT_NONE);
 	tracee->library = account_new(tracee, ROW_LIBRARY);
 	tracer->tracee_at[index] = *vec_push(&tracer->tracees) = *vec_push(&process->tracees) =
 		tracee;
+	return tracee;
+}
 
+void tracee_add(struct tracer *tracer, struct traced_process *process, const struct module *module,
+		bool dormant)
+{
+	const struct image *image = module->image;
+	struct tracee *tracee = tracee_new(tracer, process, module);
+
+	if (!tracee)
+		return;
+	for (uint32_t i = 0; i < image->site_count; i++)
+		*vec_push(&tracee->uprobes.sites) = image->sites[i];
+	rocm_adopt(tracee);
+	if (image->no_calls[0])
+		tracee_note(tracee, "calls cannot be traced: %s", image->no_calls);
 	if (image->no_edges[0])
 		tracee_note(tracee, "thread states cannot be traced: %s", image->no_edges);
 	if (image->no_layout[0])
@@ -129,6 +142,7 @@ void tracee_end(struct tracee *tracee)
 		if (process->tracees.items[i] == tracee)
 			vec_swap_remove(&process->tracees, i);
 	}
+	rocm_end(tracee);
 	tracee->process = NULL;
 	tracee->phase = TRACEE_ENDED;
 	pthread_cond_signal(&tracee->wake_prober);
@@ -169,6 +183,7 @@ static void free_tracee(struct tracee *tracee)
 		forget_account(tracee, tracee->accounts.len - 1);
 	vec_for_each (note, &tracee->notes)
 		free(*note);
+	rocm_free(tracee);
 	vec_free(&tracee->notes);
 	vec_free(&tracee->accounts);
 	vec_free(&tracee->ranks);
@@ -232,6 +247,16 @@ static void read_unconfirmed(const struct row *row, struct reading *reading)
 	}
 }
 
+static void read_accounts(const struct tracee *tracee, struct reading *reading)
+{
+	vec_for_each (account, &tracee->accounts) {
+		if (tracee->layout_trusted)
+			reading_add_row(reading, &(*account)->row);
+		else
+			read_unconfirmed(&(*account)->row, reading);
+	}
+}
+
 void tracee_read(const struct tracee *tracee, struct reading *reading)
 {
 	pid_t pid = tracee->library->row.pid;
@@ -240,12 +265,10 @@ void tracee_read(const struct tracee *tracee, struct reading *reading)
 		return;
 	if (tracee->phase == TRACEE_ARMING)
 		reading_add_note(reading, pid, "its probes were not in yet");
-	vec_for_each (account, &tracee->accounts) {
-		if (tracee->layout_trusted)
-			reading_add_row(reading, &(*account)->row);
-		else
-			read_unconfirmed(&(*account)->row, reading);
-	}
+	if (tracee->rocm)
+		rocm_read(tracee, reading);
+	else
+		read_accounts(tracee, reading);
 	vec_for_each (rank, &tracee->ranks) {
 		if ((*rank)->history.count)
 			*vec_push(&reading->histories) = (*rank)->history;

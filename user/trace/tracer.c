@@ -1,6 +1,6 @@
 /* Starts and stops the tracer, and runs the loop that drains its ring and follows processes. */
 #include "base/log.h"
-#include "trace/engine.h"
+#include "rocm/rocm.h"
 #include <errno.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -12,7 +12,7 @@ enum { MAX_NOTES = 256 };
 static const uint64_t TICK_NS = 250 * NS_PER_MS, IDLE_TICK_NS = 2 * NS_PER_SEC;
 /* After this the start waits no longer for a process that does not answer. */
 static const uint64_t START_TIMEOUT_NS = 5 * NS_PER_SEC;
-static const uint64_t STOP_TIMEOUT_NS = 10 * NS_PER_SEC;
+static const uint64_t STOP_TIMEOUT_NS = 10 * NS_PER_SEC, SETTLE_TIMEOUT_NS = 2 * NS_PER_SEC;
 
 void engine_wait(struct tracer *tracer, pthread_cond_t *condition, uint64_t deadline_ns)
 {
@@ -105,6 +105,7 @@ static void run_loop(void *data)
 		pthread_mutex_lock(&tracer->lock);
 
 		ring_buffer__consume(tracer->events);
+		rocm_drain(tracer);
 		for (int i = 0; i < count && !tracer->stopping; i++) {
 			pid_t pid = ready[i].data.u32; /* of a process that has exited, or 0 */
 			struct traced_process *process = pid ? follow_find(tracer, pid) : NULL;
@@ -126,7 +127,7 @@ static int open_loop(struct tracer *tracer)
 	tracer->wake_fd = eventfd(0, EFD_CLOEXEC);
 	/* Edge-triggered: most events are written without a wake-up, and wait for the next tick. */
 	struct epoll_event woken = { .events = EPOLLIN | EPOLLET };
-	if (!tracer->events ||
+	if (!tracer->events || rocm_open(tracer) ||
 	    epoll_ctl(tracer->epoll, EPOLL_CTL_ADD, tracer->wake_fd, &readable) ||
 	    epoll_ctl(tracer->epoll, EPOLL_CTL_ADD, bpf_map__fd(tracer->kernel.bpf->maps.events),
 		      &woken)) {
@@ -223,6 +224,29 @@ void tracer_read(struct tracer *tracer, struct reading *reading)
 	sequences_read(tracer->sequences, reading);
 	pthread_mutex_unlock(&tracer->lock);
 	reading_finish(reading);
+}
+
+static bool is_busy(const struct tracer *tracer)
+{
+	vec_for_each (tracee, &tracer->tracees) {
+		if (rocm_is_busy(*tracee))
+			return true;
+	}
+	return false;
+}
+
+void tracer_settle(struct tracer *tracer)
+{
+	uint64_t deadline = now_ns() + SETTLE_TIMEOUT_NS;
+
+	pthread_mutex_lock(&tracer->lock);
+	rocm_drain(tracer);
+	while (is_busy(tracer) && now_ns() < deadline) {
+		pthread_mutex_unlock(&tracer->lock);
+		sleep_ns(NS_PER_MS);
+		pthread_mutex_lock(&tracer->lock);
+	}
+	pthread_mutex_unlock(&tracer->lock);
 }
 
 size_t tracer_process_count(struct tracer *tracer)

@@ -24,6 +24,10 @@ struct tracer_options {
 	/* Optional. Called from the tracer's threads with its lock held, so it must not block. */
 	void (*on_window)(void *context, const struct window_event *event);
 	void *context;
+	/* Optional: counters to derive, and what a profiler's own extra counters are checked
+	 * against. */
+	const struct definitions *definitions, *base;
+	bool warns; /* on standard error, as soon as a profiler is seen to collect nothing */
 };
 
 #define DEFAULT_BUDGET 0.01
@@ -36,6 +40,9 @@ struct tracer *tracer_start(const struct tracer_options *options);
 
 /* One consistent reading, with every open state counted up to now. Any thread may take one. */
 void tracer_read(struct tracer *tracer, struct reading *reading);
+
+/* Before the last reading: waits a moment for what is still being checked. */
+void tracer_settle(struct tracer *tracer);
 
 /* How many processes with a traceable library are being followed. */
 size_t tracer_process_count(struct tracer *tracer);
