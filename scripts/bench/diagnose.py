@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 import wheels
+from cluster import CHUNK_STEPS, GPUS, Cluster, address
 from rig import Job
-from synthetic import CHUNK_STEPS, GPUS, Cluster, address
 from tool import NCCLBPF, records
 
 from bench.table import Row

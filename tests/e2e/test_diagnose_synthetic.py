@@ -4,7 +4,7 @@ import os
 import random
 
 import pytest
-from synthetic import GPUS, Cluster, line
+from cluster import GPUS, Cluster, line
 from tool import ROOT, records, run
 
 ALGORITHMS = ["Ring", "Tree", "NVLSTree"]
