@@ -115,7 +115,6 @@ void report_print_json(FILE *stream, const struct report *report, const struct i
 
 	record = json_record("input");
 	json_object_set_new(record, "incomplete_hosts", names_json(&report->incomplete));
-	json_put_int(record, "silent_hosts", report->silent);
 	input_put_json(record, input);
 	json_print_record(stream, record);
 }

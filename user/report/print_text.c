@@ -229,9 +229,6 @@ static void print_missing(FILE *stream, const struct report *report, const struc
 		*vec_push(&failed) = failure->host;
 	print_hosts(stream, &failed, "hosts that failed");
 	print_hosts(stream, &report->incomplete, "output cut short, so the totals are too low");
-	if (report->silent)
-		fprintf(stream, " missing: %s began tracing and gave no result\n",
-			counted(report->silent, "host").text);
 	vec_free(&failed);
 }
 

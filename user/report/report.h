@@ -55,12 +55,11 @@ struct report {
 
 	VEC(struct gap) gaps; /* the largest communicator first */
 	name_list incomplete; /* hosts of which only some records came */
-	size_t silent;	      /* tracers that said they had begun, and of which nothing came */
 };
 
 /*
- * Takes a fleet after fleet_choose(), and drops from the input's failed hosts those that only
- * printed a status line. Returns 0, or -EOVERFLOW if a sum does not fit.
+ * Takes a fleet after fleet_choose(), and drops from the input's failed hosts those that were only
+ * late to load NCCL. Returns 0, or -EOVERFLOW if a sum does not fit.
  */
 int report_make(struct report *report, const struct fleet *fleet, struct input *input);
 void report_free(struct report *report);

@@ -44,13 +44,14 @@ static void add_gaps(struct report *report, pace_list *paces)
 	vec_sort(&report->gaps, compare_gaps);
 }
 
-/* With 2>&1, what attach says as it starts looks like any other message of a host. */
-static size_t drop_status_lines(struct input *input)
+/* That a host had no NCCL at first is no failure if it then gave a run. */
+static void drop_late_starters(struct input *input, const name_list *with_runs)
 {
-	size_t kept = 0, count = input->failed.len;
+	size_t kept = 0;
 
 	vec_for_each (failure, &input->failed) {
-		if (strstr(failure->message, "ncclbpf: tracing ")) {
+		if (strstr(failure->message, "waiting for") &&
+		    names_have(with_runs, failure->host)) {
 			free(failure->host);
 			free(failure->message);
 		} else {
@@ -58,13 +59,12 @@ static size_t drop_status_lines(struct input *input)
 		}
 	}
 	input->failed.len = kept;
-	return count - kept;
 }
 
 void report_add_missing(struct report *report, const struct fleet *fleet, pace_list *paces,
 			struct input *input)
 {
-	name_list with_runs = { 0 }, without = { 0 };
+	name_list with_runs = { 0 };
 
 	add_gaps(report, paces);
 	vec_for_each (node, &fleet->nodes) {
@@ -75,15 +75,12 @@ void report_add_missing(struct report *report, const struct fleet *fleet, pace_l
 	names_sort(&with_runs);
 	vec_for_each (host, &fleet->counting_hosts) {
 		if (!names_have(&with_runs, *host))
-			*vec_push(&report->incomplete) = *vec_push(&without) = *host;
+			*vec_push(&report->incomplete) = *host;
 	}
-	names_sort(&without);
 	names_sort(&report->incomplete);
 
-	size_t begun = drop_status_lines(input);
-	report->silent = begun - MIN(begun, fleet->nodes.len + without.len);
+	drop_late_starters(input, &with_runs);
 	vec_free(&with_runs);
-	vec_free(&without);
 }
 
 /* Skips the words that have a digit: figures, hashes and versions. */

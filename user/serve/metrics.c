@@ -55,9 +55,9 @@ static const struct metric metrics[] = {
 	  .help = "Stretches of work, while covered." },
 	{ "proxy_ops_total", VIEW_PROXY, TOTAL_COUNT, PROBED(OP_DONE),
 	  .help = "Network operations finished, while covered." },
-	{ "wait_seconds_total", VIEW_PROXY, TOTAL_WAIT_GPU, .label = "on=\"gpu\"", WAITS,
+	{ "wait_seconds_total", VIEW_PROXY, TOTAL_WAIT_GPU, .label = "reason=\"gpu\"", WAITS,
 	  .help = "Idle time by what the proxy waited for: an estimate for the whole time." },
-	{ NULL, VIEW_PROXY, TOTAL_WAIT_NETWORK, .label = "on=\"network\"", WAITS },
+	{ NULL, VIEW_PROXY, TOTAL_WAIT_NETWORK, .label = "reason=\"network\"", WAITS },
 
 	{ "sched_accounted_seconds_total", VIEW_PROXY, TOTAL_ACCOUNTED, SCHED,
 	  .help = "Time that the scheduler's accounts of the proxy cover." },

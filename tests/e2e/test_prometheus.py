@@ -1,0 +1,160 @@
+"""A real Prometheus scrapes two exporters, each of which watches its own ranks of one real job.
+
+The rules are the shipped ones, with every minute made a second.
+"""
+
+import contextlib
+import json
+import re
+import subprocess
+import urllib.parse
+
+import pytest
+import tool
+from exporter import Exporter, get
+from rig import Job
+
+DEPLOY = tool.ROOT / "scripts/deploy"
+# Above others on the machine, so that a job is as healthy as the test makes it.
+FAVOURED = ["nice", "-n", "-15"]
+LONGEST_FOR = 10
+
+
+def in_seconds(text):
+    return re.sub(r"(\d+) \* 60\b", r"\1", re.sub(r"(\[\d+|for: \d+)m\b", r"\1s", text))
+
+
+class Prometheus:
+    def __init__(self, log):
+        def address():
+            text = log.read_text()
+            return "Server is ready" in text and re.search(r'"Listening on" address=(\S+)', text)
+
+        self.address = tool.wait_until(address, "Prometheus to listen")[1]
+
+    def api(self, path):
+        return json.loads(get(f"http://{self.address}/api/v1/{path}"))["data"]
+
+    def query(self, expression):
+        """The labels and value of each series."""
+        result = self.api(f"query?query={urllib.parse.quote(expression)}")["result"]
+        return [(each["metric"], float(each["value"][1])) for each in result]
+
+    def wait_for(self, expression):
+        return tool.wait_until(lambda: self.query(expression), expression)
+
+    def fired(self):
+        """The labels of every alert that has fired so far."""
+        return [m for m, _ in self.query('max_over_time(ALERTS{alertstate="firing"}[1h])')]
+
+
+@contextlib.contextmanager
+def prometheus(folder, exporters):
+    rules = (DEPLOY / "prometheus/ncclbpf.rules.yml").read_text()
+    (folder / "ncclbpf.rules.yml").write_text(in_seconds(rules))
+    settings = (DEPLOY / "prometheus/prometheus.yml").read_text().replace("30s", "500ms")
+    targets = json.dumps([exporter.address for exporter in exporters])
+    (folder / "prometheus.yml").write_text(settings.replace('["127.0.0.1:9757"]', targets))
+    command = [
+        *FAVOURED,
+        "prometheus",
+        "--config.file=prometheus.yml",
+        "--storage.tsdb.path=data",
+        "--web.listen-address=127.0.0.1:0",
+        "--scrape.discovery-reload-interval=100ms",
+    ]
+    with (
+        (folder / "log").open("w") as log,
+        subprocess.Popen(command, cwd=folder, stderr=log) as server,
+    ):
+        try:
+            yield Prometheus(folder / "log")
+        finally:
+            server.kill()
+
+
+@contextlib.contextmanager
+def fleet(folder, nccl, *others, **options):
+    """Ranks 0 and 1 are on one node. Rank 2 is on the other, with the `others` processes."""
+    env = {"SLURM_JOB_ID": "8812"}
+    with Job(nccl, ranks=3, prefix=FAVOURED, env=env, **options) as job:
+        job.wait_for(3)
+        first, second = (",".join(map(str, p)) for p in (job.pids[:2], [job.pids[2], *others]))
+        with (
+            Exporter("-p", first, prefix=FAVOURED) as one,
+            Exporter("-p", second, prefix=FAVOURED) as other,
+            prometheus(folder, [one, other]) as server,
+        ):
+            yield job, server, other
+
+
+def test_a_healthy_job_fires_nothing(tmp_path, nccl):
+    with fleet(tmp_path, nccl, gap_us=10_000) as (_, server, _):
+        # Rules are evaluated twice a second: every alert has had the time that it needs.
+        evaluations = "count_over_time(rank:ncclbpf_rank_lag:ratio_rate5m[1h])"
+        server.wait_for(f"count({evaluations} > {2 * LONGEST_FOR}) == 3")
+        assert server.fired() == []
+        assert server.query("count(up == 1)")[0][1] == 2
+
+
+def test_a_hang_fires_one_alert_for_the_job(tmp_path, nccl):
+    with fleet(tmp_path, nccl, gap_us=10_000, hang=(2, 300)) as (_, server, _):
+        ((alert, _),) = server.wait_for('ALERTS{alertname="NcclJobStuck",alertstate="firing"}')
+        assert alert["job_id"] == "8812"
+        assert server.query("max(ncclbpf_proxy_stuck_seconds)")[0][1] >= 10
+        (active,) = (
+            a for a in server.api("alerts")["alerts"] if a["labels"]["severity"] == "critical"
+        )
+        assert re.fullmatch(
+            r"Job 8812 has not moved for [\d.]+s\.", active["annotations"]["summary"]
+        )
+        assert "NcclStraggler" not in {alert["alertname"] for alert in server.fired()}
+
+
+@pytest.fixture(scope="module")
+def straggling(tmp_path_factory, nccl):
+    """Rank 2 is late, which neither exporter can tell alone. A ROCm profiler runs beside it."""
+    command = [tool.BUILD / "tests/rocm/70/profiler"]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as rocm:
+        rocm.stdout.readline()
+
+        def profile(*lines):
+            for line in lines:
+                print(line, file=rocm.stdin, flush=True)
+                rocm.stdout.readline()
+
+        folder = tmp_path_factory.mktemp("prometheus")
+        with fleet(folder, nccl, rocm.pid, late_cpu=(2, 50)) as (job, server, exporter):
+            profile("info", "bad-config", "config", "device", "sample 1")
+            server.wait_for('ALERTS{alertname="NcclStraggler",alertstate="firing"}')
+            yield job, server, exporter, profile
+
+
+def test_a_straggler_on_another_node_fires_its_alert(straggling):
+    job, server, exporter, _ = straggling
+    (alert,) = (alert for alert in server.fired() if alert["alertname"] == "NcclStraggler")
+    assert (alert["rank"], alert["pid"]) == ("2", str(job.pids[2]))
+    assert (alert["instance"], alert["job_id"]) == (exporter.address, "8812")
+    rules = [rule for group in server.api("rules")["groups"] for rule in group["rules"]]
+    assert {rule["health"] for rule in rules} == {"ok"}
+
+
+def test_every_query_of_the_dashboard_returns_data(straggling):
+    _, server, _, profile = straggling
+    dashboard = json.loads((DEPLOY / "grafana/ncclbpf.json").read_text())
+    queries = [t["expr"] for panel in dashboard["panels"] for t in panel.get("targets", [])]
+    assert len(queries) > 20
+    for query in queries:
+        query = query.replace("$__rate_interval", "5s").replace("$instance", ".*")
+        query = query.replace("$job_id", ".*" if "rocm" in query else "8812")
+
+        def has_numbers(query=query):
+            profile("sample 1")
+            return any(value == value for _, value in server.query(query))  # not NaN
+
+        tool.wait_until(has_numbers, query, 20)
+    for variable in dashboard["templating"]["list"][1:]:
+        metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", variable["query"]).groups()
+        assert server.api(f"label/{label}/values?match[]={metric}")
