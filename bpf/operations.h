@@ -7,12 +7,6 @@ enum { PATTERN_RING, PATTERN_RING_TWICE, PATTERN_LAST_PIPELINE = 3, PATTERN_LAST
 enum { NCCL_TREE, NCCL_RING };
 enum { PROTOCOL_LL };
 
-/* A receive reorders its sub-operations, so they are paired by connection, not by index. */
-struct pending_key {
-	__u64 args, connection;
-	__u64 tracee;
-};
-
 struct pending {
 	__u64 posted_ns;
 	__u64 share;	   /* of a collective: this channel's bytes of the user's buffer */

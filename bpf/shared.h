@@ -148,6 +148,12 @@ struct rival_key {
 	char name[16];
 };
 
+/* A receive reorders its sub-operations, so they are paired by connection, not by index. */
+struct pending_key {
+	__u64 args, connection;
+	__u64 tracee;
+};
+
 /* ---- What the rings carry ---- */
 
 enum event_type {

@@ -134,3 +134,25 @@ void kernel_release_cell(const struct kernel *kernel, uint32_t index)
 	memset(cell, 0, sizeof(*cell));
 	bpf_map_update_elem(bpf_map__fd(kernel->bpf->maps.free_cells), NULL, &index, BPF_ANY);
 }
+
+void kernel_release_pending_ops(const struct kernel *kernel, uint32_t tracee)
+{
+	const struct bpf_map *map = kernel->bpf->maps.pending_ops;
+	size_t value_size = bpf_map__value_size(map);
+	struct pending_key keys[256];
+	void *values = xcalloc(ARRAY_LEN(keys), value_size);
+	uint32_t place = 0;
+
+	/* In batches, which keep their place while other entries come and go. */
+	for (int error = 0; !error;) {
+		uint32_t count = ARRAY_LEN(keys);
+
+		error = bpf_map_lookup_batch(bpf_map__fd(map), &place, &place, keys, values, &count,
+					     NULL);
+		for (uint32_t i = 0; (!error || error == -ENOENT) && i < count; i++) {
+			if (keys[i].tracee == tracee)
+				bpf_map_delete_elem(bpf_map__fd(map), &keys[i]);
+		}
+	}
+	free(values);
+}

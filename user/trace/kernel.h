@@ -40,3 +40,4 @@ bool kernel_read_slot(const struct kernel *kernel, uint32_t index, struct thread
 /* Give back what no thread will write again. */
 void kernel_release_slot(const struct kernel *kernel, uint32_t index);
 void kernel_release_cell(const struct kernel *kernel, uint32_t index);
+void kernel_release_pending_ops(const struct kernel *kernel, uint32_t tracee);

@@ -212,6 +212,7 @@ void prober_run(void *data)
 	pthread_mutex_unlock(&tracer->lock);
 
 	uprobes_disarm(&tracee->uprobes);
+	kernel_release_pending_ops(&tracer->kernel, tracee->index);
 	if (tracee->uprobes.file > 0)
 		close(tracee->uprobes.file);
 }
