@@ -1,7 +1,9 @@
 """Windows, estimates and their marks. Whether the budget holds is timed by `make bench`."""
 
 import re
+import signal
 import subprocess
+import sys
 import time
 
 import tool
@@ -91,4 +93,17 @@ def test_a_blocked_output_does_not_keep_the_probes_in(root):
             records = tool.records(tracer.stdout.read())
     whole = [r for r in records if "interval" not in r]
     (record,) = totals(whole, "proxy.activations")
+    assert 0 < record["seen"] < truth["activations"] / 10
+
+
+def test_ctrl_z_does_not_keep_the_probes_in(root):
+    # The kernel stops no process of an orphaned group, so the tracer gets a group of its own.
+    script = "import os, sys; os.setpgid(0, 0); os.execv(sys.argv[1], sys.argv[1:])"
+    own_group = [sys.executable, "-c", script]
+    with Synthetic() as process, Attach("-p", process.pid, prefix=own_group) as tracer:
+        tracer.wait_armed(1)
+        tracer.process.send_signal(signal.SIGTSTP)
+        truth = process.do("loop", 1000, 0)
+        tracer.process.send_signal(signal.SIGCONT)
+        (record,) = totals(tracer.stop(), "proxy.activations")
     assert 0 < record["seen"] < truth["activations"] / 10

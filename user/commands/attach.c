@@ -52,13 +52,15 @@ static void catch_signals(struct attachment *run)
 	sigaddset(&run->signals, SIGINT);
 	sigaddset(&run->signals, SIGTERM);
 	sigprocmask(SIG_BLOCK, &run->signals, NULL);
-	signal(SIGPIPE, SIG_IGN); /* a closed pipe ends the run as any failed write does */
+	signal(SIGPIPE, SIG_IGN);   /* a closed pipe ends the run as any failed write does */
+	if (!run->options->command) /* a command stops with us, and then hits no probe */
+		tracer_ignore_ctrl_z();
 	*vec_push(&run->waits) =
 		(struct pollfd){ .fd = signalfd(-1, &run->signals, SFD_CLOEXEC | SFD_NONBLOCK),
 				 .events = POLLIN };
 }
 
-/* From here a signal ends the tracer outright. The kernel then takes the probes out. */
+/* What follows can wait without bound, for a file or a command, so a signal must end it. */
 static void release_signals(struct attachment *run)
 {
 	struct signalfd_siginfo taken;
@@ -255,8 +257,8 @@ static int run_tracer(struct attachment *run)
 		take_reading(run);
 	int status = conclude(run);
 
-	release_signals(run);
 	tracer_stop(run->tracer);
+	release_signals(run);
 	run->incomplete = timeline_close(run->timeline);
 	reading_free(&run->previous);
 	return run->incomplete ? EXIT_ERROR : status;

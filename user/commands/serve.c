@@ -146,6 +146,7 @@ static int serve(struct exporter *exporter, struct event_base *events, const cha
 	sigaddset(&signals, SIGTERM);
 	sigprocmask(SIG_BLOCK, &signals, NULL);
 	signal(SIGPIPE, SIG_IGN);
+	tracer_ignore_ctrl_z();
 	exporter->tracer = tracer_start(&exporter->options);
 	if (!exporter->tracer)
 		return EXIT_ERROR;

@@ -80,7 +80,7 @@ static void catch_signals(struct top *top)
 		sigaddset(&top->signals, caught[i]);
 	sigprocmask(SIG_BLOCK, &top->signals, NULL);
 	top->signal_fd = signalfd(-1, &top->signals, SFD_CLOEXEC | SFD_NONBLOCK);
-	signal(SIGTSTP, SIG_IGN); /* Ctrl-Z would stop the governor and leave the probes in */
+	tracer_ignore_ctrl_z();
 	signal(SIGPIPE, SIG_IGN);
 }
 

@@ -157,7 +157,7 @@ static void add_figure(struct figures *figures, const struct counter *counter,
 	for (int bucket = 0; row->buckets && bucket < SIZE_BUCKETS; bucket++) {
 		figure.up_to = UINT64_C(1) << bucket;
 		figure.seen = row->buckets[bucket];
-		figure.value = figure.seen * scale + 0.5;
+		figure.value = llround(figure.seen * scale);
 		if (figure.seen)
 			*vec_push(&figures->list) = figure;
 	}
@@ -331,6 +331,7 @@ static int compare_for_listing(const void *a, const void *b)
 
 	order = order ? order : COMPARE(left->pid, right->pid);
 	order = order ? order : COMPARE(left->key.peer, right->key.peer);
+	order = order ? order : compare_for_totals(a, b, NULL);
 	return order ? order : COMPARE(left->id, right->id);
 }
 

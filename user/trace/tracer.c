@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "rocm/rocm.h"
 #include <errno.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -247,6 +248,11 @@ void tracer_settle(struct tracer *tracer)
 		pthread_mutex_lock(&tracer->lock);
 	}
 	pthread_mutex_unlock(&tracer->lock);
+}
+
+void tracer_ignore_ctrl_z(void)
+{
+	signal(SIGTSTP, SIG_IGN);
 }
 
 size_t tracer_process_count(struct tracer *tracer)

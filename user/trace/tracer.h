@@ -52,3 +52,6 @@ int tracer_timeline_fd(const struct tracer *tracer);
 
 /* Takes every probe out, which can take seconds with perf-event uprobes: print first. */
 void tracer_stop(struct tracer *tracer);
+
+/* A stopped tracer would leave its probes in, whatever they cost. */
+void tracer_ignore_ctrl_z(void);
