@@ -53,10 +53,27 @@ static __always_inline void report_call(const struct hit *hit, const struct cell
 		count_loss(hit->control);
 }
 
+/* RCCL builds some collectives from its own public calls. Its sites have the entry's stack. */
+static __always_inline int is_own_call(const struct hit *hit)
+{
+	__u64 caller = 0, size = hit->control->own_code_size;
+
+	if (!size)
+		return 0;
+#ifdef LINK_REGISTER
+	caller = LINK_REGISTER(hit->registers);
+#else
+	bpf_probe_read_user(&caller, sizeof(caller), (void *)hit->registers->sp);
+#endif
+	return caller - hit->control->own_code < size;
+}
+
 static __always_inline void on_collective(const struct hit *hit)
 {
 	__u64 collective = hit->site->detail;
 
+	if (is_own_call(hit))
+		return;
 	barrier_var(collective);
 	if (collective >= COLLECTIVE_COUNT)
 		return;

@@ -71,6 +71,7 @@ struct control {
 	__u32 offsets[AT_COUNT];
 	__u32 sub_size;		 /* of ncclProxySubArgs; 0 where operations cannot be read */
 	__u32 transferred_grows; /* before 2.27 transSize sums all steps; then it is the last */
+	__u64 own_code, own_code_size; /* calls from there are the library's, and not counted */
 	/* Written by the programs. */
 	__u64 lost;	    /* events and details for which there was no room */
 	__u64 unslotted_ns; /* cost of the hits of threads past MAX_THREADS */

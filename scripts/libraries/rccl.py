@@ -70,7 +70,7 @@ def site_faults(found: Plan, library: Path) -> list[str]:
     ]
     for name, call in CALLS.items():
         code = functions.get(f"nccl{name}@@Base", [])
-        forwards = name == "Bcast" and any("<ncclBroadcast@" in text for _, text in code)
+        forwards = name == "Bcast" and any(re.match("jmp.*<ncclBroadcast@", t) for _, t in code)
         sites = [site["address"] for site in found["sites"] if site["detail"] == call]
         at_entry = [address for address, _ in code[:2] if address in sites]
         if code and len(at_entry) != (not forwards):

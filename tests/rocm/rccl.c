@@ -1,12 +1,13 @@
 /*
  * A stand-in for a distribution's librccl.so.1, which rccl_driver.c drives. It is stripped, exports
  * only the public API, and moves no data. As in the real one, each public function fetches a table
- * and jumps through it, so it never returns by itself.
+ * and jumps through it, so it never returns by itself; and some collectives call public functions.
  */
 #include "rccl.h"
 #include <ifaddrs.h>
 #include <netdb.h>
 #include <pthread.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -26,13 +27,29 @@ struct comm {
 	int rank, ranks;
 };
 
+static int enqueue(const char *name, int type, struct comm *comm)
+{
+	if (!comm || type < 0 || type >= RCCL_TYPES)
+		return RCCL_INVALID_ARGUMENT;
+
+	bool exchanges = strstr(name, "AllToAll") || !strcmp(name, "ncclGather") ||
+			 !strcmp(name, "ncclScatter");
+	for (int peer = 0; exchanges && peer < comm->ranks; peer++) {
+		if (ncclSend(NULL, 1, type, peer, comm, NULL) ||
+		    ncclRecv(NULL, 1, type, peer, comm, NULL))
+			return RCCL_INVALID_ARGUMENT;
+	}
+	if (!strcmp(name, "ncclBcast") && ncclBroadcast(NULL, NULL, 1, type, 0, comm, NULL))
+		return RCCL_INVALID_ARGUMENT;
+	return RCCL_SUCCESS;
+}
+
 /* The collectives look at two of their arguments. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
-#define IMPLEMENT(name, parameters, arguments)                                         \
-	static int name##_impl parameters                                              \
-	{                                                                              \
-		return comm && type >= 0 && type < RCCL_TYPES ? RCCL_SUCCESS           \
-							      : RCCL_INVALID_ARGUMENT; \
+#define IMPLEMENT(name, parameters, arguments)     \
+	static int name##_impl parameters          \
+	{                                          \
+		return enqueue(#name, type, comm); \
 	}
 COLLECTIVES(IMPLEMENT)
 

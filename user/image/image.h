@@ -37,6 +37,8 @@ struct image {
 	uint32_t version_code; /* 22809, or 0; for rocprofiler-sdk, an enum rocm_abi */
 	/* The executable segment that holds the sites, to get a process's load bias from. */
 	uint64_t text_offset, text_address;
+	/* Its size, if the public calls that are made from within it are not to be counted. */
+	uint64_t own_code_size;
 	/* Either all its library's edges have a site or none has; likewise for every other role. */
 	struct probe_site sites[MAX_SITES];
 	uint32_t site_count;

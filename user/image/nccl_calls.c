@@ -52,8 +52,11 @@ struct entry_point {
 
 typedef VEC(struct entry_point) entry_list;
 
-/* Whether it hands on to another form of the same collective, which then counts the call. */
-static bool forwards(const struct binary *binary, const struct entry_point *entry,
+/*
+ * Whether it hands on to another form of the same collective, which then counts the call. Where the
+ * library's own calls are left out, only a jump does: it keeps the application's return address.
+ */
+static bool forwards(const struct search *search, const struct entry_point *entry,
 		     const entry_list *entries)
 {
 	vec_for_each (other, entries) {
@@ -61,7 +64,9 @@ static bool forwards(const struct binary *binary, const struct entry_point *entr
 		    strcmp(collectives[other->id].name, collectives[entry->id].name) != 0)
 			continue;
 		vec_for_each (instruction, &entry->function.code)
-			if (instruction_callee(binary, instruction) == other->function.span.address)
+			if (instruction_callee(search->binary, instruction) ==
+				    other->function.span.address &&
+			    (instruction->flow != FLOW_CALL || !search->image->own_code_size))
 				return true;
 	}
 	return false;
@@ -145,6 +150,31 @@ static bool find_by_code(const struct binary *binary, struct span range, entry_l
 	return complete && entries->len == count_names(binary);
 }
 
+/* Linked into something larger, RCCL shares its code segment with those who call it. */
+static bool is_rccl_alone(const struct binary *binary)
+{
+	struct section dynamic = elf_section(binary->elf, ".dynamic");
+	const struct section *names = &binary->dynamic.names;
+	Elf64_Dyn entry;
+
+	for (uint64_t at = 0; at + sizeof(entry) <= dynamic.size; at += sizeof(entry)) {
+		memcpy(&entry, dynamic.bytes + at, sizeof(entry));
+		if (entry.d_tag == DT_SONAME && entry.d_un.d_val < names->size)
+			return !strncmp((const char *)names->bytes + entry.d_un.d_val, "librccl",
+					strlen("librccl"));
+	}
+	return false;
+}
+
+/* The return address counts as the first argument on the stack. */
+static unsigned arguments_read(const struct search *search, enum collective id)
+{
+	unsigned count = collectives[id].comm + 1;
+
+	return search->image->own_code_size ? MAX(count, argument_registers(search->binary) + 1)
+					    : count;
+}
+
 void nccl_plan_calls(const struct search *search)
 {
 	const struct binary *binary = search->binary;
@@ -152,12 +182,14 @@ void nccl_plan_calls(const struct search *search)
 	entry_list entries = {};
 	bool complete = find_by_symbols(binary, &entries);
 
+	if (image->library == LIBRARY_RCCL && is_rccl_alone(binary))
+		image->own_code_size = binary->segment.p_filesz;
 	if (!entries.len && image->library == LIBRARY_NCCL)
 		complete = find_by_code(binary, search->range, &entries);
 	vec_for_each (entry, &entries)
-		if (complete && !forwards(binary, entry, &entries))
+		if (complete && !forwards(search, entry, &entries))
 			complete = plan_entry(binary, image, &entry->function,
-					      collectives[entry->id].comm + 1, SITE_COLLECTIVE,
+					      arguments_read(search, entry->id), SITE_COLLECTIVE,
 					      entry->id);
 	if (!complete)
 		plan_drop_role(image, SITE_COLLECTIVE);

@@ -91,6 +91,8 @@ struct tracee *tracee_new(struct tracer *tracer, struct traced_process *process,
 	};
 	tracee->module.path = xstrdup(module->path);
 	memset(tracee->control, 0, sizeof(*tracee->control));
+	tracee->control->own_code = module->bias + image->text_address;
+	tracee->control->own_code_size = image->own_code_size;
 	tracee_set_offsets(tracee, image->layout.source != LAYOUT_NONE);
 	tracee->library = account_new(tracee, ROW_LIBRARY);
 	tracer->tracee_at[index] = *vec_push(&tracer->tracees) = *vec_push(&process->tracees) =

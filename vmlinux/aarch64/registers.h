@@ -11,4 +11,5 @@ struct pt_regs {
 #define REGISTER_ARGUMENT_COUNT 8
 #define STACK_ARGUMENTS(r) ((r)->sp)
 #define INSTRUCTION_POINTER(r) ((r)->pc)
+#define LINK_REGISTER(r) ((r)->x[30])
 #define RETURN_VALUE(r) ((r)->x[0])
