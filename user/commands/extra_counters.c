@@ -1,6 +1,7 @@
 #include "commands/extra_counters.h"
 #include "base/log.h"
 #include "base/text.h"
+#include <string.h>
 
 enum { OPTION_BASE = 0x400, OPTION_NO_BASE, OPTION_STRICT, OPTION_KEEP_GOING };
 
@@ -71,12 +72,16 @@ bool extra_counters_load(struct extra_counters *extra)
 		extra->files.items, extra->files.len,
 		(struct definitions_options){ .base = extra->base, .strict = extra->strict });
 
+	bool unreadable = false;
 	vec_for_each (diagnostic, &set->diagnostics) {
 		char *text = diagnostic_text(*diagnostic);
 
 		log_error("%s", text);
 		free(text);
+		unreadable |= !strcmp((*diagnostic)->code, "unreadable");
 	}
+	if (unreadable) /* a wrong path is no counter to skip */
+		return false;
 	if (set->errors && !extra->keep_going) {
 		log_error(
 			"attach: not started, for %zu error%s in the extra counters; mend the file, or go on with the valid ones with --keep-going",

@@ -3,7 +3,7 @@
  * at the rate that it had in the last one. Scaling a whole run by its coverage would be wrong
  * for a job whose pace changes, since quiet stretches are covered in full and busy ones hardly.
  */
-#include "trace/engine.h"
+#include "rocm/rocm.h"
 #include <string.h>
 
 /* Past this share of a thread's time, the probes change what they measure. */
@@ -135,7 +135,7 @@ static void announce_window(const struct tracee *tracee, bool open)
 	struct window_event event = { tracee->library->row.pid, open, tracee->window,
 				      tracee->advanced_ns };
 
-	if (options->on_window)
+	if (options->on_window && !rocm_is_satellite(tracee))
 		options->on_window(options->context, &event);
 }
 
