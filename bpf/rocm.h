@@ -109,8 +109,8 @@ static __always_inline void read_outputs(struct rocm_return *call, struct copy *
 		name = arguments[0];
 		length = arguments[1] < length ? arguments[1] + 1 : length;
 		break;
-	case ROCM_QUERY_COUNTER: /* the name follows the id, which later releases put after a size
-				  */
+	case ROCM_QUERY_COUNTER:
+		/* The name follows the id, which later releases put after a size. */
 		call->output = arguments[0];
 		name = read_word(arguments[2] +
 				 (read_word(arguments[2] + 8) == arguments[0] ? 16 : 8));
@@ -203,6 +203,14 @@ static __always_inline void on_agents(const struct hit *hit)
 		copy_out(hit, &copy);
 }
 
+/* After such a tail call the state is unknown. The others are brief or rare, and count as idle. */
+static __always_inline int hides_long_call(__u32 detail)
+{
+	__u32 function = detail & API_FUNCTION;
+
+	return detail & API_TAIL_CALL && (function == ROCM_SAMPLE || function == ROCM_FLUSH_BUFFER);
+}
+
 static __noinline void on_api(const struct hit *hit, __u32 slot)
 {
 	struct frames *frames = bpf_map_lookup_elem(&rocm_frames, &slot);
@@ -223,7 +231,7 @@ static __noinline void on_api(const struct hit *hit, __u32 slot)
 	}
 	if (detail & (API_RETURN | API_TAIL_CALL)) {
 		if (!nested)
-			on_api_edge(hit, EDGE_IDLE);
+			on_api_edge(hit, hides_long_call(detail) ? EDGE_START : EDGE_IDLE);
 		leave(hit, frame, function);
 	}
 }

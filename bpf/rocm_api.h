@@ -49,7 +49,7 @@ enum {
 /* An image's version_code. Releases in between have the ABI of one of these. */
 enum rocm_abi {
 	ABI_6_2 = 60200, /* records name no agent, and statuses from 13 on are one lower */
-	ABI_6_3 = 60300, /* a sample goes only to a buffer */
+	ABI_6_3 = 60300, /* early builds: a sample goes only to a buffer */
 	ABI_6_4 = 60400,
 	ABI_7 = 70000,
 };

@@ -12,7 +12,7 @@ ROCM = tool.BUILD / "tests/rocm"
 HPX = tool.BUILD / "tests/hpx/workload"
 # A profiler's functions are armed in this many groups; each callback is one more.
 GROUPS = 4
-ABIS = [62, 64, 70]
+ABIS = [62, 63, 64, 70]
 AGENTS = {23041: "gfx942", 23042: "gfx90a"}
 
 

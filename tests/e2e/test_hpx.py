@@ -4,7 +4,7 @@ import pytest
 import tool
 from driven import HPX, Driven, attached
 from exporter import Exporter
-from tracing import rows, select, total, totals
+from tracing import notes, rows, select, total, totals
 
 pytestmark = [
     pytest.mark.usefixtures("root"),
@@ -29,6 +29,7 @@ def test_phases_of_each_worker_equal_hpxs_own_count():
     phases = growth(before, after, "phases")
     assert {r["tid"]: r["value"] for r in rows(records, "hpx.phases")} == phases
     assert total(records, "hpx.phases") == 4 * 100 * 4 + 5000
+    assert f"{len(phases)} HPX worker" in notes(records)
     for tid, busy in growth(before, after, "busy_ns").items():
         value = {r["name"].removeprefix("hpx."): r["value"] for r in select(records, tid=tid)}
         assert value["active"] >= busy and value["unknown"] == 0
@@ -66,7 +67,7 @@ def test_intervals_reset_the_counters_and_lose_nothing():
 
 def test_short_tasks_are_traced_in_windows():
     with workers(1) as program, attached(program) as tracer:
-        before, after = program.reply, program.do("100 100 20 5 0")
+        before, after = program.reply, program.do("10 100 100 5 0")
         (phases,) = totals(tracer.stop(), "hpx.phases")
     assert phases["estimated"] and 0 < phases["seen"] < sum(
         growth(before, after, "phases").values()

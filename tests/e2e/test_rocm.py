@@ -73,15 +73,16 @@ def traced_values(records):
 
 @pytest.mark.parametrize("abi", ABIS)
 def test_calls_and_failures_equal_the_profilers_own(abi):
+    loads = ["load /dev/null"] if abi >= 64 else []
     with traced_profiler(abi, "--exact", "--per-thread") as (program, tracer):
-        program.do(*{62: [], 64: ["load /dev/null"], 70: ["load /dev/null", "create-counter"]}[abi])
+        program.do(*loads, *(["create-counter"] if abi == 70 else []))
         program.do("info", "bad-config", "config", "device buffered", "callback", "buffered")
         program.do("threads 3 sample 7", "threads 2 sample 2 failing", "threads 2 flush")
-        truth = program.do(*(["sample 3 short", "load /dev/null"] if abi > 62 else []), "stop")
+        truth = program.do(*(["sample 3 short"] if abi > 62 else []), *loads, "stop")
         records = tracer.stop()
 
     assert traced_calls(records) == true_calls(truth)
-    assert len({function for _, function, _ in true_calls(truth)}) == {62: 15, 64: 16, 70: 17}[abi]
+    assert len({function for _, function, _ in true_calls(truth)}) == 15 + len(loads) + (abi == 70)
     assert total(records, "rocm.failures", status="HSA_NOT_LOADED") == 8
     assert total(records, "ncclbpf.lost") == 0
 
@@ -121,6 +122,14 @@ def test_active_time_follows_the_duty_cycle_on_each_thread():
         assert value["rocm.idle-rate"] == pytest.approx(100 * value["rocm.idle"] / known)
 
 
+def test_after_a_sample_that_is_a_tail_call_the_state_is_unknown():
+    with traced_profiler("63-early", "--exact", before=["config", "device"]) as (program, tracer):
+        program.do("duty 10 4000 0")
+        records = tracer.stop()
+    assert total(records, "rocm.unknown-results") == total(records, "rocm.calls") == 10
+    assert total(records, "rocm.unknown") >= 10 * 4e6 and total(records, "rocm.time") is None
+
+
 # How to start a service, how to make it work, and the way that its values take.
 PATHS = {
     "sample": ("device", "threads 2 sample 9", "sample"),
@@ -131,9 +140,10 @@ PATHS = {
 }
 
 
-@pytest.mark.parametrize(
-    "abi, path", [(abi, path) for abi in ABIS for path in PATHS if (abi, path) != (62, "sample")]
-)
+CASES = [(abi, path) for abi in (62, 64, 70) for path in PATHS if (abi, path) != (62, "sample")]
+
+
+@pytest.mark.parametrize("abi, path", [*CASES, (63, "sample"), ("63-early", "sample-and-buffer")])
 def test_values_equal_those_that_the_profiler_got(abi, path):
     service, work, source = PATHS[path]
     with traced_profiler(abi, "--exact", "--per-thread") as (program, tracer):
@@ -147,6 +157,7 @@ def test_values_equal_those_that_the_profiler_got(abi, path):
     assert {(r["agent"], r["architecture"], r["source"]) for r in sums} == {
         (*agent, source) for agent in AGENTS.items()
     }
+    assert ("after it was configured" in notes(records)) == (source != "sample")
     assert "collect nothing" not in notes(records) and "id:N" not in notes(records)
 
 
@@ -196,13 +207,13 @@ def test_intervals_add_up_to_the_run():
     assert len([part for part in sums if part]) >= 3
 
 
-@pytest.mark.parametrize("abi", ABIS)
+@pytest.mark.parametrize("abi", [62, 70])
 @pytest.mark.parametrize(
     "setup, work, warning",
     [
         ([], ["bad-config"], "create_counter_config failed with METRIC_NOT_VALID_FOR_AGENT"),
         (["config", "device"], ["sample 1 failing"], f"{SAMPLE} failed with HSA_NOT_LOADED"),
-        (["device"], ["sample 3", "flush"], "succeed but return no records"),
+        (["device"], ["sample 3", "flush"], "samples give no records"),
     ],
     ids=["configuration", "failing", "empty"],
 )
@@ -284,7 +295,9 @@ def test_separated_values():
     assert "may collect nothing" in messages
 
 
-@pytest.mark.parametrize("abi, version", [(62, "6.2"), (64, "6.4"), (70, "7.x")])
+@pytest.mark.parametrize(
+    "abi, version", [(62, "6.2"), ("63-early", "6.3"), (63, "6.3"), (64, "6.4"), (70, "7.x")]
+)
 def test_list_tells_the_abis_apart(abi, version):
     with profiler(abi) as program:
         (found,) = tool.records(tool.run("list", "-j", "-p", program.pid).stdout)

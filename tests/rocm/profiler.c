@@ -1,5 +1,5 @@
 /*
- * Plays a profiler on the stand-in rocprofiler-sdk: build/tests/rocm/{62,64,70}/profiler.
+ * Plays a profiler on the stand-in rocprofiler-sdk: build/tests/rocm/ABI/profiler.
  *
  * It prints one JSON line before its first call into the library. Then it runs a command for each
  * line of standard input, prints one JSON line after each, and exits at the end of the input. So a
@@ -12,7 +12,7 @@
  *   config             a configuration of all four counters for each agent
  *   bad-config         one that fails with METRIC_NOT_VALID_FOR_AGENT
  *   device [buffered]  start a device service for each agent. It has a buffer if asked, or if the
- *                      ABI needs one (6.2). Without `config` before it, samples are empty
+ *                      ABI needs one. Without `config` before it, samples are empty
  *   callback           start the dispatch service, with counter_record_callback()
  *   buffered           start the dispatch service, with counter_buffer_callback()
  *   sample N [HOW]     N samples on each agent. HOW is async (to the buffer only), failing
@@ -175,7 +175,7 @@ static enum status copy_counters(uint64_t agent, uint64_t *counters, size_t coun
 	return STATUS_SUCCESS;
 }
 
-#if ABI >= 64
+#if HAS_LOAD
 static void load(const char *path)
 {
 	static char contents[MAX_TEXT];
@@ -260,7 +260,7 @@ static uint64_t create_service(bool buffered, uint64_t *buffer)
 static void start_device(const char *arguments)
 {
 	for (unsigned agent = 0; agent < AGENTS; agent++) {
-		uint64_t buffer, context = create_service(*arguments || ABI == 62, &buffer);
+		uint64_t buffer, context = create_service(*arguments || !SAMPLE_HAS_ARRAY, &buffer);
 
 		CALL(rocprofiler_configure_device_counting_service, context, buffer,
 		     AGENT_ID(agent), choose_device_config, configs);
@@ -294,7 +294,7 @@ static void take_sample(unsigned agent, uint64_t number, const char *how)
 	int flags = strcmp(how, "async") ? 0 : FLAG_ASYNC;
 	bool is_empty = !strcmp(how, "empty") || !configs[agent];
 
-#if ABI == 62
+#if !SAMPLE_HAS_ARRAY
 	if (CALL(rocprofiler_sample_device_counting_service, device_contexts[agent], number, flags))
 		return;
 #else
@@ -320,7 +320,7 @@ static void sample(const char *arguments)
 
 	how += strspn(how, " ");
 	if (*how && strcmp(how, "async") != 0 && strcmp(how, "failing") != 0 &&
-	    strcmp(how, "empty") != 0 && (ABI == 62 || strcmp(how, "short") != 0))
+	    strcmp(how, "empty") != 0 && (!SAMPLE_HAS_ARRAY || strcmp(how, "short") != 0))
 		errx(1, "sample: '%s' is no way to sample in this ABI", how);
 	stand_in_plant((struct plant){
 		.status = strcmp(how, "failing") ? STATUS_SUCCESS : STATUS_HSA_NOT_LOADED,
@@ -425,7 +425,7 @@ static const struct command {
 	const char *name;
 	void (*run)(const char *arguments);
 } commands[] = {
-#if ABI >= 64
+#if HAS_LOAD
 	{ "load", load },
 #endif
 #if ABI >= 70

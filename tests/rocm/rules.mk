@@ -4,21 +4,22 @@ ROCM := $(BUILD)/tests/rocm
 ROCM_CC = mkdir -p $(@D) && $(CC) $(C_FLAGS) -O2
 ROCM_LIBRARY = -shared -fPIC -fvisibility=hidden -s -Wl,-soname,$(@F)
 ROCM_HEADERS := $(wildcard tests/rocm/*.h)
-ROCM_PROGRAMS := $(ROCM)/62/profiler $(ROCM)/64/profiler $(ROCM)/70/profiler $(ROCM)/rccl_driver
+ROCM_ABI = -DABI=$(subst -early, -DEARLY,$*)
+ROCM_6 := $(foreach abi,62 63-early 63 64,$(ROCM)/$(abi)/profiler)
+ROCM_PROGRAMS := $(ROCM_6) $(ROCM)/70/profiler $(ROCM)/rccl_driver
 TEST_PROGRAMS += $(ROCM_PROGRAMS)
 
-$(ROCM)/62/profiler: $(ROCM)/62/librocprofiler-sdk.so.0
-$(ROCM)/64/profiler: $(ROCM)/64/librocprofiler-sdk.so.0
+$(foreach program,$(ROCM_6),$(eval $(program): $(dir $(program))librocprofiler-sdk.so.0))
 $(ROCM)/70/profiler: $(ROCM)/70/librocprofiler-sdk.so.1
 
 $(ROCM)/%/librocprofiler-sdk.so.0: tests/rocm/sdk.c $(ROCM_HEADERS)
-	$(ROCM_CC) -DABI=$* $(ROCM_LIBRARY) -o $@ $<
+	$(ROCM_CC) $(ROCM_ABI) $(ROCM_LIBRARY) -o $@ $<
 
 $(ROCM)/%/librocprofiler-sdk.so.1: tests/rocm/sdk.c $(ROCM_HEADERS)
-	$(ROCM_CC) -DABI=$* $(ROCM_LIBRARY) -o $@ $<
+	$(ROCM_CC) $(ROCM_ABI) $(ROCM_LIBRARY) -o $@ $<
 
 $(ROCM)/%/profiler: tests/rocm/profiler.c $(ROCM_HEADERS)
-	$(ROCM_CC) -DABI=$* -o $@ $(filter-out %.h,$^) -ljansson -Wl,-rpath,'$$ORIGIN'
+	$(ROCM_CC) $(ROCM_ABI) -o $@ $(filter-out %.h,$^) -ljansson -Wl,-rpath,'$$ORIGIN'
 
 $(ROCM)/librccl.so.1: tests/rocm/rccl.c $(ROCM_HEADERS)
 	$(ROCM_CC) $(ROCM_LIBRARY) -o $@ $<

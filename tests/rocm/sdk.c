@@ -2,8 +2,7 @@
  * A stand-in for librocprofiler-sdk, built once for each ABI and stripped. profiler.c drives it.
  *
  * Like the real library:
- * - functions return from several places, and configure_device_counting_service ends in a tail
- * call;
+ * - functions return from several places, and some end in a tail call;
  * - record and buffer callbacks run on a thread of the library's, here named "sdk-callbacks";
  * - a sample's records go to the caller's array and also to the context's buffer, if it has one;
  * - load_counter_definition takes any text, and fails only once the counter table has been used.
@@ -162,7 +161,7 @@ static size_t read_counters(const struct config *config, uint64_t dispatch, uint
 				.counter_value =
 					*counters[c].block ? value : agents[config->agent].cu_count,
 				.dispatch_id = dispatch, .user_data = user_data,
-#if ABI >= 64
+#if ABI > 62
 				.agent_id = AGENT_ID(config->agent),
 #endif
 			};
@@ -408,7 +407,7 @@ __attribute__((noinline)) static enum status configure_device(uint64_t id, uint6
 		return STATUS_CONTEXT_INVALID;
 	if (contexts[id].on_dispatch)
 		return STATUS_AGENT_DISPATCH_CONFLICT;
-	if (!find_buffer(buffer) && (buffer || ABI == 62))
+	if (!find_buffer(buffer) && (buffer || !SAMPLE_HAS_ARRAY))
 		return STATUS_BUFFER_NOT_FOUND;
 	contexts[id] = (struct context){ true, .buffer = buffer, .agent = agent,
 					 .on_start = callback, .data = data };
@@ -458,7 +457,20 @@ sample(uint64_t id, uint64_t user_data, int flags, struct record *output, size_t
 	return fits ? STATUS_SUCCESS : STATUS_OUT_OF_RESOURCES;
 }
 
-#if ABI == 62
+#if EARLY
+__attribute__((noinline)) static enum status sample_to_buffer(uint64_t id, uint64_t user_data,
+							      int flags)
+{
+	return sample(id, user_data, flags, NULL, NULL);
+}
+
+/* A tail call, as the real one is. */
+enum status rocprofiler_sample_device_counting_service(uint64_t context, uint64_t user_data,
+						       int flags)
+{
+	return sample_to_buffer(context, user_data, flags);
+}
+#elif ABI == 62
 enum status rocprofiler_sample_device_counting_service(uint64_t context, uint64_t user_data,
 						       int flags)
 {
@@ -471,7 +483,9 @@ enum status rocprofiler_sample_device_counting_service(uint64_t context, uint64_
 {
 	return sample(context, user_data, flags, records, count);
 }
+#endif
 
+#if HAS_LOAD
 enum status rocprofiler_load_counter_definition(const char *yaml, size_t size, int flags)
 {
 	(void)flags;

@@ -1,6 +1,7 @@
 /*
- * The part of rocprofiler-sdk's binary interface that the stand-in has. ABI is 62, 64 or 70, for
- * ROCm 6.2, 6.4 or 7.x. Exported names, argument order, offsets and numbers are the real ones.
+ * The part of rocprofiler-sdk's binary interface that the stand-in has. ABI is 62, 63, 64 or 70,
+ * for ROCm 6.2 to 7.x, and EARLY marks the builds of 6.3 whose sample call had no array yet.
+ * Exported names, argument order, offsets and numbers are the real ones.
  * Ids are structs of one uint64_t there, which are passed just as these integers are.
  */
 #pragma once
@@ -12,12 +13,18 @@
 #define ABI 70
 #endif
 
+#ifndef EARLY
+#define EARLY 0
+#endif
+#define SAMPLE_HAS_ARRAY (ABI > 62 && !EARLY)
+#define HAS_LOAD (ABI >= 64 || EARLY)
+
 /* The sources use the names of 7.x. */
 #if ABI < 70
 #define rocprofiler_create_counter_config rocprofiler_create_profile_config
 #define rocprofiler_destroy_counter_config rocprofiler_destroy_profile_config
 #endif
-#if ABI == 64
+#if ABI == 63 || ABI == 64
 #define rocprofiler_configure_buffer_dispatch_counting_service \
 	rocprofiler_configure_buffered_dispatch_counting_service
 #elif ABI == 62
@@ -30,7 +37,7 @@
 #define rocprofiler_sample_device_counting_service rocprofiler_sample_agent_profile_counting_service
 #endif
 
-/* 6.4 put a status in at 13, which moved all later ones. */
+/* 6.3 put a status in at 13, which moved all later ones. */
 #define SHIFTED(number) ((number) - (ABI == 62))
 #define STATUSES(X)                                \
 	X(SUCCESS, 0)                              \
@@ -61,7 +68,7 @@ struct record {
 	uint64_t id;
 	double counter_value;
 	uint64_t dispatch_id, user_data;
-#if ABI >= 64
+#if ABI > 62
 	uint64_t agent_id;
 #endif
 };
@@ -79,7 +86,7 @@ struct dispatch_info {
 
 struct dispatch_data {
 	uint64_t size, correlation_id[2];
-#if ABI >= 64
+#if ABI > 62
 	uint64_t start_timestamp, end_timestamp;
 #endif
 	struct dispatch_info dispatch_info;
@@ -87,7 +94,7 @@ struct dispatch_data {
 
 struct dispatch_header {
 	uint64_t size, num_records, correlation_id[2];
-#if ABI >= 64
+#if ABI > 62
 	uint64_t start_timestamp, end_timestamp;
 #endif
 	struct dispatch_info dispatch_info;
@@ -161,13 +168,15 @@ enum status rocprofiler_configure_buffer_dispatch_counting_service(uint64_t cont
 enum status rocprofiler_configure_device_counting_service(uint64_t context, uint64_t buffer,
 							  uint64_t agent, device_callback *callback,
 							  void *data);
-#if ABI == 62
+#if !SAMPLE_HAS_ARRAY
 enum status rocprofiler_sample_device_counting_service(uint64_t context, uint64_t user_data,
 						       int flags);
 #else
 enum status rocprofiler_sample_device_counting_service(uint64_t context, uint64_t user_data,
 						       int flags, struct record *records,
 						       size_t *count);
+#endif
+#if HAS_LOAD
 enum status rocprofiler_load_counter_definition(const char *yaml, size_t size, int flags);
 #endif
 #if ABI >= 70

@@ -29,7 +29,7 @@ static const struct abi {
 } abis[] = {
 	{ ABI_7, "7.x", "rocprofiler_create_counter_config" },
 	{ ABI_6_4, "6.4", "rocprofiler_load_counter_definition" },
-	{ ABI_6_3, "6.3", "rocprofiler_sample_device_counting_service" },
+	{ ABI_6_4, "6.3", "rocprofiler_sample_device_counting_service" },
 	{ ABI_6_2, "6.2", "rocprofiler_create_profile_config" },
 };
 
@@ -37,6 +37,22 @@ static bool identify(const struct binary *binary)
 {
 	return binary_exports(binary, "rocprofiler_query_record_counter_id") &&
 	       binary_exports(binary, "rocprofiler_create_context");
+}
+
+/* The sample call gained its array during 6.3, under one name: only its code tells if it has it. */
+static bool sample_takes_array(const struct binary *binary)
+{
+	enum { COUNT_ARGUMENT = 4 };
+	struct function function;
+	bool uses = false;
+
+	function_decode(binary, binary_symbol(binary, "rocprofiler_sample_device_counting_service"),
+			&function);
+	vec_for_each (instruction, &function.code)
+		uses |= value_is(instruction->result, COUNT_ARGUMENT, 0) ||
+			value_is(instruction->memory, COUNT_ARGUMENT, 0);
+	function_free(&function);
+	return uses;
 }
 
 /* The sites of one function start at `first`. Those at one instruction become one. */
@@ -107,8 +123,9 @@ static void plan(const struct binary *binary, struct image *image)
 			     "this rocprofiler-sdk has no counter API of ROCm 6.2 to 7.x");
 		return;
 	}
-	image->version_code = abi->code;
-	snprintf(image->version, sizeof(image->version), "%s", abi->version);
+	bool is_early = abi->code == ABI_6_4 && !sample_takes_array(binary);
+	image->version_code = is_early ? ABI_6_3 : abi->code;
+	snprintf(image->version, sizeof(image->version), "%s", is_early ? "6.3" : abi->version);
 
 	for (size_t i = 0; i < ARRAY_LEN(spellings); i++) {
 		struct span span = binary_symbol(binary, spellings[i].symbol);

@@ -36,6 +36,19 @@ static void explain_coverage(struct reading *reading, const struct row *librarie
 			totals[TOTAL_LOST], MAX_THREADS, MAX_CELLS);
 }
 
+static void explain_workers(struct reading *reading)
+{
+	size_t workers = 0;
+
+	vec_for_each (row, &reading->rows)
+		workers += row->kind == ROW_HPX_WORKER;
+	if (workers)
+		reading_add_note(
+			reading, 0,
+			"%zu HPX worker%s began or ended a phase while traced; any others are not in the figures",
+			workers, plural(workers));
+}
+
 void explain_reading(struct reading *reading)
 {
 	struct row libraries = { 0 };
@@ -61,5 +74,6 @@ void explain_reading(struct reading *reading)
 		reading_add_note(
 			reading, 0,
 			"the proxies worked but no call was made: the work was queued earlier, or is replayed from a CUDA graph");
+	explain_workers(reading);
 	explain_coverage(reading, &libraries);
 }

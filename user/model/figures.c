@@ -66,7 +66,9 @@ static const char *why_missing(const struct counter *counter, const struct row *
 	if (counter->formula == FORMULA_RATIO && !row_sum(row, counter->per, false))
 		return counter->if_none;
 	if (counter->formula == FORMULA_RATIO && lacks_states(row))
-		return "the state was unknown for over a quarter of the time; use --exact";
+		return row_coverage(row) < 1
+			       ? "the state was unknown for over a quarter of the time; use --exact"
+			       : "the state was unknown for over a quarter of the time";
 	return row->kind >= ROW_ROCM_CALLS ? why_no_rocm_figure(counter, row) : NULL;
 }
 

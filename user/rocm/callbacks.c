@@ -163,8 +163,7 @@ void callback_probe_rocprofv3(struct profiler *profiler)
 	struct callback *callback = callback_find(profiler, proof.address);
 	if (!callback) {
 		callback = vec_push(&profiler->callbacks);
-		*callback = (struct callback){ proof.address, profiler->began_ns,
-					       .kind = ROCM_EVENT_DISPATCH };
+		*callback = (struct callback){ proof.address, .kind = ROCM_EVENT_DISPATCH };
 	}
 	callback->state =
 		start_tracing(profiler, callback, &proof) ? CALLBACK_REFUSED : CALLBACK_PROBED;

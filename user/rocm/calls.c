@@ -103,7 +103,7 @@ static void warn_of_empty_samples(struct profiler *profiler)
 {
 	profiler_warn(
 		profiler,
-		"its device samples succeed but return no records, so they collect nothing; check that the service has been given a configuration with counters");
+		"its device samples give no records, so they collect nothing; check that the service has been given a configuration with counters");
 }
 
 /* The window in which every delivery of the buffer is seen; 0 if there is none. */

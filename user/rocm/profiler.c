@@ -127,7 +127,6 @@ void rocm_adopt(struct tracee *lead)
 				       .pid = lead->uprobes.pid,
 				       .abi = image->version_code,
 				       .library_row = lead->library->row.id,
-				       .began_ns = now_ns(),
 				       .wake_clerk = PTHREAD_COND_INITIALIZER };
 	join(profiler, lead);
 
@@ -251,11 +250,18 @@ static void explain(const struct tracee *tracee, struct reading *reading, bool u
 	if (unnamed)
 		reading_add_note(
 			reading, profiler->pid,
-			"counters shown as id:N have names that it did not ask for while traced; attach before the profiler starts to see them");
+			"counters shown as id:N have names that it did not ask for while traced; they can be seen only if the probes are in before the profiler sets itself up");
 	if (tracee->rocm->series.len && row_coverage(&tracee->library->row) < 1)
 		reading_add_note(
 			reading, profiler->pid,
 			"counter values were seen only while the probes were in: sums and counts are estimates, and the least and greatest are of those seen; --exact sees all");
+	if (tracee->rocm->learned_ns && tracee->advanced_ns)
+		reading_add_note(
+			reading, profiler->pid,
+			"a callback's probe went in %.1f ms after it was configured; any values of that time are missing",
+			(double)(tracee->advanced_ns - tracee->rocm->learned_ns -
+				 tracee->library->row.seen[TOTAL_LIFETIME]) /
+				NS_PER_MS);
 	if (lost->lost_records || lost->lost_calls)
 		reading_add_note(
 			reading, profiler->pid,

@@ -21,7 +21,8 @@ struct device_service {
 };
 
 struct callback {
-	uint64_t address, learned_ns;
+	uint64_t address;
+	uint64_t learned_ns; /* 0 if its configuration was not seen */
 	enum rocm_event_type kind;
 	enum { CALLBACK_WANTED, CALLBACK_PROBED, CALLBACK_REFUSED } state;
 	struct tracee *tracee; /* while it is traced */
@@ -45,7 +46,7 @@ struct profiler {
 	unsigned users;	     /* its tracees and its clerk */
 	pid_t pid;
 	enum rocm_abi abi;
-	uint64_t library_row, began_ns;
+	uint64_t library_row;
 
 	char **names; /* by counter id; NULL before the first */
 	VEC(struct rocm_agent) agents;

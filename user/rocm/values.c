@@ -150,7 +150,7 @@ static void take_array(struct tracee *tracee, const struct rocm_chunk *chunk)
 		if (chunk->event.type == ROCM_EVENT_DISPATCH) {
 			record.agent = record.agent ? record.agent : chunk->subject;
 		} else if (record.user_data != chunk->extra) {
-			/* Some builds of 6.3 look like 6.4, but their call has no array. */
+			/* Guards against a release with another signature or layout. */
 			profiler_note(
 				profiler,
 				"a sample's records were not that sample's, and were left out");
