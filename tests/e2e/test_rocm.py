@@ -140,6 +140,8 @@ PATHS = {
 }
 
 
+# In 7.x a counter's name has three layouts.
+INFO = {(70, "callback"): "info 1", (70, "buffered"): "info sized"}
 CASES = [(abi, path) for abi in (62, 64, 70) for path in PATHS if (abi, path) != (62, "sample")]
 
 
@@ -147,7 +149,7 @@ CASES = [(abi, path) for abi in (62, 64, 70) for path in PATHS if (abi, path) !=
 def test_values_equal_those_that_the_profiler_got(abi, path):
     service, work, source = PATHS[path]
     with traced_profiler(abi, "--exact", "--per-thread") as (program, tracer):
-        program.do("info 1" if (abi, path) == (70, "callback") else "info", "config", service)
+        program.do(INFO.get((abi, path), "info"), "config", service)
         tracer.wait_armed(GROUPS + (source != "sample"))
         truth = program.do(work, "stop")
         records = tracer.stop()
@@ -225,6 +227,14 @@ def test_a_profiler_that_collects_nothing_is_told_while_it_runs(abi, setup, work
         program.do(*work, *work)
         tracer.wait_until(lambda: warning in tracer.messages(), "the warning")
         assert notes(tracer.stop()).count(warning) == tracer.messages().count(warning) == 1
+
+
+def test_a_buffer_that_drops_records_is_told():
+    with traced_profiler(70) as (program, tracer):
+        program.do("config", "device buffered")
+        tracer.wait_armed(GROUPS + 1)
+        program.do("sample 1 dropping", "flush")
+        tracer.wait_until(lambda: "has dropped records" in tracer.messages(), "the warning")
 
 
 def test_empty_samples_are_counted():

@@ -7,7 +7,8 @@
  *
  *   load [FILE]        load_counter_definition of FILE, or else of $ROCPROF_EXTRA_COUNTERS_CONTENTS
  *                      (from 6.4; it fails after `info` or `config`, as the real one does)
- *   info [1]           query the agents, and every counter's name (1: with version 1, in 7.x)
+ *   info [1|sized]     query the agents, and every counter's name (in 7.x, with version 1 as it
+ *                      was in 7.0, or as it became)
  *   create-counter     create_counter of MY_RATE (7.x)
  *   config             a configuration of all four counters for each agent
  *   bad-config         one that fails with METRIC_NOT_VALID_FOR_AGENT
@@ -16,7 +17,7 @@
  *   callback           start the dispatch service, with counter_record_callback()
  *   buffered           start the dispatch service, with counter_buffer_callback()
  *   sample N [HOW]     N samples on each agent. HOW is async (to the buffer only), failing
- *                      (HSA_NOT_LOADED), empty, or short (OUT_OF_RESOURCES; from 6.4)
+ *                      (HSA_NOT_LOADED), empty, dropping, or short (OUT_OF_RESOURCES)
  *   duty N IN OUT      N samples that take IN microseconds, each with OUT microseconds after it
  *   dispatch N         N kernels on each agent
  *   flush              flush every buffer; a buffer also empties itself at 4 KiB
@@ -141,7 +142,7 @@ static void counter_buffer_callback(uint64_t context, uint64_t buffer,
 				    struct record_header **headers, size_t count, void *data,
 				    uint64_t dropped)
 {
-	if (!context || !buffer || data != services || dropped)
+	if (!context || !buffer || data != services || dropped > 1)
 		errx(1, "the buffer callback got the wrong arguments");
 	for (size_t i = 0; i < count; i++)
 		if (headers[i]->category == CATEGORY_COUNTERS && headers[i]->kind == KIND_VALUE)
@@ -197,6 +198,7 @@ static void query_info(const char *arguments)
 	uint64_t agents[AGENTS], ids[COUNTERS];
 	struct counter_info_v1 info;
 
+	stand_in_plant((struct plant){ .sized_info = !strcmp(arguments, "sized") });
 	CALL(rocprofiler_query_available_agents, AGENT_VERSION_0, copy_agents, sizeof(struct agent),
 	     agents);
 	for (unsigned agent = 0; agent < AGENTS; agent++) {
@@ -320,11 +322,13 @@ static void sample(const char *arguments)
 
 	how += strspn(how, " ");
 	if (*how && strcmp(how, "async") != 0 && strcmp(how, "failing") != 0 &&
-	    strcmp(how, "empty") != 0 && (!SAMPLE_HAS_ARRAY || strcmp(how, "short") != 0))
+	    strcmp(how, "empty") != 0 && strcmp(how, "dropping") != 0 &&
+	    (!SAMPLE_HAS_ARRAY || strcmp(how, "short") != 0))
 		errx(1, "sample: '%s' is no way to sample in this ABI", how);
 	stand_in_plant((struct plant){
 		.status = strcmp(how, "failing") ? STATUS_SUCCESS : STATUS_HSA_NOT_LOADED,
 		.no_records = !strcmp(how, "empty"),
+		.drops = !strcmp(how, "dropping"),
 	});
 	for (uint64_t i = 0; i < count * AGENTS; i++)
 		take_sample(i % AGENTS, i / AGENTS, how);

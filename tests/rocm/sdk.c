@@ -28,7 +28,7 @@ struct config {
 
 struct buffer {
 	uint64_t context;
-	size_t watermark, bytes, count;
+	size_t watermark, bytes, count, dropped;
 	buffer_callback *callback; /* NULL unless it is live */
 	void *data;
 	struct record_header headers[BUFFER_SLOTS];
@@ -179,7 +179,7 @@ static void deliver_buffer(void *argument)
 		headers[i] = &buffer->headers[i];
 	if (buffer->count)
 		buffer->callback(buffer->context, buffer - buffers, headers, buffer->count,
-				 buffer->data, 0);
+				 buffer->data, buffer->dropped);
 	buffer->count = buffer->bytes = 0;
 }
 
@@ -190,6 +190,7 @@ static void append(struct buffer *buffer, uint32_t kind, const void *payload, si
 		(struct record_header){ CATEGORY_COUNTERS, kind,
 					memcpy(&buffer->payloads[buffer->count], payload, size) };
 	buffer->bytes += size;
+	buffer->dropped |= planted.drops;
 	if (++buffer->count == BUFFER_SLOTS || buffer->bytes >= buffer->watermark)
 		run_callback(deliver_buffer, buffer);
 }
@@ -240,6 +241,10 @@ enum status rocprofiler_query_counter_info(uint64_t counter, int version, void *
 		return STATUS_COUNTER_NOT_FOUND;
 	if (version == INFO_VERSION_1)
 		memset(info, 0, sizeof(struct counter_info_v1));
+	if (planted.sized_info) {
+		*(uint64_t *)info = sizeof(struct counter_info_v1);
+		info = (uint64_t *)info + 1;
+	}
 	*(struct counter_info *)info = (struct counter_info){
 		counter,
 		names[i],

@@ -191,9 +191,11 @@ struct plant {
 	uint64_t spin_ns;
 	enum status status;
 	bool no_records;
+	bool drops;	 /* its buffer reports a dropped record from then on */
+	bool sized_info; /* version 1 of a counter's info has the later layout */
 };
 
-/* Sets how this thread's samples go from now on. */
+/* Sets how this thread's calls go from now on. */
 void stand_in_plant(struct plant plant);
 /* Runs a kernel. Callback records have been delivered when it returns. */
 void stand_in_dispatch(uint64_t agent);
