@@ -42,9 +42,29 @@ struct group {
 	double time_ns;
 };
 
-static int compare_doubles(const void *a, const void *b)
+/* The value that sorting would put at this place, found by partitioning. Reorders the values. */
+static double select_value(double *values, ssize_t count, ssize_t place)
 {
-	return COMPARE(*(const double *)a, *(const double *)b);
+	for (ssize_t low = 0, high = count - 1; low < high;) {
+		double pivot = values[low + scramble(low + high) % (high - low + 1)];
+		ssize_t left = low, right = high;
+
+		while (left <= right) {
+			while (values[left] < pivot)
+				left++;
+			while (values[right] > pivot)
+				right--;
+			if (left <= right) {
+				double swapped = values[left];
+
+				values[left++] = values[right];
+				values[right--] = swapped;
+			}
+		}
+		low = right < place ? left : low;
+		high = place < left ? right : high;
+	}
+	return values[place];
 }
 
 /* Of `total` values, of which those not given are 0. The upper one, so of two the waiter's. */
@@ -52,8 +72,7 @@ static double median(double *values, size_t count, size_t total)
 {
 	size_t zeros = total - count;
 
-	qsort(values, count, sizeof(*values), compare_doubles);
-	return total / 2 < zeros ? 0 : values[total / 2 - zeros];
+	return total / 2 < zeros ? 0 : select_value(values, count, total / 2 - zeros);
 }
 
 /*
@@ -72,37 +91,56 @@ static bool may_blame(const struct group *group, const size_t *late, size_t coun
 	return count > 0;
 }
 
+/* A copy of what is needed of an episode, since a large job has millions. */
 struct sighting {
-	size_t rank; /* in the group */
-	const struct episode *episode;
+	uint64_t index;
+	uint32_t rank; /* in the group */
+	uint32_t outside_us, inside_us;
+	bool proven;
 };
 
-static int compare_sightings(const void *a, const void *b)
-{
-	return COMPARE(((const struct sighting *)a)->episode->index,
-		       ((const struct sighting *)b)->episode->index);
-}
+typedef VEC(struct sighting) sighting_list;
 
-static double median_of(const struct group *group, const struct sighting *seen, size_t count,
-			size_t member, double *scratch)
+/* By index, a byte at a time. Indexes lie close together, so this mostly takes one pass. */
+static void sort_sightings(sighting_list *seen)
 {
-	for (size_t i = 0; i < count; i++)
-		scratch[i] = *(const uint32_t *)((const char *)seen[i].episode + member);
-	return median(scratch, count, group->count);
+	uint64_t least = UINT64_MAX, most = 0;
+
+	vec_for_each (each, seen) {
+		least = MIN(least, each->index);
+		most = MAX(most, each->index);
+	}
+	for (int shift = 0; seen->len && shift < 64 && (most - least) >> shift; shift += 8) {
+		struct sighting *sorted = xreallocarray(NULL, seen->len, sizeof(*sorted));
+		size_t starts[257] = { 0 };
+
+		vec_for_each (each, seen)
+			starts[1 + (uint8_t)((each->index - least) >> shift)]++;
+		for (int byte = 0; byte < 256; byte++)
+			starts[byte + 1] += starts[byte];
+		vec_for_each (each, seen)
+			sorted[starts[(uint8_t)((each->index - least) >> shift)]++] = *each;
+		free(seen->items);
+		seen->items = sorted;
+		seen->capacity = seen->len;
+	}
 }
 
 static void judge_collective(struct group *group, const struct sighting *seen, size_t count,
 			     double *scratch, size_t *late)
 {
-	size_t late_count = 0;
+	size_t late_count = 0, proven = 0;
 	double worst = 0;
 
-	if (median_of(group, seen, count, offsetof(struct episode, proven_us), scratch) <
-	    MIN_PROVEN_US)
-		return;
-	double inside = median_of(group, seen, count, offsetof(struct episode, inside_us), scratch);
 	for (size_t i = 0; i < count; i++) {
-		const struct episode *episode = seen[i].episode;
+		proven += seen[i].proven;
+		scratch[i] = seen[i].inside_us;
+	}
+	if (2 * proven < group->count) /* the median rank must be sure to have waited */
+		return;
+	double inside = median(scratch, count, group->count);
+	for (size_t i = 0; i < count; i++) {
+		const struct sighting *episode = &seen[i];
 
 		/* It must have been seen outside: a gap in its samples also shortens its time
 		 * inside. */
@@ -125,28 +163,35 @@ static void judge_collective(struct group *group, const struct sighting *seen, s
 
 static void judge_episodes(struct group *group, double *scratch, size_t *late)
 {
-	VEC(struct sighting) seen = { 0 };
+	sighting_list seen = { 0 };
 
+	for (size_t rank = 0; rank < group->count; rank++)
+		seen.capacity += group->ranks[rank].episode_count;
+	seen.items = xreallocarray(NULL, seen.capacity + 1, sizeof(*seen.items));
 	for (size_t rank = 0; rank < group->count; rank++) {
 		const struct pace *pace = &group->ranks[rank];
 
 		for (size_t i = 0; i < pace->episode_count; i++) {
-			if (!i || pace->episodes[i].index > pace->episodes[i - 1].index)
-				*vec_push(&seen) = (struct sighting){ rank, &pace->episodes[i] };
+			const struct episode *episode = &pace->episodes[i];
+
+			if (!i || episode->index > episode[-1].index)
+				seen.items[seen.len++] =
+					(struct sighting){ episode->index, rank,
+							   episode->outside_us, episode->inside_us,
+							   episode->proven_us >= MIN_PROVEN_US };
 		}
 		scratch[rank] = pace->episodes_ns;
 	}
 	group->time_ns = median(scratch, group->count, group->count);
-	vec_sort(&seen, compare_sightings);
+	sort_sightings(&seen);
 	for (size_t first = 0, end = 0; first < seen.len; first = end) {
-		while (end < seen.len && !compare_sightings(&seen.items[first], &seen.items[end]))
+		while (end < seen.len && seen.items[end].index == seen.items[first].index)
 			end++;
 		if (end - first <= group->count)
 			judge_collective(group, &seen.items[first], end - first, scratch, late);
 	}
 	if (seen.len)
-		group->collectives =
-			seen.items[seen.len - 1].episode->index - seen.items[0].episode->index + 1;
+		group->collectives = seen.items[seen.len - 1].index - seen.items[0].index + 1;
 	vec_free(&seen);
 }
 
