@@ -16,7 +16,7 @@ C_FLAGS = -std=gnu11 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' -Iuser -I. -isystem 
 	$(WARNINGS) -pthread $(CPPFLAGS)
 BPF_FLAGS = -target bpf -mcpu=v3 -O2 -g $(WARNINGS) -I. -Ivmlinux/$(ARCH) -Ivmlinux
 LIBS := -lbpf -ldw -lelf -lz -lcapstone -ljansson -lyaml -levent_extra -levent_core \
-	-lprotobuf-c -lunistring -lncursesw -ltinfo -lm -pthread
+	-lyajl_s -lprotobuf-c -lunistring -lncursesw -ltinfo -lm -pthread
 
 SOURCES := $(wildcard user/*/*.c)
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)

@@ -37,26 +37,37 @@ static void count_damaged(const struct source *source, const char *why)
 	note_first(source, &source->input->first_damaged, why);
 }
 
+const char *input_check(bool parsed, int64_t schema, const char *type)
+{
+	if (!parsed)
+		return "it is cut short or damaged";
+	if (schema > JSON_SCHEMA)
+		return "a later ncclbpf wrote it; use that version here";
+	return schema != JSON_SCHEMA || !type ? "it has no schema or no type" : NULL;
+}
+
+static const char *parse_record(const struct input *input, const char *text, size_t length)
+{
+	json_t *record = json_loadb(text, length, JSON_DISABLE_EOF_CHECK, NULL);
+	const char *type = json_string_value(json_object_get(record, "type"));
+	const char *problem =
+		input_check(record, json_integer_value(json_object_get(record, "schema")), type);
+
+	problem = problem ?: input->on_record(input->context, type, record);
+	json_decref(record);
+	return problem;
+}
+
 static void take_record(const struct source *source, const char *text, size_t length)
 {
 	struct input *input = source->input;
-	json_t *record = json_loadb(text, length, JSON_DISABLE_EOF_CHECK, NULL);
-	const char *type = json_string_value(json_object_get(record, "type")), *problem;
-	json_int_t schema = json_integer_value(json_object_get(record, "schema"));
+	const char *problem = input->on_text ? input->on_text(input->context, text, length)
+					     : parse_record(input, text, length);
 
-	if (!record)
-		problem = "it is cut short or damaged";
-	else if (schema > JSON_SCHEMA)
-		problem = "a later ncclbpf wrote it; use that version here";
-	else if (schema != JSON_SCHEMA || !type)
-		problem = "it has no schema or no type";
-	else
-		problem = input->on_record(input->context, type, record);
 	if (problem)
 		count_damaged(source, problem);
 	else
 		input->records++;
-	json_decref(record);
 }
 
 static void take_other_line(const struct source *source, const char *text, size_t length)

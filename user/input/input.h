@@ -18,6 +18,8 @@ struct input {
 	 * text that says why the record is of no use; it then counts as damaged.
 	 */
 	const char *(*on_record)(void *context, const char *type, json_t *record);
+	/* Or the same for a reader that parses the text itself, and then calls input_check(). */
+	const char *(*on_text)(void *context, const char *text, size_t length);
 	void *context;
 
 	uint64_t records;     /* that on_record() accepted */
@@ -34,6 +36,9 @@ struct input {
 int input_read(struct input *input, const char *path);
 /* The same from an open descriptor, which messages call `name`. */
 int input_read_fd(struct input *input, int fd, const char *name);
+
+/* NULL, or why a record with this schema and type, which may be NULL, is of no use. */
+const char *input_check(bool parsed, int64_t schema, const char *type);
 
 /* Warns of skipped lines and failed hosts on standard error. */
 void input_report(const struct input *input);

@@ -45,19 +45,26 @@ char *pack_number(char *end, uint64_t number)
 	return end;
 }
 
-bool unpack_number(const char **text, uint64_t *number)
+/* Without a branch on where numbers end, which cannot be predicted and would double the time. */
+ssize_t unpack_numbers(const char *text, uint64_t *numbers, size_t most)
 {
-	const char *next = *text, *digit;
+	static uint8_t places[256]; /* in `digits`, from 1 */
+	uint64_t number = 0, shift = 0;
+	size_t count = 0;
 
-	*number = 0;
-	for (int shift = 0; shift < 64 && *next && (digit = strchr(digits, *next++)); shift += 5) {
-		*number |= (uint64_t)((digit - digits) % 32) << shift;
-		if (digit - digits < 32) {
-			*text = next;
-			return true;
-		}
+	for (int i = 0; !places['/'] && digits[i]; i++)
+		places[(unsigned char)digits[i]] = i + 1;
+	for (; *text; text++) {
+		uint64_t digit = places[(unsigned char)*text] - 1, goes_on = digit / 32;
+
+		if (digit >= 64 || count == most || shift >= 64)
+			return -1;
+		numbers[count] = number |= digit % 32 << shift;
+		count += 1 - goes_on;
+		number *= goes_on;
+		shift = (shift + 5) * goes_on;
 	}
-	return false;
+	return shift ? -1 : (ssize_t)count;
 }
 
 /* Totals from `count` on are not in `totals`. Zeros at the end are left out, as is an empty list.
@@ -142,8 +149,10 @@ static json_t *totals_record(const struct row *row)
 
 int row_compare_tags(const struct row *left, const struct row *right)
 {
-	return memcmp(&left->key, &right->key, sizeof(left->key))
-		       ?: measure_compare(&left->measure, &right->measure);
+	int order = memcmp(&left->key, &right->key, sizeof(left->key));
+
+	order = order ?: measure_compare(&left->measure, &right->measure);
+	return order ?: strcmp(left->measure.architecture, right->measure.architecture);
 }
 
 /* Libraries stand alone, proxies add up by GPU, and the rest by job and tags. */
@@ -169,7 +178,7 @@ static void add_totals(json_t *records, const struct reading *reading)
 			continue;
 		struct row *copy = vec_push(&rows);
 		*copy = *row;
-		copy->key.comm = copy->key.tid = copy->key.tracee = copy->key.source = 0;
+		copy->key.comm = copy->key.tid = copy->key.tracee = 0;
 		copy->key.rank = copy->key.peer = -1;
 	}
 	vec_sort(&rows, compare_for_storing);

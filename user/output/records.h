@@ -32,5 +32,5 @@ enum { MAX_PACKED_NUMBER = 13 }; /* characters */
 
 /* Appends a number and a NUL, and returns the address of the NUL. */
 char *pack_number(char *end, uint64_t number);
-/* Takes the next number. False at the end of the text, or where it is damaged. */
-bool unpack_number(const char **text, uint64_t *number);
+/* Gives how many there were, or -1 if the text is damaged or has more than `most`. */
+ssize_t unpack_numbers(const char *text, uint64_t *numbers, size_t most);

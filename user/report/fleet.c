@@ -3,10 +3,16 @@
 #include <search.h>
 #include <string.h>
 
-static void free_part(struct part *part)
+void part_free(struct part *part)
 {
-	if (part->type == PART_VERDICT)
-		json_decref(((struct verdict_part *)part)->record);
+	if (part->type == PART_VERDICT) {
+		struct finding *finding = &((struct verdict_part *)part)->finding;
+
+		vec_free(&finding->culprits);
+		free(finding->text);
+		free(finding->advice);
+		json_decref(finding->evidence);
+	}
 	free(part);
 }
 
@@ -22,7 +28,7 @@ static void drop_repeated_parts(struct node *node)
 	vec_sort(&node->parts, compare_parts);
 	vec_for_each (part, &node->parts) {
 		if (kept && !compare_parts(part, &node->parts.items[kept - 1]))
-			free_part(*part);
+			part_free(*part);
 		else
 			node->parts.items[kept++] = *part;
 	}
@@ -47,6 +53,7 @@ static void tie(struct part *part, const struct part *library)
 {
 	part->pid = library->pid;
 	part->chosen = library->chosen;
+	part->job = &library_row(library)->job;
 	if (part->type == PART_TOTALS) {
 		((struct totals_part *)part)->row.image = library_row(library)->image;
 	} else {
@@ -177,7 +184,7 @@ void fleet_free(struct fleet *fleet)
 	tdestroy(fleet->nodes_by_run, keep);
 	vec_for_each (node, &fleet->nodes) {
 		vec_for_each (part, &(*node)->parts)
-			free_part(*part);
+			part_free(*part);
 		vec_free(&(*node)->parts);
 		free((*node)->host);
 		free(*node);
@@ -186,6 +193,7 @@ void fleet_free(struct fleet *fleet)
 		free(*host);
 	vec_for_each (image, &fleet->images)
 		free(*image);
+	tree_free(&fleet->tree);
 	vec_free(&fleet->nodes);
 	vec_free(&fleet->counting_hosts);
 	vec_free(&fleet->images);

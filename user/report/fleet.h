@@ -1,6 +1,7 @@
 /* The output of `attach -j` from many nodes, as it was read. docs/fleet.md has the records. */
 #pragma once
 #include "model/findings.h"
+#include "report/tree.h"
 
 /* What every record of a run has. */
 struct part {
@@ -10,6 +11,7 @@ struct part {
 	uint64_t library; /* of totals and paces: the "of" that they share with their library */
 	pid_t pid;	  /* 0 if it has none, or until fleet_choose() has found its library */
 	bool chosen;	  /* by fleet_choose() */
+	const struct job *job; /* of totals and paces, once it has */
 };
 
 struct totals_part {
@@ -35,7 +37,8 @@ struct witness_part {
 
 struct verdict_part {
 	struct part part;
-	json_t *record;
+	struct finding finding; /* its culprits get their host from the node */
+	char verdict[];
 };
 
 struct note_part {
@@ -57,6 +60,7 @@ struct node {
 };
 
 struct fleet {
+	struct tree tree; /* of the record being read */
 	VEC(struct node *) nodes;
 	void *nodes_by_run;	     /* a tsearch() tree */
 	VEC(char *) counting_hosts;  /* that printed counters; with repeats */
@@ -71,8 +75,8 @@ struct fleet {
 	VEC(struct note_part *) notes;
 };
 
-/* The on_record of a struct input. */
-const char *fleet_add(void *fleet, const char *type, json_t *record);
+/* The on_text of a struct input. */
+const char *fleet_add(void *fleet, const char *text, size_t length);
 
 /*
  * Once all is read: drops repeated records and runs, ties each part to its process, and chooses
@@ -80,4 +84,5 @@ const char *fleet_add(void *fleet, const char *type, json_t *record);
  */
 void fleet_choose(struct fleet *fleet, const char *job);
 
+void part_free(struct part *part);
 void fleet_free(struct fleet *fleet);

@@ -1,5 +1,6 @@
 /* Turns records into parts. They come from other machines, so every field is checked. */
 #include "base/text.h"
+#include "input/input.h"
 #include "inspect/inspect.h"
 #include "output/records.h"
 #include "report/fleet.h"
@@ -8,7 +9,7 @@
 #include <search.h>
 #include <string.h>
 
-enum { MAX_HOST = 256, MAX_NOTE = 1024, MAX_IMAGES = 256 };
+enum { MAX_HOST = 256, MAX_NOTE = 1024, MAX_VERDICT = 32, MAX_IMAGES = 256 };
 #define MAX_TOTAL (INT64_C(1) << 62)
 
 static const char malformed[] = "a field is missing or out of range";
@@ -16,8 +17,10 @@ static const char too_new[] = "it has a name that a later ncclbpf added; use tha
 
 /* A record being read. The first problem sticks, and whatever is then read is harmless. */
 struct fields {
-	json_t *record;
+	const struct value *record;
 	const char *problem;
+	const char *text; /* that it was parsed from */
+	size_t length;
 };
 
 static void refuse(struct fields *fields, const char *problem)
@@ -25,32 +28,50 @@ static void refuse(struct fields *fields, const char *problem)
 	fields->problem = fields->problem ?: problem;
 }
 
-static int64_t check_number(struct fields *fields, const json_t *value, int64_t most)
+static const struct value *get(const struct fields *fields, const char *key)
 {
-	json_int_t number = json_integer_value(value);
+	return value_member(fields->record, key);
+}
 
-	if (json_is_integer(value) && number >= 0 && number <= most)
-		return number;
+static int64_t check_number(struct fields *fields, const struct value *value, int64_t most)
+{
+	if (value_is(value, VALUE_INTEGER) && value->integer >= 0 && value->integer <= most)
+		return value->integer;
 	refuse(fields, malformed);
 	return 0;
 }
 
 static int64_t get_number(struct fields *fields, const char *key, int64_t most)
 {
-	return check_number(fields, json_object_get(fields->record, key), most);
+	return check_number(fields, get(fields, key), most);
 }
 
 static int64_t get_optional(struct fields *fields, const char *key, int64_t most, int64_t otherwise)
 {
-	const json_t *value = json_object_get(fields->record, key);
+	const struct value *value = get(fields, key);
 
-	return !value || json_is_null(value) ? otherwise : check_number(fields, value, most);
+	return !value || value->kind == VALUE_NULL ? otherwise : check_number(fields, value, most);
 }
 
 /* "" if it is not there. */
 static const char *get_text(const struct fields *fields, const char *key)
 {
-	return json_string_value(json_object_get(fields->record, key)) ?: "";
+	return value_text(get(fields, key));
+}
+
+/* Gives how many it has put in `numbers`. A later version's further ones are ignored. */
+static size_t get_numbers(struct fields *fields, const char *key, uint64_t *numbers, size_t most)
+{
+	const struct value *list = get(fields, key);
+	size_t count = 0;
+
+	if (list && list->kind != VALUE_ARRAY)
+		refuse(fields, malformed);
+	value_for_each (item, list) {
+		if (count < most)
+			numbers[count++] = check_number(fields, item, MAX_TOTAL);
+	}
+	return count;
 }
 
 static uint64_t get_hash(struct fields *fields, const char *key)
@@ -64,14 +85,11 @@ static uint64_t get_hash(struct fields *fields, const char *key)
 
 static void get_totals(struct fields *fields, const char *key, uint64_t *totals, enum total count)
 {
-	const json_t *list = json_object_get(fields->record, key);
+	uint64_t stored[TOTALS];
 
-	if (list && !json_is_array(list))
-		refuse(fields, malformed);
-	for (size_t i = 0; i < MIN(json_array_size(list), stored_total_count); i++) {
+	for (size_t i = get_numbers(fields, key, stored, stored_total_count); i--;) {
 		if (stored_totals[i] < count)
-			totals[stored_totals[i]] =
-				check_number(fields, json_array_get(list, i), MAX_TOTAL);
+			totals[stored_totals[i]] = stored[i];
 	}
 }
 
@@ -96,12 +114,15 @@ static struct key_tag {
 	TAG(ROCM_CALLS, API, "function", function, 256),
 	TAG(ROCM_FAILURES, FAILURES, "function", function, 256),
 	TAG(ROCM_FAILURES, FAILURES, "status", status, 256),
+	TAG(ROCM_VALUES, VALUES, "source", source, ROCM_EVENT_BUFFER + 1),
 #undef TAG
 };
 
 static void learn_values(struct key_tag *tag)
 {
-	struct row row = { .kind = tag->row_kind, .key = { .kind = tag->cell_kind } };
+	struct row row = { .kind = tag->row_kind,
+			   .key = { .kind = tag->cell_kind },
+			   .measure = { .counter = "any" } };
 	struct tag tags[MAX_TAGS];
 
 	tag->values = xcalloc(tag->count, sizeof(*tag->values));
@@ -137,16 +158,17 @@ static void get_key(struct fields *fields, struct row *row)
 
 static double get_real(const struct fields *fields, const char *key)
 {
-	const json_t *value = json_object_get(fields->record, key);
+	const struct value *value = get(fields, key);
 
-	return json_is_number(value) ? json_number_value(value) : INFINITY;
+	if (value_is(value, VALUE_INTEGER))
+		return value->integer;
+	return value_is(value, VALUE_REAL) ? value->real : INFINITY;
 }
 
 static void get_measure(struct fields *fields, struct row *row)
 {
 	struct measure *measure = &row->measure;
 
-	row->key.kind = CELL_VALUES;
 	text_clean_into(measure->counter, sizeof(measure->counter), get_text(fields, "counter"));
 	text_clean_into(measure->architecture, sizeof(measure->architecture),
 			get_text(fields, "architecture"));
@@ -160,10 +182,10 @@ static void get_measure(struct fields *fields, struct row *row)
 
 static bool lacks(const struct fields *fields, enum site_role role)
 {
-	const json_t *list = json_object_get(fields->record, "lacks");
+	const struct value *list = get(fields, "lacks");
 
-	for (size_t i = 0; i < json_array_size(list); i++) {
-		if (!strcmp(json_string_value(json_array_get(list, i)) ?: "", stored_roles[role]))
+	value_for_each (item, list) {
+		if (!strcmp(value_text(item), stored_roles[role]))
 			return true;
 	}
 	return false;
@@ -217,25 +239,15 @@ static void get_job(const struct fields *fields, struct job *job)
 	job->from_environment = !strcmp(get_text(fields, "job_source"), "environment");
 }
 
-/* How many numbers are packed in the text, which must be whole groups of them and no more. */
-static size_t count_groups(struct fields *fields, const char *text, size_t group, size_t most)
+/* Unpacks whole groups of numbers, and gives how many groups there are. */
+static size_t get_packed(struct fields *fields, const char *key, uint64_t *numbers, size_t most,
+			 size_t group)
 {
-	uint64_t number;
-	size_t count = 0;
+	ssize_t count = unpack_numbers(get_text(fields, key), numbers, most);
 
-	while (count <= most * group && unpack_number(&text, &number))
-		count++;
-	if (*text || count % group || count > most * group)
+	if (count < 0 || count % group)
 		refuse(fields, malformed);
 	return fields->problem ? 0 : count / group;
-}
-
-static uint64_t next_number(const char **text)
-{
-	uint64_t number;
-
-	unpack_number(text, &number);
-	return number;
 }
 
 static struct part *load_totals(struct fields *fields, struct fleet *fleet)
@@ -243,6 +255,7 @@ static struct part *load_totals(struct fields *fields, struct fleet *fleet)
 	const char *buckets = get_text(fields, "buckets"), *kind = get_text(fields, "kind");
 	struct totals_part *totals = xcalloc(1, sizeof(*totals) + strlen(buckets) + 1);
 	struct row *row = &totals->row;
+	uint64_t numbers[BUCKETS + 1];
 
 	while (row->kind < ROW_KIND_COUNT &&
 	       (!stored_kinds[row->kind] || strcmp(stored_kinds[row->kind], kind) != 0))
@@ -261,8 +274,8 @@ static struct part *load_totals(struct fields *fields, struct fleet *fleet)
 	get_totals(fields, "filled", row->filled, PROBED_TOTALS);
 
 	memcpy(totals->buckets, buckets, strlen(buckets) + 1);
-	size_t count = count_groups(fields, buckets, 1, BUCKETS + 1);
-	if (count && next_number(&buckets) > BUCKETS + 1 - count)
+	size_t count = get_packed(fields, "buckets", numbers, ARRAY_LEN(numbers), 1);
+	if (count && numbers[0] > BUCKETS + 1 - count)
 		refuse(fields, malformed);
 	if (row->kind == ROW_LIBRARY) {
 		totals->part.pid = get_number(fields, "pid", INT_MAX);
@@ -272,24 +285,21 @@ static struct part *load_totals(struct fields *fields, struct fleet *fleet)
 	return &totals->part;
 }
 
-static uint32_t next_microseconds(const char **text)
+static uint32_t microseconds(uint64_t milliseconds)
 {
-	uint64_t milliseconds = next_number(text);
-
 	return MIN(milliseconds, INT32_MAX / 1000) * 1000;
 }
 
 static struct part *load_pace(struct fields *fields, UNUSED struct fleet *fleet)
 {
-	const char *text = get_text(fields, "episodes");
-	const json_t *seen = json_object_get(fields->record, "seen");
-	size_t count = count_groups(fields, text, 4, MAX_EPISODES);
+	uint64_t numbers[4 * MAX_EPISODES];
+	size_t count = get_packed(fields, "episodes", numbers, ARRAY_LEN(numbers), 4);
 	struct pace_part *part = xcalloc(1, sizeof(*part) + count * sizeof(*part->episodes));
 	struct pace *pace = &part->pace;
 	uint64_t *totals[] = { &pace->launched,		  &pace->samples,
 			       &pace->sampled_ns,	  &pace->inside_ns,
 			       &pace->inside_not_ring_ns, &pace->elsewhere_ns };
-	uint64_t index = 0;
+	uint64_t seen[ARRAY_LEN(totals)] = { 0 }, index = 0;
 
 	part->part.library = get_number(fields, "of", INT64_MAX);
 	pace->comm = get_hash(fields, "comm");
@@ -297,28 +307,32 @@ static struct part *load_pace(struct fields *fields, UNUSED struct fleet *fleet)
 	pace->comm_nodes = get_number(fields, "nodes", MAX_RANKS);
 	pace->rank = get_number(fields, "rank", pace->comm_size - 1);
 	pace->gpu = get_optional(fields, "gpu", INT_MAX, -1);
-	pace->sends = json_is_true(json_object_get(fields->record, "sends"));
+	pace->sends = value_is(get(fields, "sends"), VALUE_TRUE);
+	if (get_numbers(fields, "seen", seen, ARRAY_LEN(seen)) < ARRAY_LEN(seen))
+		refuse(fields, malformed);
 	for (size_t i = 0; i < ARRAY_LEN(totals); i++)
-		*totals[i] = check_number(fields, json_array_get(seen, i), MAX_TOTAL);
+		*totals[i] = seen[i];
 	if (pace->inside_ns + pace->elsewhere_ns > pace->sampled_ns)
 		refuse(fields, malformed);
 
 	pace->episodes = part->episodes;
 	pace->episode_count = count;
 	pace->episodes_ns = get_optional(fields, "episodes_time", MAX_TOTAL, pace->sampled_ns);
-	for (struct episode *episode = part->episodes; count--; episode++) {
-		episode->index = index += next_number(&text);
-		episode->outside_us = next_microseconds(&text);
-		episode->inside_us = next_microseconds(&text);
-		episode->proven_us = next_microseconds(&text);
+	for (size_t i = 0; i < count; i++) {
+		const uint64_t *packed = &numbers[4 * i];
+
+		part->episodes[i] = (struct episode){ .index = index += packed[0],
+						      .outside_us = microseconds(packed[1]),
+						      .inside_us = microseconds(packed[2]),
+						      .proven_us = microseconds(packed[3]) };
 	}
 	return &part->part;
 }
 
 static struct part *load_witness(struct fields *fields, UNUSED struct fleet *fleet)
 {
-	const char *text = get_text(fields, "calls");
-	size_t count = count_groups(fields, text, 4, MAX_RUNS + 1);
+	uint64_t numbers[4 * (MAX_RUNS + 1)];
+	size_t count = get_packed(fields, "calls", numbers, ARRAY_LEN(numbers), 4);
 	struct witness_part *witness = xcalloc(1, sizeof(*witness) + count * sizeof(struct run));
 	uint64_t first = 0, end = 0;
 
@@ -331,11 +345,14 @@ static struct part *load_witness(struct fields *fields, UNUSED struct fleet *fle
 	if (witness->function == FUNC_COLLECTIVE_COUNT)
 		refuse(fields, too_new);
 	witness->run_count = count;
-	for (struct run *run = witness->runs; count--; run++) {
-		run->first = first += next_number(&text);
-		run->length = next_number(&text);
-		run->count = next_number(&text);
-		run->type = next_number(&text);
+	for (size_t i = 0; i < count; i++) {
+		const uint64_t *packed = &numbers[4 * i];
+		struct run *run = &witness->runs[i];
+
+		*run = (struct run){ .first = first += packed[0],
+				     .length = packed[1],
+				     .count = packed[2],
+				     .type = packed[3] };
 		if (first < end || first > MAX_TOTAL || run->length > MAX_TOTAL)
 			refuse(fields, malformed);
 		end = first + run->length;
@@ -343,24 +360,37 @@ static struct part *load_witness(struct fields *fields, UNUSED struct fleet *fle
 	return &witness->part;
 }
 
+/* The inverse of finding_record(). */
 static struct part *load_verdict(struct fields *fields, UNUSED struct fleet *fleet)
 {
-	struct verdict_part *verdict = xcalloc(1, sizeof(*verdict));
-	const json_t *culprits = json_object_get(fields->record, "culprits");
+	const struct value *culprits = get(fields, "culprits"), *figures = get(fields, "figures");
+	struct verdict_part *part = xcalloc(1, sizeof(*part) + MAX_VERDICT);
+	struct finding *finding = &part->finding;
+	/* Its figures are printed again, whatever they are. */
+	json_t *record = json_loadb(fields->text, fields->length, JSON_DISABLE_EOF_CHECK, NULL);
 
-	if (!*get_text(fields, "verdict") || !*get_text(fields, "summary") ||
-	    !json_is_array(culprits) || !json_is_object(json_object_get(fields->record, "figures")))
-		refuse(fields, malformed);
-	for (size_t i = json_array_size(culprits); i--;) {
-		struct fields culprit = { json_array_get(culprits, i), fields->problem };
+	text_clean_into(part->verdict, MAX_VERDICT, get_text(fields, "verdict"));
+	*finding = (struct finding){ .verdict = part->verdict,
+				     .is_fault = value_is(get(fields, "fault"), VALUE_TRUE),
+				     .comm = get(fields, "comm") ? get_hash(fields, "comm") : 0,
+				     .text = text_clean(get_text(fields, "summary")),
+				     .advice = text_clean(get_text(fields, "advice")),
+				     .evidence = json_incref(json_object_get(record, "figures")) };
+	json_decref(record);
+	value_for_each (each, culprits) {
+		struct fields culprit = { .record = each, .problem = fields->problem };
 
-		get_optional(&culprit, "rank", MAX_RANKS, -1);
-		get_optional(&culprit, "gpu", INT_MAX, -1);
-		verdict->part.pid = get_number(&culprit, "pid", INT_MAX);
+		*vec_push(&finding->culprits) =
+			(struct culprit){ .pid = get_number(&culprit, "pid", INT_MAX),
+					  .rank = get_optional(&culprit, "rank", MAX_RANKS, -1),
+					  .gpu = get_optional(&culprit, "gpu", INT_MAX, -1) };
 		fields->problem = culprit.problem;
 	}
-	verdict->record = fields->record;
-	return &verdict->part;
+	if (!*part->verdict || !*finding->text || !finding->evidence ||
+	    !value_is(culprits, VALUE_ARRAY) || !value_is(figures, VALUE_OBJECT))
+		refuse(fields, malformed);
+	part->part.pid = finding->culprits.len ? finding->culprits.items->pid : 0;
+	return &part->part;
 }
 
 static struct part *load_note(struct fields *fields, UNUSED struct fleet *fleet)
@@ -440,36 +470,52 @@ static const char *add_part(struct fleet *fleet, struct fields *fields, const st
 	part->type = loader - loaders;
 	part->number = get_number(fields, "n", INT_MAX);
 	if (fields->problem) {
-		free(part);
+		part_free(part);
 		return fields->problem;
 	}
-	if (part->type == PART_VERDICT)
-		json_incref(fields->record);
 	struct node *node = node_of(fleet, run, get_text(fields, "host"));
 	part->node = node;
 	*vec_push(&node->parts) = part;
 	return NULL;
 }
 
-const char *fleet_add(void *context, const char *type, json_t *record)
+static const char *add_record(struct fleet *fleet, struct fields *fields, const char *type)
 {
-	struct fleet *fleet = context;
-	struct fields fields = { .record = record };
-	const char *host = get_text(&fields, "host");
+	const char *host = get_text(fields, "host");
 
 	fleet->snapshots += !strcmp(type, "snapshot");
 	fleet->reports += !strcmp(type, "fleet");
 	if (*host && !strcmp(type, "counter"))
 		add_counting_host(fleet, host);
-	if (!json_object_get(record, "run")) /* counters, and the records of other commands */
+	if (!get(fields, "run")) /* counters, and the records of other commands */
 		return NULL;
 	if (!*host)
 		return malformed;
 	if (!strcmp(type, "run"))
-		return add_run(fleet, &fields);
+		return add_run(fleet, fields);
 	for (size_t i = 0; i < ARRAY_LEN(loaders); i++) {
 		if (!strcmp(type, loaders[i].type))
-			return add_part(fleet, &fields, &loaders[i]);
+			return add_part(fleet, fields, &loaders[i]);
 	}
 	return too_new;
+}
+
+/* Counters are most of the input, and only their host is of use. */
+static bool has_enough(const struct value *record, const char *key)
+{
+	return !strcmp(key, "host") && value_member(record, "schema") &&
+	       !strcmp(value_text(value_member(record, "type")), "counter");
+}
+
+const char *fleet_add(void *context, const char *text, size_t length)
+{
+	struct fleet *fleet = context;
+
+	fleet->tree.has_enough = has_enough;
+	struct fields fields = { tree_parse(&fleet->tree, text, length), NULL, text, length };
+	const char *type = get_text(&fields, "type");
+	int64_t schema = get_number(&fields, "schema", INT64_MAX);
+
+	return input_check(fields.record, schema, *type ? type : NULL)
+		       ?: add_record(fleet, &fields, type);
 }

@@ -33,6 +33,7 @@ static void print_spread(FILE *stream, const struct report *report)
 		json_t *record = json_record("outlier");
 
 		json_put_text(record, "host", outlier->who.host);
+		job_put_json(record, outlier->job);
 		json_put_int(record, "pid", outlier->who.pid);
 		json_put_known(record, "rank", outlier->who.rank);
 		json_put_known(record, "gpu", outlier->who.gpu);

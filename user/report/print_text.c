@@ -188,6 +188,55 @@ static void print_spreads(FILE *stream, const struct report *report)
 	}
 }
 
+/* One slow process is late in each of its communicators, and starves each of its proxies. */
+static bool is_repeat(const finding_list *shown, const struct finding *finding)
+{
+	const struct culprit *culprit = finding->culprits.items;
+
+	vec_for_each (other, shown) {
+		if (finding->culprits.len == 1 && other->culprits.len == 1 &&
+		    !strcmp(finding->verdict, other->verdict) &&
+		    !strcmp(culprit->host, other->culprits.items->host) &&
+		    culprit->pid == other->culprits.items->pid &&
+		    culprit->gpu == other->culprits.items->gpu)
+			return true;
+	}
+	return false;
+}
+
+static void print_first_findings(FILE *stream, const struct report *report)
+{
+	finding_list shown = { 0 };
+	name_list others = { 0 };
+
+	vec_for_each (finding, &report->findings) {
+		if (shown.len == MAX_FINDINGS || is_repeat(&shown, finding)) {
+			*vec_push(&others) = finding->verdict;
+			continue;
+		}
+		struct label comm = text_label(" Ranks are those of communicator %08" PRIx64 ".",
+					       finding->comm >> 32);
+		struct finding *copy = vec_push(&shown);
+
+		*copy = *finding;
+		copy->text = xasprintf("%s%s", finding->text,
+				       finding->comm && report->comms > 1 ? comm.text : "");
+	}
+	print_findings(stream, &shown);
+	if (others.len) {
+		struct label count = counted(others.len, "more finding");
+
+		names_sort(&others);
+		char *kinds = list_names(&others);
+		fprintf(stream, " and %s (%s), which -j lists\n", count.text, kinds);
+		free(kinds);
+	}
+	vec_for_each (finding, &shown)
+		free(finding->text);
+	vec_free(&shown);
+	vec_free(&others);
+}
+
 static void print_gaps(FILE *stream, const struct report *report)
 {
 	const struct gap *gap = report->gaps.items;
@@ -254,7 +303,6 @@ void report_print_text(FILE *stream, const struct report *report, const struct i
 		       const struct selection *selection)
 {
 	struct reading sums = report->reading;
-	finding_list first = report->findings;
 
 	print_heading(stream, report);
 	print_totals(stream, report, selection);
@@ -265,11 +313,7 @@ void report_print_text(FILE *stream, const struct report *report, const struct i
 	print_spreads(stream, report);
 	fputc('\n', stream);
 
-	first.len = MIN(first.len, MAX_FINDINGS);
-	print_findings(stream, &first);
-	if (first.len < report->findings.len)
-		fprintf(stream, " and %s, which -j lists\n",
-			counted(report->findings.len - first.len, "more finding").text);
+	print_first_findings(stream, report);
 	print_missing(stream, report, input);
 	vec_for_each (note, &report->reading.notes)
 		print_wrapped(stream, " note: ", note->text);

@@ -69,14 +69,13 @@ static struct row *sum_of(struct sums *sums, const struct row *row)
 
 static void add_buckets(struct row *sum, const char *packed)
 {
-	uint64_t bucket, count;
+	uint64_t numbers[BUCKETS + 1]; /* the first is the bucket of the second */
+	ssize_t count = unpack_numbers(packed, numbers, ARRAY_LEN(numbers));
 
-	if (!unpack_number(&packed, &bucket))
-		return;
-	if (!sum->buckets)
+	if (count > 0 && !sum->buckets)
 		sum->buckets = xcalloc(BUCKETS, sizeof(*sum->buckets));
-	while (unpack_number(&packed, &count))
-		sum->buckets[bucket++] += count;
+	for (ssize_t i = 1; i < count; i++)
+		sum->buckets[numbers[0] + i - 1] += numbers[i];
 }
 
 static double cost_share(const struct row *row)
@@ -176,7 +175,7 @@ static void add_runs(struct report *report, const struct fleet *fleet)
 	if (repeats)
 		reading_add_note(
 			reading, 0,
-			"left out %zu run%s of processes that another run has too, first on %s; one attach on each node is enough",
+			"left out %zu run%s of processes that another run has too, first on %s; one attach on each node is enough, and nodes that share a name need NCCLBPF_HOST",
 			repeats, plural(repeats), repeated);
 	if (has_several_slurm_jobs(fleet))
 		reading_add_note(reading, 0, "the totals add up several jobs; --job ID shows one");

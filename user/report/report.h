@@ -17,6 +17,7 @@ enum { SPREAD_COUNT = 6 };
 /* A rank far from the others of its largest communicator. */
 struct outlier {
 	struct culprit who;
+	const struct job *job;
 	uint64_t comm;
 	const struct spread *spread; /* in which it is farthest */
 	double value, median;
@@ -50,7 +51,7 @@ struct report {
 
 	struct spread spreads[SPREAD_COUNT];
 	VEC(struct outlier) outliers;  /* the farthest first */
-	finding_list findings;	       /* faults first */
+	finding_list findings;	       /* faults first, then by their cost */
 	VEC(struct shared_note) notes; /* of the nodes, the most common first */
 
 	VEC(struct gap) gaps; /* the largest communicator first */

@@ -27,6 +27,7 @@ enum { IN_COLLECTIVES = SPREAD_COUNT - 1 };
 
 struct rank {
 	struct culprit who;
+	const struct job *job;
 	uint64_t comm; /* its largest */
 	int comm_size;
 	double values[SPREAD_COUNT]; /* NAN for none */
@@ -60,9 +61,10 @@ static double measure(const struct counter *counter, uint64_t per, const struct 
 static struct rank make_rank(const struct node *node, struct part **parts, size_t count,
 			     const struct counter **measured)
 {
-	struct rank rank = { .who = { node->host, parts[0]->pid, -1, gpu_of(parts[0]) } };
+	struct rank rank = { .who = { node->host, parts[0]->pid, -1, gpu_of(parts[0]) },
+			     .job = parts[0]->job };
 	struct row proxies = { .kind = ROW_PROXY };
-	double inside_ns = 0, sampled_ns = 0;
+	double inside = NAN;
 
 	for (size_t i = 0; i < count; i++) {
 		if (parts[i]->type == PART_TOTALS) {
@@ -80,16 +82,15 @@ static struct rank make_rank(const struct node *node, struct part **parts, size_
 			rank.comm_size = pace->comm_size;
 			rank.who.rank = pace->rank;
 		}
-		if (pace->sends && pace->samples >= MIN_SAMPLES) {
-			inside_ns += pace->inside_ns;
-			sampled_ns = MAX(sampled_ns, pace->sampled_ns);
-		}
+		/* Not a sum: a rank can be inside several communicators' collectives at once. */
+		if (pace->sends && pace->samples >= MIN_SAMPLES && pace->sampled_ns)
+			inside = fmax(inside, 100.0 * pace->inside_ns / pace->sampled_ns);
 	}
 	for (size_t i = 0; i < ARRAY_LEN(measures); i++)
 		rank.values[i] = proxies.image ? measure(measured[i], measures[i].per, &proxies,
 							 node->elapsed_ns)
 					       : NAN;
-	rank.values[IN_COLLECTIVES] = sampled_ns ? MIN(100, 100 * inside_ns / sampled_ns) : NAN;
+	rank.values[IN_COLLECTIVES] = inside;
 	return rank;
 }
 
@@ -154,8 +155,9 @@ static void judge_peers(struct rank *ranks, size_t count, const struct spread *s
 		double value = rank->values[which], distance = fabs(value - median) / least;
 
 		if (distance > 1 && distance > rank->farthest.distance)
-			rank->farthest = (struct outlier){ rank->who, rank->comm, &spreads[which],
-							   value,     median,	  distance };
+			rank->farthest =
+				(struct outlier){ rank->who, rank->job, rank->comm, &spreads[which],
+						  value,     median,	distance };
 	}
 }
 
@@ -202,8 +204,7 @@ void report_add_spread(struct report *report, const struct fleet *fleet)
 		spread->median = sort_for_median(values, spread->ranks);
 		spread->min = values[0];
 		spread->max = values[spread->ranks - 1];
-		/* Ranks of different jobs, or of different stages of a pipeline, may well differ.
-		 */
+		/* Ranks of different jobs, or stages of a pipeline, may well differ. */
 		for (size_t first = 0, end = 0; first < ranks.len; first = end) {
 			while (end < ranks.len && ranks.items[end].comm == ranks.items[first].comm)
 				end++;

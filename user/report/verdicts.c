@@ -152,42 +152,58 @@ static void add_mismatches(finding_list *findings, const struct fleet *fleet,
 	vec_free(&all);
 }
 
-static const char *text_of(const json_t *object, const char *key)
+static struct finding copy_finding(const struct verdict_part *part)
 {
-	return json_string_value(json_object_get(object, key)) ?: "";
-}
+	struct finding copy = part->finding;
 
-static int number_of(const json_t *object, const char *key)
-{
-	const json_t *value = json_object_get(object, key);
-
-	return json_is_integer(value) ? json_integer_value(value) : -1;
-}
-
-/* The inverse of finding_record(), for a record that was checked as it was read. */
-static struct finding finding_of(json_t *record, const char *host)
-{
-	const json_t *culprits = json_object_get(record, "culprits");
-	struct finding finding = { .verdict = text_of(record, "verdict"),
-				   .is_fault = json_is_true(json_object_get(record, "fault")),
-				   .comm = strtoull(text_of(record, "comm"), NULL, 16),
-				   .text = text_clean(text_of(record, "summary")),
-				   .advice = text_clean(text_of(record, "advice")),
-				   .evidence = json_incref(json_object_get(record, "figures")) };
-
-	for (size_t i = 0; i < json_array_size(culprits); i++) {
-		const json_t *culprit = json_array_get(culprits, i);
-
-		*vec_push(&finding.culprits) =
-			(struct culprit){ host, number_of(culprit, "pid"),
-					  number_of(culprit, "rank"), number_of(culprit, "gpu") };
+	copy.text = xstrdup(copy.text);
+	copy.advice = xstrdup(copy.advice);
+	json_incref(copy.evidence);
+	memset(&copy.culprits, 0, sizeof(copy.culprits));
+	vec_for_each (culprit, &part->finding.culprits) {
+		*vec_push(&copy.culprits) = (struct culprit){ part->part.node->host, culprit->pid,
+							      culprit->rank, culprit->gpu };
 	}
-	return finding;
+	return copy;
 }
 
-static int weight_of(const struct finding *finding)
+static double figure(const struct finding *finding, const char *name)
 {
-	return finding->is_fault ? 2 : !strcmp(finding->verdict, "straggler");
+	return json_number_value(json_object_get(finding->evidence, name));
+}
+
+struct ranking {
+	int weight;
+	double loss; /* as a share of the time */
+	const struct finding *finding;
+};
+
+static int compare_rankings(const void *a, const void *b)
+{
+	const struct ranking *left = a, *right = b;
+	int order = COMPARE(right->weight, left->weight) ?: COMPARE(right->loss, left->loss);
+
+	return order ?: COMPARE(left->finding, right->finding);
+}
+
+/* Faults, then stragglers, then the rest, and of each the costliest first. */
+static void add_in_order(finding_list *findings, const finding_list *found)
+{
+	VEC(struct ranking) rankings = { 0 };
+
+	vec_for_each (finding, found) {
+		double time = figure(finding, "time");
+
+		*vec_push(&rankings) = (struct ranking){
+			finding->is_fault ? 2 : !strcmp(finding->verdict, "straggler"),
+			time ? figure(finding, "runnable") / time : figure(finding, "share"),
+			finding
+		};
+	}
+	vec_sort(&rankings, compare_rankings);
+	vec_for_each (ranking, &rankings)
+		*vec_push(findings) = *ranking->finding;
+	vec_free(&rankings);
 }
 
 /*
@@ -203,28 +219,22 @@ void report_add_findings(struct report *report, const struct fleet *fleet, pace_
 	vec_for_each (finding, &found)
 		*vec_push(&stragglers) = (struct topic){ finding->comm, "", 0 };
 	vec_sort(&stragglers, compare_topics);
-	vec_for_each (each, &fleet->verdicts) {
-		const struct verdict_part *part = *each;
-		const json_t *figures = json_object_get(part->record, "figures");
-		const char *verdict = text_of(part->record, "verdict");
-		struct topic topic = { strtoull(text_of(part->record, "comm"), NULL, 16),
-				       text_of(figures, "op"),
-				       json_integer_value(json_object_get(figures, "sequence")) };
+	vec_for_each (part, &fleet->verdicts) {
+		const struct finding *finding = &(*part)->finding;
+		struct topic topic = {
+			finding->comm,
+			json_string_value(json_object_get(finding->evidence, "op")) ?: "",
+			json_integer_value(json_object_get(finding->evidence, "sequence"))
+		};
 
-		if (!strcmp(verdict, "mismatch"))
+		if (!strcmp(finding->verdict, "mismatch"))
 			*vec_push(&mismatches) = topic;
-		if (strcmp(verdict, "straggler") != 0 || !has_topic(&stragglers, topic))
-			*vec_push(&found) = finding_of(part->record, part->part.node->host);
+		if (strcmp(finding->verdict, "straggler") != 0 || !has_topic(&stragglers, topic))
+			*vec_push(&found) = copy_finding(*part);
 	}
 	vec_sort(&mismatches, compare_topics);
 	add_mismatches(&found, fleet, &mismatches);
-
-	for (int weight = 2; weight >= 0; weight--) {
-		vec_for_each (finding, &found) {
-			if (weight_of(finding) == weight)
-				*vec_push(&report->findings) = *finding;
-		}
-	}
+	add_in_order(&report->findings, &found);
 	vec_free(&found);
 	vec_free(&stragglers);
 	vec_free(&mismatches);
