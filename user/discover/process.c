@@ -15,7 +15,8 @@ enum {
 	PF_FORKNOEXEC = 0x00000040,
 	PF_KTHREAD = 0x00200000,
 	MAX_MODULES = 16, /* a process; real ones have three at most */
-	HEADER_BYTES = 1024, /* of an ELF file: its segments and, as linkers place it, its build id */
+	HEADER_BYTES =
+		1024, /* of an ELF file: its segments and, as linkers place it, its build id */
 };
 
 int process_stat(pid_t pid, struct process_stat *stat)
@@ -94,7 +95,8 @@ static bool maps_next(struct maps *maps, struct mapping *mapping)
 		const char *access = strchr(maps->line, ' ');
 		int path_at = 0;
 
-		/* Most lines of a large process are neither: rule them out before the costly parse. */
+		/* Most lines of a large process are neither: rule them out before the costly parse.
+		 */
 		if (!access || strnlen(access, 5) < 5 || access[4] != 'p')
 			continue;
 		mapping->is_code = access[3] == 'x';
@@ -217,15 +219,18 @@ static void add_mapping(struct process *process, const struct mapping *code,
 	module.image = identify(process, &module, path, debug_file);
 	if (!module.image)
 		return;
-	if (module.image->library == LIBRARY_NONE) {
-		if (module.image->no_edges[0])
-			note_problem(process, path, module.image->no_edges);
-		return;
-	}
-	if (header->inode == code->inode && was_overwritten(process->pid, &module, header->start)) {
+	/* Only its name tells of a library that was overwritten with something else. */
+	bool of_interest = module.image->library != LIBRARY_NONE || strstr(path, "ccl.so");
+	if (of_interest && header->inode == code->inode &&
+	    was_overwritten(process->pid, &module, header->start)) {
 		note_problem(
 			process, path,
 			"it was overwritten after it was loaded, and is not the code that runs; only a restart of the process mends that");
+		return;
+	}
+	if (module.image->library == LIBRARY_NONE) {
+		if (module.image->no_edges[0])
+			note_problem(process, path, module.image->no_edges);
 		return;
 	}
 	module.bias = module.start - code->offset + module.image->text_offset -
