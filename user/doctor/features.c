@@ -11,7 +11,11 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#ifdef __aarch64__
+#define OLDEST_KERNEL "5.18" /* whose JIT has atomics that return a value (1902472b) */
+#else
 #define OLDEST_KERNEL "5.14"
+#endif
 
 static const char admin_remedy[] =
 	"This kernel keeps these perf events for CAP_SYS_ADMIN; grant that too, or run it with sudo.";
@@ -31,7 +35,9 @@ void check_btf(struct result *result)
 static int load_call(enum bpf_func_id helper)
 {
 	const struct bpf_insn code[] = {
-		{ .code = BPF_ALU64 | BPF_MOV | BPF_X, .dst_reg = BPF_REG_1, .src_reg = BPF_REG_10 },
+		{ .code = BPF_ALU64 | BPF_MOV | BPF_X,
+		  .dst_reg = BPF_REG_1,
+		  .src_reg = BPF_REG_10 },
 		{ .code = BPF_ALU64 | BPF_ADD | BPF_K, .dst_reg = BPF_REG_1, .imm = -8 },
 		{ .code = BPF_ALU64 | BPF_MOV | BPF_K, .dst_reg = BPF_REG_2 },
 		{ .code = BPF_ALU64 | BPF_MOV | BPF_K, .dst_reg = BPF_REG_3 },
