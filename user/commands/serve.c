@@ -4,6 +4,7 @@
 #include "serve/http.h"
 #include "serve/metrics.h"
 #include "trace/tracer.h"
+#include <malloc.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/signalfd.h>
@@ -128,6 +129,7 @@ static bool find_page(void *context, const char *path, struct page *page)
 static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *exporter)
 {
 	refresh(exporter);
+	malloc_trim(0); /* gives back what ended jobs had */
 }
 
 static void on_signal(UNUSED evutil_socket_t fd, UNUSED short what, void *events)
@@ -147,6 +149,8 @@ static int serve(struct exporter *exporter, struct event_base *events, const cha
 	sigprocmask(SIG_BLOCK, &signals, NULL);
 	signal(SIGPIPE, SIG_IGN);
 	tracer_ignore_ctrl_z();
+	/* Threads come and go with jobs, and each arena of theirs would keep its peak for good. */
+	mallopt(M_ARENA_MAX, 1);
 	exporter->tracer = tracer_start(&exporter->options);
 	if (!exporter->tracer)
 		return EXIT_ERROR;
@@ -178,6 +182,7 @@ int command_serve(int argc, char **argv)
 					    .options = { .target = &exporter.target,
 							 .budget = SERVE_BUDGET,
 							 .sample_ns = SERVE_SAMPLE_NS,
+							 .unhurried = true,
 							 .keep_ended_ns = 120 * NS_PER_SEC } };
 	int status = EXIT_ERROR;
 

@@ -9,7 +9,7 @@
 #include <linux/perf_event.h>
 #include <unistd.h>
 
-enum { PAGES_PER_CPU = 4 };
+enum { PAGES_PER_CPU = 4, UNHURRIED_PAGES_PER_CPU = 16, UNHURRIED_BYTES = 8192 };
 
 struct watch {
 	struct perf_buffer *buffers;
@@ -41,7 +41,7 @@ static enum bpf_perf_event_ret on_record(void *context, UNUSED int cpu,
 	return LIBBPF_PERF_EVENT_CONT;
 }
 
-struct watch *watch_open(change_handler *handler, void *context)
+struct watch *watch_open(change_handler *handler, void *context, bool unhurried)
 {
 	struct perf_event_attr event = {
 		.type = PERF_TYPE_SOFTWARE,
@@ -50,7 +50,7 @@ struct watch *watch_open(change_handler *handler, void *context)
 		.mmap = 1,
 		.task = 1,
 		.watermark = 1,
-		.wakeup_watermark = 1,
+		.wakeup_watermark = unhurried ? UNHURRIED_BYTES : 1,
 	};
 	/* libbpf keeps the events in such a map, which stays open with them. */
 	int map = bpf_map_create(BPF_MAP_TYPE_PERF_EVENT_ARRAY, "ncclbpf_watch", sizeof(int),
@@ -60,7 +60,9 @@ struct watch *watch_open(change_handler *handler, void *context)
 
 	struct watch *watch = xcalloc(1, sizeof(*watch));
 	*watch = (struct watch){ .handler = handler, .context = context };
-	watch->buffers = perf_buffer__new_raw(map, PAGES_PER_CPU, &event, on_record, watch, NULL);
+	watch->buffers =
+		perf_buffer__new_raw(map, unhurried ? UNHURRIED_PAGES_PER_CPU : PAGES_PER_CPU,
+				     &event, on_record, watch, NULL);
 	if (watch->buffers)
 		return watch;
 	int error = errno;

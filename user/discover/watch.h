@@ -15,8 +15,8 @@ typedef void change_handler(void *context, enum change change, pid_t pid, pid_t 
 struct watch;
 
 /* NULL with errno set if the kernel refuses. */
-struct watch *watch_open(change_handler *handler, void *context);
-/* Readable when changes wait. */
+struct watch *watch_open(change_handler *handler, void *context, bool unhurried);
+/* Readable when a change waits, or if unhurried when many do. */
 int watch_fd(const struct watch *watch);
 /* Calls the handler for each. */
 void watch_drain(struct watch *watch);

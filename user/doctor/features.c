@@ -125,7 +125,7 @@ void check_uprobes(struct result *result)
 
 void check_following(struct result *result)
 {
-	if (watch_open(NULL, NULL)) {
+	if (watch_open(NULL, NULL, false)) {
 		result_set(result, OUTCOME_OK, NULL, "is told of processes that start later");
 		return;
 	}

@@ -204,7 +204,7 @@ void follow_start(struct tracer *tracer)
 	process_list found = { 0 };
 
 	/* First, so that no process slips between the listing and the watch. */
-	tracer->watch = watch_open(on_change, tracer);
+	tracer->watch = watch_open(on_change, tracer, tracer->options.unhurried);
 	if (!tracer->watch ||
 	    epoll_ctl(tracer->epoll, EPOLL_CTL_ADD, watch_fd(tracer->watch), &readable)) {
 		char *text = xasprintf(

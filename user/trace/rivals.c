@@ -100,6 +100,12 @@ void rivals_step(struct tracer *tracer, uint64_t now)
 		tracer->switch_link = NULL;
 	}
 	bool may_trace = tracer->switch_link || now >= tracer->next_rivals_ns;
+	if (tracer->options.unhurried) { /* only to find quotas */
+		if (!may_trace)
+			return;
+		may_trace = false;
+		tracer->next_rivals_ns = now + REST_NS;
+	}
 	vec_for_each (process, &tracer->processes) {
 		vec_for_each (each, &(*process)->threads) {
 			struct thread *thread = *each;

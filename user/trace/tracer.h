@@ -21,6 +21,8 @@ struct tracer_options {
 	uint64_t sample_ns;	 /* the period at which NCCL's memory is read */
 	uint64_t keep_ended_ns;	 /* for how long a row outlives its subject; 0 for good */
 	uint32_t timeline_bytes; /* the size of the timeline's ring, a power of two; 0 for none */
+	/* Spares its own CPU time: new processes wait up to 2 seconds, and no rival is named. */
+	bool unhurried;
 	/* Optional. Called from the tracer's threads with its lock held, so it must not block. */
 	void (*on_window)(void *context, const struct window_event *event);
 	void *context;
