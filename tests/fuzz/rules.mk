@@ -20,6 +20,13 @@ $(addprefix fuzz-,$(FUZZERS)): fuzz-%: $(BUILD)/fuzz/fuzz_%
 		-artifact_prefix=$(BUILD)/fuzz/$*- $(BUILD)/fuzz/corpus/$* $(BUILD)/fuzz/seeds/$* \
 		$(wildcard tests/fuzz/seeds/$*)
 
+# Without the counters, which report skips, so that changes fall on what it reads.
+$(BUILD)/fuzz/seeds/report/%: tests/formats/summary-1.jsonl
+	@mkdir -p $(@D)
+	grep -E '"host":"($(subst -,|,$*))","run"' $< > $@
+
+fuzz-report: $(addprefix $(BUILD)/fuzz/seeds/report/,n1-n2 n2 n3)
+
 fuzz: $(addprefix fuzz-,$(FUZZERS)) ## fuzz every parser for FUZZ_SECONDS (10) each
 
 .PHONY: fuzz $(addprefix fuzz-,$(FUZZERS))

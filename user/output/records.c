@@ -151,8 +151,7 @@ int row_compare_tags(const struct row *left, const struct row *right)
 {
 	int order = memcmp(&left->key, &right->key, sizeof(left->key));
 
-	order = order ?: measure_compare(&left->measure, &right->measure);
-	return order ?: strcmp(left->measure.architecture, right->measure.architecture);
+	return order ?: measure_compare(&left->measure, &right->measure);
 }
 
 /* Libraries stand alone, proxies add up by GPU, and the rest by job and tags. */
@@ -178,7 +177,7 @@ static void add_totals(json_t *records, const struct reading *reading)
 			continue;
 		struct row *copy = vec_push(&rows);
 		*copy = *row;
-		copy->key.comm = copy->key.tid = copy->key.tracee = 0;
+		copy->key.comm = copy->key.tid = copy->key.tracee = copy->key.source = 0;
 		copy->key.rank = copy->key.peer = -1;
 	}
 	vec_sort(&rows, compare_for_storing);

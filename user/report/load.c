@@ -114,15 +114,12 @@ static struct key_tag {
 	TAG(ROCM_CALLS, API, "function", function, 256),
 	TAG(ROCM_FAILURES, FAILURES, "function", function, 256),
 	TAG(ROCM_FAILURES, FAILURES, "status", status, 256),
-	TAG(ROCM_VALUES, VALUES, "source", source, ROCM_EVENT_BUFFER + 1),
 #undef TAG
 };
 
 static void learn_values(struct key_tag *tag)
 {
-	struct row row = { .kind = tag->row_kind,
-			   .key = { .kind = tag->cell_kind },
-			   .measure = { .counter = "any" } };
+	struct row row = { .kind = tag->row_kind, .key = { .kind = tag->cell_kind } };
 	struct tag tags[MAX_TAGS];
 
 	tag->values = xcalloc(tag->count, sizeof(*tag->values));
@@ -169,6 +166,7 @@ static void get_measure(struct fields *fields, struct row *row)
 {
 	struct measure *measure = &row->measure;
 
+	row->key.kind = CELL_VALUES;
 	text_clean_into(measure->counter, sizeof(measure->counter), get_text(fields, "counter"));
 	text_clean_into(measure->architecture, sizeof(measure->architecture),
 			get_text(fields, "architecture"));

@@ -142,6 +142,23 @@ static bool has_several_slurm_jobs(const struct fleet *fleet)
 	return false;
 }
 
+/* The one length of run over which the fleet's traffic has the sum of the nodes' rates; or 0. */
+static uint64_t traffic_ns(const struct fleet *fleet)
+{
+	double bytes = 0, rate = 0;
+
+	vec_for_each (each, &fleet->totals) {
+		const struct totals_part *totals = *each;
+
+		if (totals->row.kind == ROW_PEER && totals->part.node->elapsed_ns) {
+			bytes += row_value(&totals->row, TOTAL_BYTES);
+			rate += (double)row_value(&totals->row, TOTAL_BYTES) /
+				totals->part.node->elapsed_ns;
+		}
+	}
+	return rate ? bytes / rate : 0;
+}
+
 static void add_runs(struct report *report, const struct fleet *fleet)
 {
 	uint64_t shortest = UINT64_MAX, longest = 0, first_end = UINT64_MAX, last_start = 0;
@@ -170,7 +187,7 @@ static void add_runs(struct report *report, const struct fleet *fleet)
 		last_start = MAX(last_start, node->end_ns - MIN(node->end_ns, node->elapsed_ns));
 		reading->wall_ns = MAX(reading->wall_ns, node->end_ns);
 	}
-	reading->elapsed_ns = timed ? elapsed_ns / timed : 0;
+	reading->elapsed_ns = traffic_ns(fleet) ?: elapsed_ns / MAX(timed, 1);
 
 	if (repeats)
 		reading_add_note(
@@ -185,7 +202,7 @@ static void add_runs(struct report *report, const struct fleet *fleet)
 			"the nodes were not all traced at the same time, so ranks may differ only as the job's phases do; start them together (pdsh -f, clush -f)");
 	else if (timed && longest - shortest > longest / 4)
 		reading_add_note(reading, 0,
-				 "the runs took from %s to %s; rates are over their mean length",
+				 "the runs took from %s to %s; the time elapsed is a mean",
 				 text_duration(shortest).text, text_duration(longest).text);
 }
 
