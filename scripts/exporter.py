@@ -58,13 +58,19 @@ class Exporter:
     def __init__(
         self,
         *arguments: object,
-        listen: str = "127.0.0.1:0",
+        listen: str | None = "127.0.0.1:0",
         prefix: Sequence[object] = (),
         env: Mapping[str, str] | None = None,
     ) -> None:
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name, "log")
-        command = [*prefix, tool.NCCLBPF, "serve", "--listen", listen, *arguments]
+        command = [
+            *prefix,
+            tool.NCCLBPF,
+            "serve",
+            *(["--listen", listen] if listen else []),
+            *arguments,
+        ]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
                 list(map(str, command)), stderr=log, env={**os.environ, **(env or {})}

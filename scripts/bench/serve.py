@@ -1,4 +1,4 @@
-"""The exporter's own CPU time, system-wide among 2,000 other processes, and the time of a scrape."""
+"""The exporter's own CPU time among 2,000 other processes, and the time of a scrape."""
 
 import contextlib
 import ctypes

@@ -13,6 +13,7 @@ import pytest
 import tool
 from exporter import Exporter, get
 from rig import Job
+from tracing import cgroup
 
 DEPLOY = tool.ROOT / "scripts/deploy"
 # Above others on the machine, so that a job is as healthy as the test makes it.
@@ -97,8 +98,19 @@ def test_a_healthy_job_fires_nothing(tmp_path, nccl):
         assert server.query("count(up == 1)")[0][1] == 2
 
 
-def test_a_hang_fires_one_alert_for_the_job(tmp_path, nccl):
-    with fleet(tmp_path, nccl, gap_us=10_000, hang=(2, 300)) as (_, server, _):
+def test_a_hang_fires_one_alert_for_the_job_and_a_quota_one_for_its_proxy(tmp_path, nccl):
+    with (
+        cgroup() as (folder, _),
+        fleet(tmp_path, nccl, gap_us=10_000, hang=(2, 50)) as (job, server, _),
+    ):
+        job.wait_stuck()
+        quota = "cpu.max" if (folder / "cpu.max").exists() else "cpu.cfs_quota_us"
+        (folder / quota).write_text("10000")
+        (folder / "cgroup.procs").write_text(str(job.pids[0]))
+        server.wait_for('ALERTS{alertname="NcclProxyStarved",alertstate="firing",rank="0"}')
+        throttled = server.wait_for("ncclbpf_sched_throttled_seconds_total > 0")
+        assert [labels["rank"] for labels, _ in throttled] == ["0"]
+
         ((alert, _),) = server.wait_for('ALERTS{alertname="NcclJobStuck",alertstate="firing"}')
         assert alert["job_id"] == "8812"
         assert server.query("max(ncclbpf_proxy_stuck_seconds)")[0][1] >= 10

@@ -4,6 +4,7 @@ import contextlib
 import re
 import socket
 import subprocess
+import time
 import urllib.error
 from pathlib import Path
 
@@ -32,6 +33,14 @@ def ask(exporter, request):
         return client.makefile("rb").read()
 
 
+@contextlib.contextmanager
+def stalled_clients(exporter):
+    with contextlib.ExitStack() as stack:
+        for request in [b"GET /metrics HTTP/1.1\r\n\r\n", b"GET /metr"] * 20:
+            stack.enter_context(connect(exporter)).sendall(request)
+        yield
+
+
 def start_traced(job, exporter):
     """Lets a job that is held at "init" go, once all its probes are in."""
     exporter.scrape_until(
@@ -42,12 +51,16 @@ def start_traced(job, exporter):
 
 @pytest.fixture(scope="module")
 def finished(nccl):
-    """The truth about a whole job with two communicators, and the scrapes taken while it ran."""
+    """The truth about a whole job with two communicators, and the scrapes taken while it ran.
+
+    The exporter starts before NCCL is loaded, and has clients that never read or never finish.
+    """
     options = {"comms": ["world", "split"], "ops": ["AllReduce", "AllGather"], "gap_us": 2000}
     env = {"SLURM_JOB_ID": 'a"b\\c\n{d}', "SLURM_STEP_ID": "3"}
-    with Job(nccl, iters=60, plugin=True, hold="init", env=env, **options) as job:
-        job.wait_held("init")
-        with Exporter("-p", job.pid, "--exact") as exporter:
+    with Job(nccl, iters=60, plugin=True, hold=["load", "init"], env=env, **options) as job:
+        job.wait_held("load")
+        with Exporter("-p", job.pid, "--exact") as exporter, stalled_clients(exporter):
+            job.release("load")
             start_traced(job, exporter)
             scrapes = []
             exporter.scrape_until(
@@ -155,6 +168,12 @@ def test_routes(idle):
     assert b" 400 " in ask(idle, b"nonsense\r\n\r\n")
 
 
+def test_a_burst_of_scrapes_is_answered_from_few_readings(idle):
+    began = time.monotonic()
+    pages = {idle.get("/metrics") for _ in range(200)}  # each reading has its own CPU time
+    assert len(pages) <= 2 + 5 * (time.monotonic() - began)
+
+
 def test_silent_clients_are_dropped_and_shut_nobody_out(idle):
     folder = Path(f"/proc/{idle.process.pid}/fd")
     usual = len(list(folder.iterdir()))
@@ -179,6 +198,12 @@ def test_a_client_that_sends_without_end_is_cut_off(idle, start):
             client.sendall(b"x" * (1 << 20))
     status = Path(f"/proc/{idle.process.pid}/status").read_text()
     assert 1024 * int(re.search(r"VmRSS:\s*(\d+)", status)[1]) < before + (4 << 20)
+
+
+def test_it_listens_only_on_loopback_unless_told_otherwise(idle):
+    with Exporter("-p", idle.process.pid, listen=None, prefix=["unshare", "--net"]) as exporter:
+        sockets = Path(f"/proc/{exporter.process.pid}/net/tcp").read_text().splitlines()[1:]
+        assert [line.split()[1] for line in sockets] == [f"0100007F:{9757:04X}"]
 
 
 def test_it_listens_on_ipv6(idle):

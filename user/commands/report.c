@@ -69,7 +69,7 @@ static void explain_nothing(const struct fleet *fleet, const struct report *repo
 			"the input is itself a report; give the nodes' output of `ncclbpf attach -j`");
 	else
 		log_error(
-			"no run in the input; give it the output of `ncclbpf attach -j`, one record a line");
+			"no run in the input; give it the output of `ncclbpf attach -j`, one record a line (jq needs -c)");
 }
 
 static int merge(const struct report_options *options, struct fleet *fleet, struct input *input)
