@@ -33,6 +33,8 @@ struct check {
 };
 
 extern const struct check checks[CHECK_COUNT];
+/* For a failure whose cause may be ours. */
+extern const char report_remedy[];
 
 /* Fills in results[id], given those before it. */
 void doctor_run(enum check_id id, struct result results[CHECK_COUNT]);

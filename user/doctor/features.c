@@ -90,6 +90,9 @@ void check_programs(struct result *result)
 			"Boot Linux " OLDEST_KERNEL
 			" or later. Until then `list`, `snapshot` and `diagnose` work, as they load no BPF.",
 			"Linux %s is too old for the tracer's programs", host.release);
+	else if (error == -EACCES) /* a small program was let in, so this is the verifier's word */
+		result_set(result, OUTCOME_FAILED, report_remedy,
+			   "the verifier of Linux %s refuses the tracer's programs", host.release);
 	else
 		result_refused(result, "load the tracer's programs", error);
 }
