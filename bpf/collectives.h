@@ -68,7 +68,7 @@ static __always_inline int is_own_call(const struct hit *hit)
 	return caller - hit->control->own_code < size;
 }
 
-static __always_inline void on_collective(const struct hit *hit)
+static __noinline void on_collective(const struct hit *hit)
 {
 	__u64 collective = hit->site->detail;
 

@@ -23,7 +23,7 @@ static __always_inline __u64 sub_address(const struct control *control, __u64 ar
 	return args + control->offsets[AT_ARGS_SUBS] + (__u64)index * control->sub_size;
 }
 
-static __always_inline void on_op_posted(const struct hit *hit)
+static __noinline void on_op_posted(const struct hit *hit)
 {
 	const struct control *control = hit->control;
 	__u64 op = argument(hit->registers, 0), loop, chunk;
@@ -89,7 +89,7 @@ static __always_inline __u8 algorithm_of(const struct control *control, __u64 ar
 	return read_field(&algorithm, control, args, ARGS_ALGORITHM) ? algorithm : NOT_KNOWN;
 }
 
-static __always_inline void on_op_done(const struct hit *hit)
+static __noinline void on_op_done(const struct hit *hit)
 {
 	const struct control *control = hit->control;
 	struct timeline_work work = { .event.type = TIMELINE_OP, .event.window = hit->window };

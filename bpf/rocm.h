@@ -51,6 +51,7 @@ static __always_inline void enter(const struct hit *hit, struct frame *frame, __
 	const __u64 in_registers[] = { REGISTER_ARGUMENTS(hit->registers) };
 
 	frame->stack = STACK_ARGUMENTS(hit->registers);
+#pragma unroll /* the verifier of 6.1 cannot bound a remainder */
 	for (int i = 0; i < ROCM_ARGUMENTS; i++) {
 		frame->arguments[i] =
 			i < REGISTER_ARGUMENT_COUNT

@@ -40,12 +40,11 @@ static __always_inline __u64 dispatch_info(__u64 description)
 /* A buffer's items are pointers to headers, each a kind and a pointer. */
 static __always_inline long read_buffered(struct rocm_chunk *chunk, const struct copy *copy)
 {
-	__u64 size = copy->item_size;
-
-	barrier_var(size);
-	if (size > sizeof(struct rocm_record))
-		return -1;
-	for (__u32 i = 0; i < CHUNK_RECORDS && i < chunk->count; i++) {
+	/* The verifier of 6.1 refuses a loop that clang closes by falling through. */
+#pragma unroll
+	for (__u32 i = 0; i < CHUNK_RECORDS; i++) {
+		if (i >= chunk->count)
+			break;
 		struct {
 			__u32 category, kind;
 			__u64 payload;
@@ -53,6 +52,11 @@ static __always_inline long read_buffered(struct rocm_chunk *chunk, const struct
 		__u64 pointer = read_word(copy->address + 8 * (copy->done + i));
 		long error = bpf_probe_read_user(&header, sizeof(header), (void *)pointer);
 
+		/* Bounded next to its use: the verifier of 6.1 loses the bound of a spilled value.
+		 */
+		__u64 size = *(const volatile __u64 *)&copy->item_size;
+		if (size > sizeof(struct rocm_record))
+			return -1;
 		if (header.category != BUFFERED_COUNTERS)
 			header.kind = 0;
 		if (header.kind == BUFFERED_VALUE)

@@ -19,6 +19,24 @@ struct {
 	__type(value, struct site);
 } sites SEC(".maps");
 
+/*
+ * These have frames of their own, which would otherwise add up: a chain of calls has 512 bytes of
+ * stack, and older kernels round each frame up to 32.
+ */
+static __always_inline void dispatch_large(const struct hit *hit, __u32 slot)
+{
+	if (hit->site->role == SITE_OP_POSTED)
+		on_op_posted(hit);
+	else if (hit->site->role == SITE_OP_DONE)
+		on_op_done(hit);
+	else if (hit->site->role == SITE_COLLECTIVE)
+		on_collective(hit);
+	else if (hit->site->role == SITE_API)
+		on_api(hit, slot);
+	else if (hit->site->role == SITE_RECORDS)
+		on_records(hit);
+}
+
 static __always_inline void dispatch(const struct hit *hit, __u32 slot)
 {
 	switch (hit->site->role) {
@@ -29,27 +47,11 @@ static __always_inline void dispatch(const struct hit *hit, __u32 slot)
 		on_edge(hit, EDGE_START);
 		wake_loader(EVENT_PROXY_START, hit->site->tracee, argument(hit->registers, 0));
 		break;
-	case SITE_OP_POSTED:
-		on_op_posted(hit);
-		break;
-	case SITE_OP_DONE:
-		on_op_done(hit);
-		break;
-	case SITE_COLLECTIVE:
-		on_collective(hit);
-		break;
-	case SITE_API:
-	case SITE_RECORDS: {
+	default: {
 		struct hit copy = *hit; /* so that the other roles keep theirs in registers */
 
-		if (hit->site->role == SITE_API)
-			on_api(&copy, slot);
-		else
-			on_records(&copy);
-		break;
+		dispatch_large(&copy, slot);
 	}
-	default:
-		break;
 	}
 }
 

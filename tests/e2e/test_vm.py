@@ -31,10 +31,6 @@ def vm(request):
         yield machine
 
 
-def wait_until(vm, condition):
-    vm.run(f"timeout 300 sh -c 'until {condition}; do sleep 0.2; done'")
-
-
 def start_job(vm, options, library=LIBRARY, prefix=""):
     """Starts two ranks as $job, and waits until they have loaded NCCL and stand at a gate."""
     vm.run("rm -rf /tmp/state; mkdir /tmp/state")
@@ -51,7 +47,11 @@ def rig_state(vm, field):
 
 def start_attach(vm, options):
     vm.run(f"ncclbpf attach -v -j -p $job {options} >/tmp/out 2>/tmp/messages & tracer=$!")
-    wait_until(vm, "[ $(grep -c armed /tmp/messages) = 2 ]")
+
+    def armed():
+        return vm.run("sleep 0.5; cat /tmp/messages; kill -0 $tracer").count(": armed ") == 2
+
+    tool.wait_until(armed, "the probes", 300)
 
 
 def release(vm):
