@@ -1,9 +1,13 @@
 """conda-forge's HPX under attach, against HPX's own counts and a planted duty cycle."""
 
+import re
+import subprocess
+
 import pytest
 import tool
 from driven import HPX, Driven, attached
 from exporter import Exporter
+from libraries.plans import plan
 from tracing import notes, rows, select, total, totals
 
 pytestmark = [
@@ -72,6 +76,14 @@ def test_short_tasks_are_traced_in_windows():
     assert phases["estimated"] and 0 < phases["seen"] < sum(
         growth(before, after, "phases").values()
     )
+
+
+def test_a_stripped_hpx_gets_no_probes_and_a_remedy(tmp_path):
+    listing = subprocess.check_output(["ldd", HPX], text=True)
+    library = re.search(r"=> (\S+/libhpx_core\S+)", listing)[1]
+    subprocess.run(["strip", "-o", tmp_path / "stripped", library], check=True)
+    found = plan(tmp_path / "stripped")
+    assert (found["library"], found["sites"]) == ("HPX", []) and "--debug-file" in found["no_edges"]
 
 
 def test_list_and_serve():

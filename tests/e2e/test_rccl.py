@@ -1,11 +1,13 @@
-"""RCCL, on a stripped stand-in that builds some collectives from its own public calls."""
+"""RCCL: a stripped stand-in that calls its own public functions, and real NCCL under its name."""
 
 import re
 
 import pytest
 import tool
 from driven import ROCM, Driven, attached
-from tracing import notes, total, totals
+from rig import Job
+from test_attach_truth import assert_equals_plugin, target_when_held
+from tracing import Attach, notes, total, totals
 
 pytestmark = pytest.mark.usefixtures("root")
 
@@ -54,3 +56,30 @@ def test_list_says_what_is_unavailable_and_why(driver):
     assert (found["library"], found["version"], found["traceable"]) == ("RCCL", "2.27.7", ["calls"])
     assert re.match("no thread states: this RCCL is stripped.*--debug-file", remarks[0]["text"])
     assert re.match("no snapshots: .*no usable debug information.*--debug-file", remarks[1]["text"])
+
+
+def test_with_symbols_it_has_states_and_snapshots(nccl, tmp_path):
+    """RCCL needs an AMD GPU to run, but shares NCCL's proxy: so this is NCCL with RCCL's names."""
+    library = tmp_path / "librccl.so.2"
+    renamed = nccl.read_bytes().replace(b"NCCL version", b"RCCL version")
+    library.write_bytes(renamed.replace(b"libnccl.so.2\0", b"librccl.so.2\0"))
+    options = {"ops": ["AllReduce", "Bcast"], "plugin": True, "gap_us": 500, "hold": "init"}
+    with (
+        Job(library, **options) as job,
+        Attach(*target_when_held(job), "--exact", "--per-thread") as tracer,
+    ):
+        library.unlink()
+        tracer.wait_armed(2)
+        job.release("init")
+        job.wait_for(20)
+        listed = tool.records(tool.run("list", "-j", "-p", job.pid).stdout, "process")
+        comms = tool.records(tool.run("snapshot", "-w", 0, "-p", job.pid).stdout, "comm")
+        result, records = job.finish(), tracer.wait()
+
+    assert {(r["library"], *r["traceable"]) for r in listed} == {
+        ("RCCL", "states", "operations", "calls", "snapshots")
+    }
+    assert sorted(comm["rank"] for comm in comms) == [0, 1]
+    assert_equals_plugin(result, records)
+    each = 2 * result.iterations
+    assert by_op(records, "coll.calls") == {"AllReduce": each, "Broadcast": each}

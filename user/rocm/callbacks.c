@@ -36,6 +36,7 @@ static int find_mapping(pid_t pid, uint64_t address, const char *name, struct mo
 	return result;
 }
 
+/* A descriptor of that file, or -errno. The caller frees the module's path. */
 static int open_code(pid_t pid, uint64_t address, const char *name, struct module *module)
 {
 	char path[96];
@@ -56,11 +57,6 @@ static int open_code(pid_t pid, uint64_t address, const char *name, struct modul
 	if (result < 0)
 		free(module->path);
 	return result;
-}
-
-int open_code_at(pid_t pid, uint64_t address, struct module *module)
-{
-	return open_code(pid, address, NULL, module);
 }
 
 /* A callback as it has been proven. */

@@ -112,8 +112,3 @@ void clerk_run(void *profiler);
 void callback_probe(struct profiler *profiler, size_t index);
 /* Finds rocprofv3's callback by its name, which works however late the tracer came. */
 void callback_probe_rocprofv3(struct profiler *profiler);
-/*
- * Without the lock: opens the file that has code at an address. A descriptor, or -errno. The caller
- * frees the module's path, and its bias leads from an offset in the file to an address.
- */
-int open_code_at(pid_t pid, uint64_t address, struct module *module);

@@ -14,7 +14,6 @@ static const double RESERVE_NS = 100e6;
 static const double REOPEN_NS = 3e6;
 /* Of the budget. The groups together must leave some for the samples. */
 static const double SHARE = 0.2;
-enum { OPEN_TRIES = 10 };
 
 struct allowance {
 	double rate, credit_ns;
@@ -40,42 +39,6 @@ static double await_credit(struct tracee *tracee, struct allowance *allowance)
 	allowance->updated_ns = now;
 	allowance->spent_ns = spent;
 	return allowance->credit_ns;
-}
-
-/* The mapping's bounds, by which it is opened, move while the loader is still at work on it. */
-static int open_library(const struct tracee *tracee)
-{
-	const struct uprobes *uprobes = &tracee->uprobes;
-	int file = module_open(uprobes->pid, &tracee->module);
-
-	for (int tries = 0; file == -ENOENT && tries < OPEN_TRIES; tries++) {
-		struct module module;
-
-		sleep_ns(tries * NS_PER_MS);
-		file = open_code_at(uprobes->pid, uprobes->bias + uprobes->sites.items->address,
-				    &module);
-		if (file < 0)
-			continue;
-		free(module.path);
-		if (module.inode != tracee->module.inode ||
-		    module.device != tracee->module.device) {
-			close(file);
-			return -ESRCH;
-		}
-	}
-	return file;
-}
-
-static int arm(struct tracee *tracee)
-{
-	struct uprobes *uprobes = &tracee->uprobes;
-
-	pthread_mutex_unlock(&tracee->tracer->lock);
-	if (!uprobes->file)
-		uprobes->file = open_library(tracee);
-	int error = uprobes->file < 0 ? uprobes->file : uprobes_arm(uprobes);
-	pthread_mutex_lock(&tracee->tracer->lock);
-	return error;
 }
 
 static void hold(struct tracee *tracee, struct allowance *allowance)
@@ -115,7 +78,7 @@ void standing_run(void *data)
 	int error = is_live(tracee)
 			    ? kernel_add_sites(&tracer->kernel, &tracee->uprobes, tracee->index)
 			    : 0;
-	while (is_live(tracee) && !error && !(error = arm(tracee)) && is_live(tracee)) {
+	while (is_live(tracee) && !error && !(error = prober_arm(tracee)) && is_live(tracee)) {
 		bool first = tracee->phase == TRACEE_ARMING;
 
 		if (first) {

@@ -200,6 +200,8 @@ void accounts_charge(struct tracee *tracee, uint64_t extra_ns);
 
 /* windows.c: the thread that arms and disarms */
 void prober_run(void *tracee);
+/* Releases the lock meanwhile. 0 or -errno. */
+int prober_arm(struct tracee *tracee);
 
 /* threads.c */
 /* Takes in the threads that have appeared in the maps, and ends those that have exited. */

@@ -45,7 +45,7 @@ static int open_library(const struct tracee *tracee)
 	return file;
 }
 
-static int arm(struct tracee *tracee)
+int prober_arm(struct tracee *tracee)
 {
 	struct uprobes *uprobes = &tracee->uprobes;
 
@@ -144,7 +144,7 @@ static bool run_window(struct tracee *tracee)
 	const struct kernel *kernel = &tracee->tracer->kernel;
 	uint64_t cost_before = cost_so_far(tracee);
 	bool first = tracee->phase == TRACEE_ARMING;
-	int error = arm(tracee);
+	int error = prober_arm(tracee);
 
 	if (!is_live(tracee))
 		return false;
