@@ -39,16 +39,21 @@ static __always_inline void report_call(const struct hit *hit, const struct cell
 {
 	struct call_event call;
 	__u8 function = numbered_function(key->collective);
+	__u64 shared;
+	__u32 graph_plans;
 
 	__builtin_memset(&call, 0, sizeof(call));
 	if (function == NOT_KNOWN ||
-	    !read_field(&call.launched, hit->control, comm + 8 * function, COMM_SEQUENCE))
+	    !read_field(&call.launched, hit->control, comm + 8 * function, COMM_SEQUENCE) ||
+	    !read_field(&shared, hit->control, comm, COMM_SHARED) ||
+	    !read_field(&graph_plans, hit->control, shared, SHARED_GRAPH_PLANS))
 		return;
 	call.event = (struct event){ EVENT_CALL, key->tracee, key->comm };
 	call.count = count;
 	call.rank = key->rank;
 	call.function = function;
 	call.type = key->type;
+	call.graphed = graph_plans != 0;
 	if (output(&events, EVENT_RING_BYTES, &call, sizeof(call)))
 		count_loss(hit->control);
 }

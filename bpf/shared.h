@@ -30,29 +30,31 @@ struct site {
 };
 
 /* The members of NCCL's structures that the programs read; each is a FIELD_ of image/layout.h. */
-#define PROBED_FIELDS(X)     \
-	X(COMM_HASH)         \
-	X(COMM_RANK)         \
-	X(COMM_RANKS)        \
-	X(COMM_SEQUENCE)     \
-	X(POST_CONNECTION)   \
-	X(POST_CHANNEL_SIZE) \
-	X(POST_CHUNK_SIZE)   \
-	X(POST_LOOP_SIZE)    \
-	X(ARGS_SUBS)         \
-	X(ARGS_OP_COUNT)     \
-	X(ARGS_PATTERN)      \
-	X(ARGS_FUNCTION)     \
-	X(ARGS_PROTOCOL)     \
-	X(ARGS_ALGORITHM)    \
-	X(SUB_CONNECTION)    \
-	X(SUB_REGISTERED)    \
-	X(SUB_CHANNEL)       \
-	X(SUB_STEPS)         \
-	X(SUB_BYTES)         \
-	X(SUB_PEER)          \
-	X(SUB_RANK)          \
-	X(SUB_TRANSFERRED)   \
+#define PROBED_FIELDS(X)      \
+	X(COMM_HASH)          \
+	X(COMM_RANK)          \
+	X(COMM_RANKS)         \
+	X(COMM_SEQUENCE)      \
+	X(COMM_SHARED)        \
+	X(SHARED_GRAPH_PLANS) \
+	X(POST_CONNECTION)    \
+	X(POST_CHANNEL_SIZE)  \
+	X(POST_CHUNK_SIZE)    \
+	X(POST_LOOP_SIZE)     \
+	X(ARGS_SUBS)          \
+	X(ARGS_OP_COUNT)      \
+	X(ARGS_PATTERN)       \
+	X(ARGS_FUNCTION)      \
+	X(ARGS_PROTOCOL)      \
+	X(ARGS_ALGORITHM)     \
+	X(SUB_CONNECTION)     \
+	X(SUB_REGISTERED)     \
+	X(SUB_CHANNEL)        \
+	X(SUB_STEPS)          \
+	X(SUB_BYTES)          \
+	X(SUB_PEER)           \
+	X(SUB_RANK)           \
+	X(SUB_TRANSFERRED)    \
 	X(CONNECTION_SEND)
 
 enum probed_field {
@@ -179,6 +181,7 @@ struct call_event {
 	__u64 count;
 	__s32 rank;
 	__u8 function, type; /* ncclFunc_t, ncclDataType_t */
+	__u8 graphed; /* a CUDA graph has captured the communicator, or one that shares its proxy */
 };
 
 enum timeline_type { TIMELINE_EDGE, TIMELINE_CALL, TIMELINE_OP, TIMELINE_EXIT };

@@ -97,6 +97,16 @@ def test_one_mismatched_call_is_found_though_the_job_runs_on(each_nccl, fault, o
     ]
 
 
+def test_calls_beside_a_cuda_graph_are_not_compared(each_nccl):
+    # NCCL then numbers a call some time after it returns, by another lag on each rank.
+    types = ["float32", "int8", "float64"]
+    with Job(each_nccl, ranks=3, spare_graph=True, types=types, ahead=20, late_gpu=(1, 1)) as job:
+        records = observe(job, 1, "--exact", status=None)
+    assert total(records, "proxy.ops") > 0
+    assert not verdicts(records, "mismatch")
+    assert "a CUDA graph has captured" in notes(records)
+
+
 def proxy_thread(pid):
     (process,) = tool.records(tool.run("list", "-j", "-p", pid).stdout, "process")
     return process["comms"][0]["proxy_tid"]

@@ -110,9 +110,8 @@ static void short_delays_show_in_their_sum(UNUSED void **state)
 
 static void call(struct sequences *sequences, int rank, uint64_t launched, uint64_t count)
 {
-	struct call_event event = {
-		{ EVENT_CALL, 1, 7 }, launched, count, rank, FUNC_ALL_REDUCE, 7
-	};
+	struct call_event event = { { EVENT_CALL, 1, 7 }, launched, count, rank,
+				    FUNC_ALL_REDUCE,	  7,	    false };
 
 	sequences_add(sequences, 100 + rank, &event);
 }
@@ -170,6 +169,26 @@ static void the_last_call_of_a_job_that_hangs_on_it_is_compared(UNUSED void **st
 	expect(findings, "AllReduce number 10: rank 0");
 }
 
+/* Both ranks make the same calls, but NCCL's count lags by one more on the second. */
+static void a_count_that_lags_beside_a_graph_makes_no_mismatch(UNUSED void **state)
+{
+	for (int graphed = 0; graphed < 2; graphed++) {
+		struct sequences *sequences = sequences_new();
+
+		for (int rank = 0; rank < 2; rank++) {
+			for (uint64_t i = 5; i < 10; i++) {
+				struct call_event event = {
+					{ EVENT_CALL, 1, 7 }, i - rank, 1000 + i,	  rank,
+					FUNC_ALL_REDUCE,      7,	graphed && i == 5
+				};
+
+				sequences_add(sequences, 100 + rank, &event);
+			}
+		}
+		expect(mismatches(sequences), graphed ? NULL : "AllReduce number 5");
+	}
+}
+
 static void threads_that_yield_to_each_other_are_not_starved(UNUSED void **state)
 {
 	uint64_t totals[TOTALS] = { [TOTAL_ACCOUNTED] = NS_PER_SEC,
@@ -193,6 +212,7 @@ int main(void)
 		cmocka_unit_test(short_delays_show_in_their_sum),
 		cmocka_unit_test(groups_and_missed_calls_make_no_false_mismatch),
 		cmocka_unit_test(the_last_call_of_a_job_that_hangs_on_it_is_compared),
+		cmocka_unit_test(a_count_that_lags_beside_a_graph_makes_no_mismatch),
 		cmocka_unit_test(threads_that_yield_to_each_other_are_not_starved),
 	};
 

@@ -70,8 +70,9 @@ void check_privileges(struct result *result)
 	else if (*missing)
 		result_set(
 			result, OUTCOME_FAILED,
-			geteuid() ? "Run it with sudo, or grant it these capabilities."
-				  : "Grant them: --cap-add in Docker, securityContext.capabilities in Kubernetes, CapabilityBoundingSet in systemd.",
+			geteuid()
+				? "Run it with sudo, or grant it these capabilities."
+				: "Grant them: --cap-add in Docker, securityContext.capabilities in Kubernetes, CapabilityBoundingSet in systemd.",
 			"%slacks %s", geteuid() ? "not root, and " : "", missing);
 	else
 		result_set(result, OUTCOME_OK, NULL, "has the capabilities to trace");
@@ -104,7 +105,8 @@ static void reach_into(pid_t pid, struct result *result)
 	struct module module;
 	uint64_t word, size;
 	int error = module_of_code(pid, &module), fd = error ?: module_open(pid, &module);
-	struct iovec local = { &word, sizeof(word) }, remote = { (void *)module.start, sizeof(word) };
+	struct iovec local = { &word, sizeof(word) },
+		     remote = { (void *)module.start, sizeof(word) };
 
 	if (fd < 0)
 		result_refused(result, "open the files that another process has mapped", fd);

@@ -43,6 +43,7 @@
 	X(SHARED_OWNER, ncclSharedResources, "owner")                      \
 	X(SHARED_PROXY, ncclSharedResources, "proxyState")                 \
 	X(SHARED_COLL_OP_COUNT, ncclSharedResources, "collOpCount")        \
+	X(SHARED_GRAPH_PLANS, ncclSharedResources, "persistentRefs")       \
 	X(CHANNEL, ncclChannel, "")                                        \
 	X(CHANNEL_PEERS, ncclChannel, "peers")                             \
 	X(CHANNEL_RING_PREV, ncclChannel, "ring.prev")                     \

@@ -35,6 +35,11 @@ struct tally {
 struct ledger {
 	struct witness witness; /* its comm and function are the ledger's key */
 	struct mismatch mismatch;
+	/*
+	 * Beside a CUDA graph, NCCL numbers a call only when the stream reaches it. That lag can
+	 * outlast the graph, so the ledger is closed for good.
+	 */
+	bool graphed;
 	VEC(struct caller) callers;
 	struct tally entries[LEDGER_SIZE];
 };
@@ -144,7 +149,7 @@ static void compare_call(struct ledger *ledger, const struct caller *caller, uin
 
 static void settle(struct ledger *ledger, struct caller *caller, uint64_t launched)
 {
-	if (launched != caller->launched + caller->waiting.len)
+	if (ledger->graphed || launched != caller->launched + caller->waiting.len)
 		return;
 	vec_for_each (call, &caller->waiting) {
 		compare_call(ledger, caller, caller->launched, call);
@@ -178,6 +183,7 @@ void sequences_add(struct sequences *sequences, pid_t pid, const struct call_eve
 		caller->pid = pid;
 	}
 
+	ledger->graphed |= call->graphed;
 	settle(ledger, caller, call->launched);
 	if (!caller->waiting.len || call->launched != caller->launched)
 		caller->follows = call->launched == caller->launched;
@@ -213,10 +219,17 @@ void sequences_forget(struct sequences *sequences, uint64_t comm)
 
 void sequences_read(const struct sequences *sequences, struct reading *reading)
 {
+	bool graphed = false;
+
 	vec_for_each (ledger, &sequences->ledgers) {
 		if ((*ledger)->mismatch.calls)
 			*vec_push(&reading->mismatches) = (*ledger)->mismatch;
 		if ((*ledger)->witness.run_count)
 			*vec_push(&reading->witnesses) = (*ledger)->witness;
+		graphed |= (*ledger)->graphed;
 	}
+	if (graphed)
+		reading_add_note(
+			reading, 0,
+			"calls on a communicator that a CUDA graph has captured are not compared across ranks");
 }
