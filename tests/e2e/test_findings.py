@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 import tool
+import wheels
 from rig import Job
 from tracing import Attach, attach, cgroup, notes, rows, select, total
 
@@ -105,6 +106,12 @@ def test_calls_beside_a_cuda_graph_are_not_compared(each_nccl):
     assert total(records, "proxy.ops") > 0
     assert not verdicts(records, "mismatch")
     assert "a CUDA graph has captured" in notes(records)
+
+
+def test_an_nccl_that_does_not_number_its_calls_says_so(root):
+    with Job(wheels.nccl_library("2.22.3")) as job:
+        records = observe(job, 0.5, "--exact")
+    assert total(records, "coll.calls") > 0 and "calls are not compared" in notes(records)
 
 
 def proxy_thread(pid):

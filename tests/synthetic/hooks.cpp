@@ -25,6 +25,6 @@ int ncclProfilerStopProxyOpEvent(int sub, ncclProxyArgs *args)
 
 int ncclEnqueueCheck(long count, int type, ncclComm *comm)
 {
-	comm->seqNumber[4]++;
+	comm->seqNumber[4] += !comm->sharedRes->persistentRefs;
 	return note("%s: opCount %lx sendbuff %p", count, type, comm->rank);
 }

@@ -41,10 +41,15 @@ struct ncclProxyState {
 	} progressState;
 };
 
+struct ncclSharedResources {
+	int persistentRefs;
+};
+
 struct ncclComm {
 	long startMagic, commHash;
 	int rank, nRanks;
 	long seqNumber[5];
+	ncclSharedResources *sharedRes;
 };
 
 /* NCCL's numbers for them. */

@@ -118,6 +118,10 @@ void tracee_add(struct tracer *tracer, struct traced_process *process, const str
 	if (image->no_layout[0])
 		tracee_note(tracee, "ranks, communicators and waits cannot be read: %s",
 			    image->no_layout);
+	else if (image_is_nccl(image) && !image->layout.fields[FIELD_SHARED_GRAPH_PLANS].size)
+		tracee_note(
+			tracee,
+			"calls are not compared across ranks: that needs NCCL 2.26 or later, which numbers them");
 	if (image_is_nccl(image) && image->layout.source != LAYOUT_NONE)
 		tracee->sampler = task_start(sampler_run, NULL, tracee);
 	if (!dormant || !tracee->sampler)
