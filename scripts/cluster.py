@@ -300,7 +300,8 @@ class Cluster:
                     relay = gpu - gpu % GPUS + peer % GPUS
                     proxy = relay if send and self.pxn and relay in comm.rank else gpu
                     op, row = self._row(link, send)
-                    record = {"comm": comm.hash, "rank": comm.rank[gpu], "op": op.number}
+                    record: dict[str, Any] = {"comm": comm.hash, "rank": comm.rank[gpu]}
+                    record["op"] = op.number
                     record |= {"to" if send else "from": comm.rank[peer], "proto": self.protocol}
                     record |= op.fields
                     if row[1] == "stuck":

@@ -51,7 +51,9 @@ class Watcher:
     def until(self, condition: Any, what: str) -> Metrics:
         def check(metrics: Metrics) -> object:
             self._check(metrics)
-            return condition(metrics) or time.sleep(0.3)
+            if not (met := condition(metrics)):
+                time.sleep(0.3)
+            return met
 
         return self.exporter.scrape_until(check, what)
 

@@ -53,7 +53,8 @@ def test_no_target_traces_every_process_present_and_future(nccl):
 import json
 from rig import Job
 from tracing import Attach
-with Job({str(nccl)!r}, hold="init", iters=20) as early, Attach("--exact", "--per-thread") as tracer:
+with Job({str(nccl)!r}, hold="init", iters=20) as early, \\
+     Attach("--exact", "--per-thread") as tracer:
     tracer.wait_armed(2)
     with Job({str(nccl)!r}, hold="init", iters=30) as late:
         tracer.wait_armed(4)

@@ -183,4 +183,4 @@ def test_separated_values_keep_their_columns(root, separator):
     )
     assert (unit, coverage, labels) == ("ns", "100.00", 'job==1,"2" ;3')
     assert 0 < int(value) <= int(elapsed) == round(float(when) * 1e9)
-    assert ["<not counted>"] == list({row[1] for row in table if row[3] == "wait.gpu"})
+    assert list({row[1] for row in table if row[3] == "wait.gpu"}) == ["<not counted>"]

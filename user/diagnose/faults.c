@@ -157,8 +157,10 @@ struct common {
 
 static void common_add(struct common *common, const struct member *a, const struct member *b)
 {
-	if (!common->started)
+	if (!common->started) {
 		*common = (struct common){ { a, b }, true };
+		return;
+	}
 	for (size_t i = 0; i < ARRAY_LEN(common->members); i++) {
 		if (common->members[i] && common->members[i]->gpu != a->gpu &&
 		    common->members[i]->gpu != b->gpu)

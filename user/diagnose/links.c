@@ -121,6 +121,7 @@ static void excuse_shared_connections(struct communicator *comm)
 	}
 	for_each_end(end, comm)
 	{
+		/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): only pairs are stalled. */
 		if (end->op.p2p && !end->op.send && end->stalled && end->other->member->local &&
 		    waiting_channels[end->member - comm->members] >> end->op.channel & 1)
 			end->stalled = end->other->stalled = false;

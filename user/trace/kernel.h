@@ -2,6 +2,13 @@
 #pragma once
 #include "bpf/shared.h"
 #include "trace/uprobes.h"
+#include <bpf/libbpf.h>
+
+#ifdef __clang_analyzer__
+/* The analyzer takes a function of a system header to free nothing, and sees a leak. */
+void free_skeleton(struct bpf_object_skeleton *skeleton);
+#define bpf_object__destroy_skeleton free_skeleton
+#endif
 #include "tracer.skel.h"
 
 /* The control with which the loader probes itself; no tracee has it. */
