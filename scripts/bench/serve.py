@@ -95,6 +95,8 @@ def measure() -> list[Row]:
         exporter = stack.enter_context(Exporter())
         time.sleep(5)  # its start examines every process, which is not what it costs to run
         idle = percent_of_a_core(exporter)
+        # The start's own threads overflow the kernel's records, which the next process reveals.
+        ms_for_each_new_process(exporter)
         return [
             Row(f"CPU with {OTHERS:,} other processes and no job", idle, "%", 0.1),
             Row("CPU for each process that starts", ms_for_each_new_process(exporter), "ms"),

@@ -42,10 +42,10 @@ static struct outcome simulate(double budget, struct load load)
 				cost += SWITCH_COST_NS;
 				governor_charge(&governor, now, SWITCH_COST_NS);
 				governor_closed(&governor, rate, SWITCH_COST_NS);
-				next_start = next_instant(now, GOVERNOR_PERIOD_NS);
+				next_start = next_instant(now, governor.period_ns);
 			}
 		} else if (now >= next_start) {
-			next_start = next_instant(now, GOVERNOR_PERIOD_NS);
+			next_start = next_instant(now, governor.period_ns);
 			open = governor_can_open(&governor);
 			opened = now;
 			in_window = 0;
@@ -70,9 +70,16 @@ static void a_steady_load_is_held_to_the_budget_and_estimated(UNUSED void **stat
 	}
 }
 
+static void a_small_budget_goes_on_windows_and_not_on_arming(UNUSED void **state)
+{
+	struct outcome outcome = simulate(0.0025, (struct load){ 0.05, 1, 1 });
+
+	assert_true(0.05 * outcome.coverage > 0.9 * outcome.cost);
+}
+
 static void a_light_load_is_never_cut(UNUSED void **state)
 {
-	assert_true(simulate(0.01, (struct load){ 0.008, 1, 1 }).coverage == 1);
+	assert_true(simulate(0.01, (struct load){ 0.007, 1, 1 }).coverage == 1);
 	assert_true(simulate(0.01, (struct load){ 0.05, 0.1, 200 * NS_PER_MS }).coverage == 1);
 	assert_true(simulate(0, (struct load){ 0.9, 1, 1 }).coverage == 1);
 }
@@ -124,6 +131,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_steady_load_is_held_to_the_budget_and_estimated),
+		cmocka_unit_test(a_small_budget_goes_on_windows_and_not_on_arming),
 		cmocka_unit_test(a_light_load_is_never_cut),
 		cmocka_unit_test(training_steps_do_not_bias_the_estimate),
 		cmocka_unit_test(hosts_that_start_apart_share_their_instants),

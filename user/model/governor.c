@@ -1,7 +1,9 @@
 #include "model/governor.h"
 
 /* A hit in a real job, with cold caches, costs more than one in the calibration loop. */
-static const double MARGIN = 0.85;
+static const double MARGIN = 0.75;
+/* A window that is due to close stays open if its load is below this share of the rate. */
+static const double CALM = 0.85;
 /* The weight of the latest window in the running figures. */
 static const double WEIGHT = 0.3, PEAK_DECAY = 0.9;
 static const double MIN_WINDOW_NS = 1e6, MAX_WINDOW_NS = 2e9;
@@ -14,9 +16,16 @@ static double shortest_window_cost(const struct governor *governor)
 	return governor->overhead_ns + governor->load * MIN_WINDOW_NS;
 }
 
+/* A small budget has fewer windows, or arming and disarming would use most of it. */
+static uint64_t period_for(double budget)
+{
+	return GOVERNOR_PERIOD_NS * (!budget || budget >= 0.01 ? 1 : budget >= 0.005 ? 2 : 4);
+}
+
 void governor_init(struct governor *governor, double budget, uint64_t now)
 {
 	*governor = (struct governor){ .rate = MARGIN * budget,
+				       .period_ns = period_for(budget),
 				       .credit_ns = RESERVE_NS,
 				       .updated_ns = now };
 }
@@ -25,7 +34,7 @@ void governor_charge(struct governor *governor, uint64_t now, uint64_t cost_ns)
 {
 	/* Little can be saved up, so that the budget also holds over a few seconds. */
 	double most =
-		MAX(2 * governor->rate * GOVERNOR_PERIOD_NS, 2 * shortest_window_cost(governor));
+		MAX(2 * governor->rate * governor->period_ns, 2 * shortest_window_cost(governor));
 
 	governor->credit_ns += governor->rate * (now - governor->updated_ns) - cost_ns;
 	governor->credit_ns = MIN(governor->credit_ns, MAX(most, RESERVE_NS));
@@ -53,7 +62,7 @@ bool governor_should_close(struct governor *governor, uint64_t now, double load)
 	if (now < governor->close_ns)
 		return governor->credit_ns < governor->cut_credit_ns;
 	governor->windowed =
-		MAX(load, governor->load) > MARGIN * governor->rate || governor->credit_ns < 0;
+		MAX(load, governor->load) > CALM * governor->rate || governor->credit_ns < 0;
 	return governor->windowed;
 }
 

@@ -9,11 +9,13 @@
 #pragma once
 #include "base/base.h"
 
-/* One window may open in each period, at an instant that the wall clock alone decides. */
+/* The shortest period, which budgets from 1 % have. */
 #define GOVERNOR_PERIOD_NS (500 * NS_PER_MS)
 
 struct governor {
 	double rate; /* at which the credit grows; 0 for no budget */
+	/* One window may open in each period, at an instant that the wall clock alone decides. */
+	uint64_t period_ns;
 	double credit_ns;
 	uint64_t updated_ns;
 	double load, peak_load; /* the probes' share of a thread while they are in, lately */

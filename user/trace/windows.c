@@ -127,7 +127,7 @@ static bool wait_for_window(struct tracee *tracee)
 {
 	do {
 		uint64_t wall = wall_ns(),
-			 start = now_ns() + next_instant(wall, GOVERNOR_PERIOD_NS) - wall;
+			 start = now_ns() + next_instant(wall, tracee->governor.period_ns) - wall;
 
 		while (is_live(tracee) && now_ns() < start)
 			engine_wait(tracee->tracer, &tracee->wake_prober, start);
