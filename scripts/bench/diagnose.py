@@ -13,6 +13,7 @@ from cluster import CHUNK_STEPS, GPUS, Cluster, address
 from rig import Job
 from tool import NCCLBPF, records
 
+from bench._scaling import Run, scaling
 from bench.table import Row
 
 RANKS = 16_384
@@ -84,16 +85,18 @@ def measure(*arguments: object) -> tuple[float, float, str]:
     return time.perf_counter() - start, usage.ru_maxrss / 1024, output
 
 
-def diagnose(ranks: int, runs: int) -> tuple[float, float, float]:
-    """Gives the best time, the memory and the input's MiB."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "snapshots")
-        write_job(path, ranks)
-        seconds, memory, output = min(measure("diagnose", "-j", path) for _ in range(runs))
+def diagnosing(folder: str, ranks: int) -> Run:
+    path = Path(folder, str(ranks))
+    write_job(path, ranks)
+
+    def once() -> tuple[float, float]:
+        seconds, memory, output = measure("diagnose", "-j", path)
         verdict = records(output)[0]
         found = verdict["verdict"], verdict["culprits"][0]["rank"], verdict["victims"][0]["count"]
         assert found == ("not-launched", CULPRIT, ranks - 1), verdict
-        return seconds, memory, path.stat().st_size / 2**20
+        return seconds, memory
+
+    return once
 
 
 def read_node() -> float:
@@ -107,13 +110,6 @@ def read_node() -> float:
 
 def run() -> list[Row]:
     rows = [Row("snapshot of 8 ranks, beyond the wait", read_node(), "msec", 100)]
-    seconds, memory, size = diagnose(RANKS, 3)
-    more_seconds, more_memory, _ = diagnose(10 * RANKS, 1)
-    return [
-        *rows,
-        Row(
-            "diagnose 16,384 ranks", seconds, "sec", 2, f"{size:.0f} MiB in, {memory:.0f} MiB used"
-        ),
-        Row("ten times the ranks: time", more_seconds / seconds, "x", 12),
-        Row("ten times the ranks: memory", more_memory / memory, "x", 12),
-    ]
+    with tempfile.TemporaryDirectory() as folder:
+        small, large = diagnosing(folder, RANKS), diagnosing(folder, 10 * RANKS)
+        return rows + scaling(f"diagnose {RANKS:,} ranks", 2, small, large)

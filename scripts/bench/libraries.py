@@ -34,5 +34,5 @@ def run() -> list[Row]:
     return [
         Row("analysis of NCCL", plain, "ms"),
         Row("more when it is stripped", stripped - plain, "ms", 500),
-        Row("analysis of another library", other, "ms", 1, largest.name),
+        Row("analysis of another library", other, "ms", note=largest.name),
     ]

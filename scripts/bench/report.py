@@ -11,6 +11,7 @@ from rig import Job
 from tool import NCCLBPF, Record, records
 from tracing import attach, select, total
 
+from bench._scaling import Run, scaling
 from bench.table import Row
 
 RANKS = 16_384
@@ -47,30 +48,23 @@ def merge(path: Path) -> tuple[float, float, list[Record]]:
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, merged
 
 
-def report(traced: list[Record], ranks: int, runs: int) -> tuple[float, float, float]:
-    """Gives the best time, the memory and the input's MiB."""
+def reporting(path: Path, traced: list[Record], ranks: int) -> Run:
     node, nodes = Node(traced), ranks // NODE_RANKS
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "nodes")
-        with path.open("w") as file:
-            file.writelines(node.text(n, nodes) for n in range(nodes) if n != ABSENT_NODE)
-        seconds, memory, merged = min((merge(path) for _ in range(runs)), key=lambda run: run[0])
+    with path.open("w") as file:
+        file.writelines(node.text(n, nodes) for n in range(nodes) if n != ABSENT_NODE)
+
+    def once() -> tuple[float, float]:
+        seconds, memory, merged = merge(path)
         assert total(merged, "proxy.ops") == (nodes - 1) * total(traced, "proxy.ops")
         first = ABSENT_NODE * NODE_RANKS
         assert [gap["ranks"] for gap in select(merged, "missing")] == [[[first, first + 7]]]
-        return seconds, memory, path.stat().st_size / 2**20
+        return seconds, memory
+
+    return once
 
 
 def run() -> list[Row]:
-    starved = trace_node()
-    traced = without_findings(starved)
-    seconds, memory, size = report(traced, RANKS, 3)
-    more_seconds, more_memory, _ = report(traced, 10 * RANKS, 2)
-    note = f"{size:.0f} MiB in, {memory:.0f} MiB used"
-    findings = f"{len(select(starved, 'verdict'))} findings on each node"
-    return [
-        Row(f"report on {RANKS:,} ranks, CPU time", seconds, "sec", 2, note),
-        Row("ten times the ranks: time", more_seconds / seconds, "x", 12),
-        Row("ten times the ranks: memory", more_memory / memory, "x", 12),
-        Row(f"{RANKS:,} ranks that starve", report(starved, RANKS, 1)[0], "sec", None, findings),
-    ]
+    traced = without_findings(trace_node())
+    with tempfile.TemporaryDirectory() as folder:
+        small, large = (reporting(Path(folder, str(n)), traced, n) for n in (RANKS, 10 * RANKS))
+        return scaling(f"report on {RANKS:,} ranks, CPU time", 2, small, large)

@@ -6,7 +6,7 @@
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct fleet fleet = { 0 };
-	struct input input = { .on_text = fleet_add, .context = &fleet };
+	struct input input = fleet_input(&fleet);
 	struct selection selection = { 0 };
 	struct report report;
 	int fd = memfd_create("nodes", MFD_CLOEXEC);

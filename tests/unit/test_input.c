@@ -7,13 +7,13 @@
 
 #define RECORD(n) "{\"schema\":1,\"type\":\"t\",\"n\":" #n "}"
 
-static json_int_t sum;
+static int64_t sum;
 
-static const char *add_up(UNUSED void *context, const char *type, json_t *record)
+static const char *add_up(UNUSED void *context, const struct record *record)
 {
-	if (strcmp(type, "t") != 0)
+	if (strcmp(record->type, "t") != 0)
 		return "not a t";
-	sum += json_integer_value(json_object_get(record, "n"));
+	sum += value_member(record->object, "n")->integer;
 	return NULL;
 }
 

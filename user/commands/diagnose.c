@@ -5,6 +5,7 @@
 #include "diagnose/verdict.h"
 #include "diagnose/watch.h"
 #include "input/input.h"
+#include <string.h>
 
 enum { PROBLEMS_SHOWN = 10 };
 
@@ -66,24 +67,26 @@ static const struct argp argp = {
 	.children = (const struct argp_child[]){ { .argp = &target_argp }, { 0 } },
 };
 
-static void load_record(void *cluster, json_t *record)
+static void load_record(void *input, json_t *record)
 {
-	const char *problem =
-		cluster_add(cluster, json_string_value(json_object_get(record, "type")), record);
+	char *text = json_dumps(record, JSON_COMPACT);
+	const char *problem = text ? input_take(input, text, strlen(text)) : "out of memory";
 
+	free(text);
 	if (problem)
 		log_warning("left out a record of this node: %s", problem);
 	json_decref(record);
 }
 
-static bool load_this_node(const struct diagnose_options *chosen, struct cluster *cluster)
+static bool load_this_node(const struct diagnose_options *chosen, struct input *input,
+			   struct cluster *cluster)
 {
 	struct watch watch;
 
 	if (!require_privileges("diagnose") || target_check(&chosen->target))
 		return false;
 	watch_run(&watch, &chosen->target, chosen->wait_seconds * NS_PER_SEC);
-	watch_emit(&watch, load_record, cluster);
+	watch_emit(&watch, load_record, input);
 	watch_free(&watch);
 	cluster->local = true;
 	if (!cluster->processes.len)
@@ -170,7 +173,7 @@ int command_diagnose(int argc, char **argv)
 
 	parse_arguments(&argp, argc, argv, &chosen);
 	if (chosen.files.len ? load_files(&chosen, &input, &cluster, &all_read)
-			     : load_this_node(&chosen, &cluster))
+			     : load_this_node(&chosen, &input, &cluster))
 		status = judge_and_print(&cluster, &input, chosen.json);
 	cluster_free(&cluster);
 	input_free(&input);

@@ -102,7 +102,7 @@ int command_report(int argc, char **argv)
 	};
 	struct report_options options = { 0 };
 	struct fleet fleet = { 0 };
-	struct input input = { .on_text = fleet_add, .context = &fleet };
+	struct input input = fleet_input(&fleet);
 	bool all_read = true;
 
 	parse_arguments(&argp, argc, argv, &options);

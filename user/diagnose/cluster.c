@@ -121,22 +121,56 @@ struct member *comm_member(const struct communicator *comm, int rank)
 		       compare_rank);
 }
 
-static int compare_connections(const struct end *a, const struct end *b)
-{
-	const struct nccl_op *x = &a->op, *y = &b->op;
+enum { RANK_BITS = 23, CHANNEL_BITS = 6 };
+_Static_assert(MAX_RANKS < 1 << RANK_BITS && MAX_CHANNELS <= 1 << CHANNEL_BITS, "they must fit");
 
-	return COMPARE(a->hash, b->hash) ?:
-	       COMPARE(x->send ? x->rank : x->peer, y->send ? y->rank : y->peer) ?:
-	       COMPARE(x->send ? x->peer : x->rank, y->send ? y->peer : y->rank) ?:
-	       COMPARE(x->p2p, y->p2p) ?: COMPARE(x->channel, y->channel);
+/* The same at both ends, and unique in a communicator. */
+static uint64_t connection_of(const struct nccl_op *op)
+{
+	uint64_t from = op->send ? op->rank : op->peer, to = op->send ? op->peer : op->rank;
+
+	return ((from << RANK_BITS | to) << 1 | op->p2p) << CHANNEL_BITS | op->channel;
 }
 
-static int compare_ends(const void *left, const void *right)
-{
-	const struct end *a = left, *b = right;
+struct end_key {
+	uint64_t hash, place;
+	size_t index;
+};
 
-	return compare_connections(a, b) ?: COMPARE(a->op.send, b->op.send) ?:
-	       COMPARE(b->motion == MOTION_STUCK, a->motion == MOTION_STUCK);
+static int compare_end_keys(const void *left, const void *right)
+{
+	const struct end_key *a = left, *b = right;
+
+	return COMPARE(a->hash, b->hash) ?: COMPARE(a->place, b->place) ?: COMPARE(a->index, b->index);
+}
+
+/*
+ * By connection, the receive first, and of repeats a stuck one first. Millions of ends fit no
+ * cache, so their keys are sorted, and each end is then moved once.
+ */
+static void sort_ends(struct end *ends, size_t count)
+{
+	struct end_key *keys = xcalloc(count, sizeof(*keys));
+
+	for (size_t i = 0; i < count; i++) {
+		uint64_t side = connection_of(&ends[i].op) << 1 | ends[i].op.send;
+
+		keys[i] = (struct end_key){ ends[i].hash,
+					    side << 1 | (ends[i].motion != MOTION_STUCK), i };
+	}
+	qsort(keys, count, sizeof(*keys), compare_end_keys);
+	for (size_t first = 0; first < count; first++) {
+		if (keys[first].index == first)
+			continue;
+		struct end displaced = ends[first];
+
+		for (size_t to = first, from; keys[to].index != to; to = from) {
+			from = keys[to].index;
+			ends[to] = from == first ? displaced : ends[from];
+			keys[to].index = to;
+		}
+	}
+	free(keys);
 }
 
 static void attach_ends(struct cluster *cluster)
@@ -147,11 +181,12 @@ static void attach_ends(struct cluster *cluster)
 
 	if (comm)
 		last += cluster->comms.len;
-	vec_sort(&cluster->ends, compare_ends);
+	sort_ends(ends, cluster->ends.len);
 	vec_for_each (end, &cluster->ends) {
 		while (comm != last && comm->hash < end->hash)
 			comm++;
-		bool paired = kept && !compare_connections(end, &ends[kept - 1]);
+		bool paired = kept && end->hash == ends[kept - 1].hash &&
+			      connection_of(&end->op) == connection_of(&ends[kept - 1].op);
 		if (comm != last && comm->hash == end->hash && !end->process->superseded &&
 		    end->op.peer < comm->size &&
 		    !(paired && ends[kept - 1].op.send == end->op.send))

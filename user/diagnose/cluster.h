@@ -1,6 +1,7 @@
 /* The snapshots of many hosts as one structure. Pure data: nothing here touches a process. */
 #pragma once
 #include "diagnose/format.h"
+#include "input/input.h"
 
 /* One run of `snapshot` on one host. */
 struct snapshot {
@@ -151,7 +152,7 @@ struct cluster {
 };
 
 /* Takes one record, in any order; fits struct input's on_record. Other types are ignored. */
-const char *cluster_add(void *cluster, const char *type, json_t *record);
+const char *cluster_add(void *cluster, const struct record *record);
 /* Once, after the last record: joins ranks, ends, nodes and jobs. */
 void cluster_link(struct cluster *cluster);
 void cluster_free(struct cluster *cluster);

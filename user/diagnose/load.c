@@ -14,41 +14,46 @@ static const char too_many[] = "the input has more than 4 million processes or 3
 
 /* Reads values, and remembers whether all were good. */
 struct fields {
-	json_t *record;
+	const struct value *record;
 	bool good;
 };
 
-static int64_t checked(struct fields *fields, const json_t *value, int64_t min, int64_t max)
+static const struct value *get(const struct fields *fields, const char *key)
 {
-	json_int_t number = json_integer_value(value);
+	return value_member(fields->record, key);
+}
 
-	if (json_is_integer(value) && number >= min && number <= max)
-		return number;
+static int64_t checked(struct fields *fields, const struct value *value, int64_t min, int64_t max)
+{
+	if (value_is(value, VALUE_INTEGER) && value->integer >= min && value->integer <= max)
+		return value->integer;
 	fields->good = false;
 	return min;
 }
 
 static int64_t number(struct fields *fields, const char *key, int64_t min, int64_t max)
 {
-	return checked(fields, json_object_get(fields->record, key), min, max);
+	return checked(fields, get(fields, key), min, max);
 }
 
 /* 0 if it is not there. */
 static int64_t optional(struct fields *fields, const char *key, int64_t min, int64_t max)
 {
-	const json_t *value = json_object_get(fields->record, key);
+	const struct value *value = get(fields, key);
 
 	return value ? checked(fields, value, min, max) : 0;
 }
 
 static bool flag(const struct fields *fields, const char *key)
 {
-	return json_is_true(json_object_get(fields->record, key));
+	return value_is(get(fields, key), VALUE_TRUE);
 }
 
 static const char *string(const struct fields *fields, const char *key)
 {
-	return json_string_value(json_object_get(fields->record, key));
+	const struct value *value = get(fields, key);
+
+	return value_is(value, VALUE_TEXT) ? value->text : NULL;
 }
 
 static char *copy_text(const char *raw)
@@ -143,7 +148,8 @@ static bool add_snapshot(struct cluster *cluster, struct fields *fields)
 	uint64_t id = hash(fields, "id"), time = number(fields, "time", 0, INT64_MAX);
 	uint64_t wait_ns = number(fields, "wait", 0, INT64_MAX);
 	int64_t processes = number(fields, "processes", 0, INT_MAX);
-	const json_t *ips = json_object_get(fields->record, "ips");
+	const struct value *ips[MAX_IPS];
+	size_t ip_count = value_items(get(fields, "ips"), ips, MAX_IPS);
 
 	if (!fields->good || !string(fields, "host"))
 		return false;
@@ -156,9 +162,8 @@ static bool add_snapshot(struct cluster *cluster, struct fields *fields)
 	snapshot->time = time;
 	snapshot->wait_ns = wait_ns;
 	snapshot->processes_promised = processes;
-	for (size_t i = 0; i < MIN(json_array_size(ips), MAX_IPS); i++)
-		*vec_push(&snapshot->ips) =
-			copy_text(json_string_value(json_array_get(ips, i)) ?: "");
+	for (size_t i = 0; i < MIN(ip_count, MAX_IPS); i++)
+		*vec_push(&snapshot->ips) = copy_text(value_text(ips[i]));
 	return true;
 }
 
@@ -184,12 +189,14 @@ static bool add_process(struct cluster *cluster, struct fields *fields)
 
 static void read_counts(struct fields *fields, struct member *member)
 {
-	const json_t *launched = json_object_get(fields->record, "launched");
+	const struct value *launched = get(fields, "launched"),
+			   *counts[FUNC_COLLECTIVE_COUNT] = { 0 };
 
 	member->proxied = optional(fields, "proxied", 0, MAX_COUNT);
 	member->has_launched = launched;
+	value_items(launched, counts, ARRAY_LEN(counts));
 	for (size_t i = 0; launched && i < FUNC_COLLECTIVE_COUNT; i++) {
-		member->launched[i] = checked(fields, json_array_get(launched, i), 0, MAX_COUNT);
+		member->launched[i] = checked(fields, counts[i], 0, MAX_COUNT);
 		member->launches += member->launched[i];
 	}
 	/* Versions without those counts hand every launch to the proxy, with or without work. */
@@ -199,8 +206,10 @@ static void read_counts(struct fields *fields, struct member *member)
 
 static bool add_comm(struct cluster *cluster, struct fields *fields)
 {
-	const json_t *connecting = json_object_get(fields->record, "connecting");
-	struct fields proxy = { json_object_get(fields->record, "proxy"), true };
+	const struct value *connecting[MAX_CONNECTING];
+	size_t connecting_count =
+		value_items(get(fields, "connecting"), connecting, MAX_CONNECTING);
+	struct fields proxy = { get(fields, "proxy"), true };
 	struct member member = {
 		.hash = hash(fields, "comm"),
 		.size = number(fields, "size", 0, MAX_RANKS),
@@ -219,9 +228,8 @@ static bool add_comm(struct cluster *cluster, struct fields *fields)
 
 	member.rank = number(fields, "rank", 0, MAX(member.size - 1, 0));
 	read_counts(fields, &member);
-	for (size_t i = 0; i < MIN(json_array_size(connecting), MAX_CONNECTING); i++)
-		*vec_push(&member.connecting) =
-			checked(fields, json_array_get(connecting, i), 0, member.size - 1);
+	for (size_t i = 0; i < MIN(connecting_count, MAX_CONNECTING); i++)
+		*vec_push(&member.connecting) = checked(fields, connecting[i], 0, member.size - 1);
 	fields->good &= proxy.good;
 	member.process = find_process(cluster, fields);
 	if (!member.process) {
@@ -237,34 +245,36 @@ static bool add_comm(struct cluster *cluster, struct fields *fields)
 	return true;
 }
 
-static void read_row(struct fields *fields, const json_t *row, struct end *end)
+static void read_row(struct fields *fields, const struct value *row, struct end *end)
 {
+	const struct value *cells[COLUMN_COUNT] = { 0 };
+	size_t count = value_items(row, cells, ARRAY_LEN(cells));
 	struct nccl_op *op = &end->op;
 
-	op->channel = checked(fields, json_array_get(row, COLUMN_CHANNEL), 0, MAX_CHANNELS - 1);
-	end->motion = word(fields, json_string_value(json_array_get(row, COLUMN_MOTION)),
-			   motion_names, MOTION_COUNT);
-	op->base = checked(fields, json_array_get(row, COLUMN_BASE), 0, MAX_COUNT);
-	op->steps = checked(fields, json_array_get(row, COLUMN_STEPS), 0, INT_MAX);
-	op->finished = json_array_size(row) == COLUMN_POSTED;
+	op->channel = checked(fields, cells[COLUMN_CHANNEL], 0, MAX_CHANNELS - 1);
+	end->motion = word(fields, value_text(cells[COLUMN_MOTION]), motion_names, MOTION_COUNT);
+	op->base = checked(fields, cells[COLUMN_BASE], 0, MAX_COUNT);
+	op->steps = checked(fields, cells[COLUMN_STEPS], 0, INT_MAX);
+	op->finished = count == COLUMN_POSTED;
 	if (op->finished) {
 		op->posted = op->received = op->transmitted = op->done = op->steps;
 		fields->good &= end->motion == MOTION_IDLE || end->motion == MOTION_MOVED;
 		return;
 	}
-	op->posted = checked(fields, json_array_get(row, COLUMN_POSTED), 0, op->steps + FIFO_STEPS);
-	op->received = checked(fields, json_array_get(row, COLUMN_RECEIVED), 0, op->posted);
-	op->transmitted = checked(fields, json_array_get(row, COLUMN_TRANSMITTED), 0, op->posted);
-	op->done = checked(fields, json_array_get(row, COLUMN_DONE), 0, op->transmitted);
-	op->data_ready = json_is_true(json_array_get(row, COLUMN_READY));
-	op->fifo_unreadable = json_is_null(json_array_get(row, COLUMN_READY));
-	op->queued = checked(fields, json_array_get(row, COLUMN_QUEUED), 0, INT_MAX);
+	op->posted = checked(fields, cells[COLUMN_POSTED], 0, op->steps + FIFO_STEPS);
+	op->received = checked(fields, cells[COLUMN_RECEIVED], 0, op->posted);
+	op->transmitted = checked(fields, cells[COLUMN_TRANSMITTED], 0, op->posted);
+	op->done = checked(fields, cells[COLUMN_DONE], 0, op->transmitted);
+	op->data_ready = value_is(cells[COLUMN_READY], VALUE_TRUE);
+	op->fifo_unreadable = value_is(cells[COLUMN_READY], VALUE_NULL);
+	op->queued = checked(fields, cells[COLUMN_QUEUED], 0, INT_MAX);
 }
 
 static bool add_link(struct cluster *cluster, struct fields *fields)
 {
-	const json_t *rows = json_object_get(fields->record, "channels");
-	bool send = json_object_get(fields->record, "to");
+	const struct value *rows[MAX_CHANNELS];
+	size_t row_count = value_items(get(fields, "channels"), rows, MAX_CHANNELS);
+	bool send = get(fields, "to");
 	size_t first = cluster->ends.len;
 	struct end end = {
 		.hash = hash(fields, "comm"),
@@ -281,13 +291,13 @@ static bool add_link(struct cluster *cluster, struct fields *fields)
 		.op.from_parent = flag(fields, "parent"),
 	};
 
-	fields->good &= json_array_size(rows) && json_array_size(rows) <= MAX_CHANNELS;
+	fields->good &= row_count && row_count <= MAX_CHANNELS;
 	end.process = find_process(cluster, fields);
-	for (size_t i = 0; fields->good && i < json_array_size(rows); i++) {
+	for (size_t i = 0; fields->good && i < row_count; i++) {
 		struct end *added = vec_push(&cluster->ends);
 
 		*added = end;
-		read_row(fields, json_array_get(rows, i), added);
+		read_row(fields, rows[i], added);
 	}
 	if (!end.process || !fields->good) {
 		cluster->ends.len = first;
@@ -298,7 +308,7 @@ static bool add_link(struct cluster *cluster, struct fields *fields)
 	return true;
 }
 
-const char *cluster_add(void *context, const char *type, json_t *record)
+const char *cluster_add(void *context, const struct record *record)
 {
 	static const struct {
 		const char *type;
@@ -310,13 +320,13 @@ const char *cluster_add(void *context, const char *type, json_t *record)
 		{ "snapshot", add_snapshot },
 	};
 	struct cluster *cluster = context;
-	struct fields fields = { record, true };
+	struct fields fields = { record->object, true };
 
 	if (cluster->processes.len + cluster->snapshots.len >= MAX_PROCESSES ||
 	    cluster->ends.len + cluster->members.len >= MAX_ROWS)
 		return too_many;
 	for (size_t i = 0; i < ARRAY_LEN(readers); i++) {
-		if (!strcmp(type, readers[i].type))
+		if (!strcmp(record->type, readers[i].type))
 			return readers[i].add(cluster, &fields) ? NULL : bad_value;
 	}
 	return NULL;

@@ -37,32 +37,26 @@ static void count_damaged(const struct source *source, const char *why)
 	note_first(source, &source->input->first_damaged, why);
 }
 
-const char *input_check(bool parsed, int64_t schema, const char *type)
+const char *input_take(struct input *input, const char *text, size_t length)
 {
-	if (!parsed)
+	const struct value *object = tree_parse(&input->tree, text, length);
+	const struct value *schema = value_member(object, "schema");
+	struct record record = { value_text(value_member(object, "type")), object, text, length };
+	int64_t version = value_is(schema, VALUE_INTEGER) ? schema->integer : 0;
+
+	if (!object)
 		return "it is cut short or damaged";
-	if (schema > JSON_SCHEMA)
+	if (version > JSON_SCHEMA)
 		return "a later ncclbpf wrote it; use that version here";
-	return schema != JSON_SCHEMA || !type ? "it has no schema or no type" : NULL;
-}
-
-static const char *parse_record(const struct input *input, const char *text, size_t length)
-{
-	json_t *record = json_loadb(text, length, JSON_DISABLE_EOF_CHECK, NULL);
-	const char *type = json_string_value(json_object_get(record, "type"));
-	const char *problem =
-		input_check(record, json_integer_value(json_object_get(record, "schema")), type);
-
-	problem = problem ?: input->on_record(input->context, type, record);
-	json_decref(record);
-	return problem;
+	if (version != JSON_SCHEMA || !*record.type)
+		return "it has no schema or no type";
+	return input->on_record(input->context, &record);
 }
 
 static void take_record(const struct source *source, const char *text, size_t length)
 {
 	struct input *input = source->input;
-	const char *problem = input->on_text ? input->on_text(input->context, text, length)
-					     : parse_record(input, text, length);
+	const char *problem = input_take(input, text, length);
 
 	if (problem)
 		count_damaged(source, problem);
@@ -268,6 +262,7 @@ void input_free(struct input *input)
 		free(failure->message);
 	}
 	vec_free(&input->failed);
+	tree_free(&input->tree);
 	free(input->first_damaged);
 	free(input->first_other);
 	input->first_damaged = input->first_other = NULL;

@@ -5,6 +5,7 @@
  */
 #pragma once
 #include "base/json.h"
+#include "input/tree.h"
 
 /* A host that the fan-out tool, or ncclbpf there, reported an error for. Both are cleaned text. */
 struct failed_host {
@@ -12,15 +13,21 @@ struct failed_host {
 	char *message;
 };
 
+struct record {
+	const char *type;
+	const struct value *object;
+	const char *text; /* that it was parsed from, and whatever follows on the line */
+	size_t length;
+};
+
 struct input {
 	/*
 	 * Called for each record of schema 1, which is released afterwards. Returns NULL, or static
 	 * text that says why the record is of no use; it then counts as damaged.
 	 */
-	const char *(*on_record)(void *context, const char *type, json_t *record);
-	/* Or the same for a reader that parses the text itself, and then calls input_check(). */
-	const char *(*on_text)(void *context, const char *text, size_t length);
+	const char *(*on_record)(void *context, const struct record *record);
 	void *context;
+	struct tree tree; /* of the record being read */
 
 	uint64_t records;     /* that on_record() accepted */
 	uint64_t damaged;     /* records that could not be used */
@@ -37,8 +44,8 @@ int input_read(struct input *input, const char *path);
 /* The same from an open descriptor, which messages call `name`. */
 int input_read_fd(struct input *input, int fd, const char *name);
 
-/* NULL, or why a record with this schema and type, which may be NULL, is of no use. */
-const char *input_check(bool parsed, int64_t schema, const char *type);
+/* Hands one record to on_record(), without counting it. NULL, or why it is of no use. */
+const char *input_take(struct input *input, const char *text, size_t length);
 
 /* Warns of skipped lines and failed hosts on standard error. */
 void input_report(const struct input *input);

@@ -193,7 +193,6 @@ void fleet_free(struct fleet *fleet)
 		free(*host);
 	vec_for_each (image, &fleet->images)
 		free(*image);
-	tree_free(&fleet->tree);
 	vec_free(&fleet->nodes);
 	vec_free(&fleet->counting_hosts);
 	vec_free(&fleet->images);

@@ -1,7 +1,7 @@
 /* The output of `attach -j` from many nodes, as it was read. docs/fleet.md has the records. */
 #pragma once
+#include "input/input.h"
 #include "model/findings.h"
-#include "report/tree.h"
 
 /* What every record of a run has. */
 struct part {
@@ -60,7 +60,6 @@ struct node {
 };
 
 struct fleet {
-	struct tree tree; /* of the record being read */
 	VEC(struct node *) nodes;
 	void *nodes_by_run;	     /* a tsearch() tree */
 	VEC(char *) counting_hosts;  /* that printed counters; with repeats */
@@ -75,8 +74,8 @@ struct fleet {
 	VEC(struct note_part *) notes;
 };
 
-/* The on_text of a struct input. */
-const char *fleet_add(void *fleet, const char *text, size_t length);
+/* An input that adds what it reads to the fleet. */
+struct input fleet_input(struct fleet *fleet);
 
 /*
  * Once all is read: drops repeated records and runs, ties each part to its process, and chooses

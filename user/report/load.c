@@ -1,6 +1,5 @@
 /* Turns records into parts. They come from other machines, so every field is checked. */
 #include "base/text.h"
-#include "input/input.h"
 #include "inspect/inspect.h"
 #include "output/records.h"
 #include "report/fleet.h"
@@ -477,9 +476,12 @@ static const char *add_part(struct fleet *fleet, struct fields *fields, const st
 	return NULL;
 }
 
-static const char *add_record(struct fleet *fleet, struct fields *fields, const char *type)
+static const char *add_record(void *context, const struct record *record)
 {
-	const char *host = get_text(fields, "host");
+	struct fleet *fleet = context;
+	struct fields *fields =
+		&(struct fields){ record->object, NULL, record->text, record->length };
+	const char *type = record->type, *host = get_text(fields, "host");
 
 	fleet->snapshots += !strcmp(type, "snapshot");
 	fleet->reports += !strcmp(type, "fleet");
@@ -505,15 +507,9 @@ static bool has_enough(const struct value *record, const char *key)
 	       !strcmp(value_text(value_member(record, "type")), "counter");
 }
 
-const char *fleet_add(void *context, const char *text, size_t length)
+struct input fleet_input(struct fleet *fleet)
 {
-	struct fleet *fleet = context;
-
-	fleet->tree.has_enough = has_enough;
-	struct fields fields = { tree_parse(&fleet->tree, text, length), NULL, text, length };
-	const char *type = get_text(&fields, "type");
-	int64_t schema = get_number(&fields, "schema", INT64_MAX);
-
-	return input_check(fields.record, schema, *type ? type : NULL)
-		       ?: add_record(fleet, &fields, type);
+	return (struct input){ .on_record = add_record,
+			       .context = fleet,
+			       .tree.has_enough = has_enough };
 }

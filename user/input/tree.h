@@ -28,7 +28,7 @@ struct value {
 };
 
 struct tree {
-	/* Asked at each text that the record itself holds; true ends the record there. */
+	/* If set, asked at each text that the record itself holds; true ends the record there. */
 	bool (*has_enough)(const struct value *record, const char *key);
 
 	VEC(struct value) values;
@@ -56,5 +56,7 @@ static inline bool value_is(const struct value *value, enum value_kind kind)
 
 /* NULL if there is none. */
 const struct value *value_member(const struct value *object, const char *key);
+/* Puts the first `most` in `items`, and gives the number of all; 0 if it is no array. */
+size_t value_items(const struct value *array, const struct value **items, size_t most);
 /* "" if it is no text. */
 const char *value_text(const struct value *value);

@@ -1,4 +1,4 @@
-#include "report/tree.h"
+#include "input/tree.h"
 #include <string.h>
 #include <yajl/yajl_parse.h>
 
@@ -54,7 +54,7 @@ static int on_text(void *context, const unsigned char *text, size_t length)
 	struct value *value = add_value(tree, VALUE_TEXT);
 
 	value->text = keep_text(tree, text, length);
-	if (tree->open.len != 1)
+	if (tree->open.len != 1 || !tree->has_enough)
 		return true;
 	tree->values.items->descendants = tree->values.len - 1;
 	tree->done = tree->has_enough(tree->values.items, value->key);
@@ -129,6 +129,8 @@ void tree_free(struct tree *tree)
 	vec_free(&tree->values);
 	vec_free(&tree->open);
 	free(tree->texts);
+	tree->texts = NULL;
+	tree->texts_size = 0;
 }
 
 const struct value *value_member(const struct value *object, const char *key)
@@ -138,6 +140,17 @@ const struct value *value_member(const struct value *object, const char *key)
 			return member;
 	}
 	return NULL;
+}
+
+size_t value_items(const struct value *array, const struct value **items, size_t most)
+{
+	size_t count = 0;
+
+	value_for_each (item, array) {
+		if (array->kind == VALUE_ARRAY && count++ < most)
+			items[count - 1] = item;
+	}
+	return count;
 }
 
 const char *value_text(const struct value *value)
