@@ -10,7 +10,7 @@
 #include <sys/signalfd.h>
 
 #define SERVE_BUDGET 0.0025
-#define SERVE_SAMPLE_NS (100 * NS_PER_MS)
+#define SERVE_SAMPLE_NS (200 * NS_PER_MS)
 /* Scrapes closer together than this share a reading, so that they cannot keep the tracer busy. */
 #define FRESH_NS (200 * NS_PER_MS)
 /* Readings are taken this often without any scrape, or in a quarter of --keep if that is less. */
