@@ -12,9 +12,11 @@ enum { BATCHES = 9, EMULATED_HITS = 128, STEPPED_HITS = 8 };
 /* The programs' clock is a fast copy of ours, and may differ by a little. */
 static const uint64_t CLOCK_SLACK_NS = 10 * NS_PER_MS;
 
-/* Each starts with the instruction to probe. */
-void emulated_site(void);
-void stepped_site(void);
+/*
+ * Each starts with the instruction to probe. Hidden, so as not to be reached through the GOT, in
+ * which aarch64's linker gives all local labels of a section one entry.
+ */
+__attribute__((visibility("hidden"))) void emulated_site(void), stepped_site(void);
 #if defined(__x86_64__)
 __asm__(".pushsection .text\n"
 	"emulated_site: call 1f\n"
