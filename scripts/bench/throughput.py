@@ -11,7 +11,7 @@ from tracing import Attach
 from bench._rivals import bpftrace
 from bench.table import Row
 
-ROUNDS = 7
+ROUNDS = 15
 SECONDS = 0.8
 CASES = "untraced again", "ncclbpf", "ncclbpf --exact", "a counting plugin", "bpftrace"
 

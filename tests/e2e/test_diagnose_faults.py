@@ -34,6 +34,10 @@ class Plan:
     def job(self, library, **options):
         return Job(library, **{"ranks": self.ranks, "size": self.size, "ras": self.ras, **options})
 
+    def chain_head(self, op):
+        """The rank that only sends at the faulty iteration, whose number the rig takes as root."""
+        return {"Broadcast": self.at % self.ranks, "Reduce": (self.at + 1) % self.ranks}.get(op)
+
     def others(self, *named):
         return set(range(self.ranks)) - set(named or [self.culprit])
 
@@ -84,9 +88,23 @@ def test_a_rank_never_calls(each_nccl, plan, ras):
 @pytest.mark.parametrize("op", ["AllGather", "ReduceScatter", "Broadcast", "Reduce", "SendRecv"])
 @pytest.mark.parametrize("fault", ["hang", "stall_gpu"])
 def test_other_operations(nccl, plan, op, fault):
-    with plan.job(nccl, ops=[op], **{fault: plan.fault}) as job:
+    culprit = plan.culprit
+    if fault == "stall_gpu" and culprit == plan.chain_head(op):
+        culprit = (culprit + 1) % plan.ranks
+    with plan.job(nccl, ops=[op], **{fault: (culprit, plan.at)}) as job:
         job.wait_stuck()
-        assert_blames(job, "not-launched" if fault == "hang" else "gpu-stalled", plan.culprit)
+        assert_blames(job, "not-launched" if fault == "hang" else "gpu-stalled", culprit)
+
+
+@pytest.mark.parametrize("op", ["Broadcast", "Reduce"])
+def test_a_gpu_stalled_at_the_head_of_a_chain_is_the_only_candidate(nccl, plan, op):
+    # The others have nothing to show that they have begun, so all may be computing.
+    head = plan.chain_head(op)
+    with plan.job(nccl, ops=[op], stall_gpu=(head, plan.at)) as job:
+        job.wait_stuck()
+        verdict = diagnose(job)
+    assert (verdict["verdict"], verdict["culprits"]) == ("inconclusive", [])
+    assert [each["pid"] for each in verdict["candidates"]] == [job.pids[head]]
 
 
 def test_a_rank_never_replays_its_graph(nccl, plan):
