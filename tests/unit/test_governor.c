@@ -64,7 +64,8 @@ static void a_steady_load_is_held_to_the_budget_and_estimated(UNUSED void **stat
 			struct outcome outcome =
 				simulate(budgets[i], (struct load){ peaks[j], 1, 1 });
 
-			assert_true(outcome.cost <= budgets[i] && outcome.cost > budgets[i] / 2);
+			assert_true(outcome.cost < 0.51 * budgets[i] &&
+				    outcome.cost > 0.4 * budgets[i]);
 			assert_true(fabs(outcome.estimate - 1) < 0.001);
 		}
 	}
@@ -74,13 +75,13 @@ static void a_small_budget_goes_on_windows_and_not_on_arming(UNUSED void **state
 {
 	struct outcome outcome = simulate(0.0025, (struct load){ 0.05, 1, 1 });
 
-	assert_true(0.05 * outcome.coverage > 0.9 * outcome.cost);
+	assert_true(0.05 * outcome.coverage > 0.85 * outcome.cost);
 }
 
 static void a_light_load_is_never_cut(UNUSED void **state)
 {
-	assert_true(simulate(0.01, (struct load){ 0.007, 1, 1 }).coverage == 1);
-	assert_true(simulate(0.01, (struct load){ 0.05, 0.1, 200 * NS_PER_MS }).coverage == 1);
+	assert_true(simulate(0.01, (struct load){ 0.0045, 1, 1 }).coverage == 1);
+	assert_true(simulate(0.01, (struct load){ 0.04, 0.1, 200 * NS_PER_MS }).coverage == 1);
 	assert_true(simulate(0, (struct load){ 0.9, 1, 1 }).coverage == 1);
 }
 

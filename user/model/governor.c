@@ -1,7 +1,8 @@
 #include "model/governor.h"
 
-/* A hit in a real job, with cold caches, costs more than one in the calibration loop. */
-static const double MARGIN = 0.75;
+/* With cold caches or a busy sibling hyperthread, a hit costs up to twice what it was calibrated
+ * at. */
+static const double MARGIN = 0.5;
 /* A window that is due to close stays open if its load is below this share of the rate. */
 static const double CALM = 0.85;
 /* The weight of the latest window in the running figures. */
