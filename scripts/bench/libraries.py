@@ -30,9 +30,9 @@ def run() -> list[Row]:
         Path(f"/usr/lib/{platform.machine()}-linux-gnu").glob("libLLVM*.so*"),
         key=lambda path: path.stat().st_size,
     )
-    other = milliseconds(largest, 101) - floor
+    other = milliseconds(largest, 101) / floor
     return [
         Row("analysis of NCCL", plain, "ms"),
         Row("more when it is stripped", stripped - plain, "ms", 500),
-        Row("analysis of another library", other, "ms", note=largest.name),
+        Row("another library, over a file that is none", other, "x", note=largest.name),
     ]
