@@ -7,7 +7,7 @@ GPU_NCCL ?= $(WHEEL_NCCL)
 GPU_STAND_IN := $(BUILD)/tests/gpu/job
 GPU_STAND_IN_OBJECTS := $(BUILD)/tests/gpu/job.o $(BUILD)/tests/gpu/stand_in.o
 TEST_PROGRAMS += $(GPU_STAND_IN)
-$(BUILD)/tidy/tests/gpu/%: TIDY_FLAGS += $(WHEEL_HEADERS)
+$(BUILD)/tidy/tests/gpu/%: TIDY_FLAGS += $(WHEEL_FLAGS)
 
 gpu-test: gpu-test-build ## test on a real GPU (as root; needs the CUDA Toolkit)
 	python3 $(GPU_TEST)/run.py
@@ -30,7 +30,7 @@ $(GPU_TEST)/%.so: $(BUILD)/tests/rig/%.so
 $(GPU_TEST)/ncclbpf: $(BUILD)/static/ncclbpf
 	install -D $< $@
 
-$(GPU_STAND_IN_OBJECTS): private C_FLAGS += $(WHEEL_HEADERS)
+$(GPU_STAND_IN_OBJECTS): private C_FLAGS += $(WHEEL_FLAGS)
 
 $(GPU_STAND_IN): $(GPU_STAND_IN_OBJECTS) $(BUILD)/tests/rig/librig.a $(BUILD)/tests/rig/libnvidia-ml.so.1
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ -Wl,--no-as-needed,-rpath,'$$ORIGIN/../rig' $^ \

@@ -2,8 +2,6 @@
 ifeq ($(ARCH),aarch64)
 $(BUILD)/tests/rig/rig: $(BUILD)/tests/vm/redirect_arm64.o
 $(BUILD)/tests/rig/rig: private LIBS += -Wl,--wrap=library_redirect
-# Keeps out the half-precision headers, which need more of the CUDA Toolkit than the wheels have.
-$(BUILD)/tests/rig/%.o: private C_FLAGS += -D__CUDA_FP16_H__ -D__CUDA_BF16_H__
 endif
 
 vm-test: static rig ## test on every kernel that Debian has, and on arm64 (takes minutes)
