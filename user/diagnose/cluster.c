@@ -187,6 +187,7 @@ static void attach_ends(struct cluster *cluster)
 			comm++;
 		bool paired = kept && end->hash == ends[kept - 1].hash &&
 			      connection_of(&end->op) == connection_of(&ends[kept - 1].op);
+		end->member = NULL;
 		if (comm != last && comm->hash == end->hash && !end->process->superseded &&
 		    end->op.peer < comm->size &&
 		    !(paired && ends[kept - 1].op.send == end->op.send))
