@@ -15,19 +15,31 @@ import wheels
 from confine import entering, hierarchy
 
 NAME = "n1"
+# One command a line: `sh -e` would go on past a failure inside a list, on the real root.
 SET_UP = f"""
-mount -t tmpfs none "$0" && cd "$0" && mkdir upper work root
-mount -t overlay -o lowerdir=/,upperdir=upper,workdir=work overlay root && cd root
-mount -t proc proc proc && mount --bind -o ro proc/sys proc/sys
+mount -t tmpfs none "$0"
+cd "$0"
+mkdir upper work root
+mount -t overlay -o lowerdir=/,upperdir=upper,workdir=work overlay root
+cd root
+mount -t proc proc proc
+mount --bind -o ro proc/sys proc/sys
 mount -t sysfs -o ro sysfs sys
 for each in dev run tmp; do mount -t tmpfs -o mode=755 none $each; done
 cp -a /dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty dev
-mount -m -t devpts devpts dev/pts && ln -s pts/ptmx /proc/self/fd dev && touch dev/console
-mkdir dev/shm && chmod 1777 dev/shm tmp
+mount -m -t devpts devpts dev/pts
+ln -s pts/ptmx /proc/self/fd dev
+touch dev/console
+mkdir dev/shm
+chmod 1777 dev/shm tmp
 for each in {tool.ROOT} {tool.BUILD} {wheels.CACHE}; do mount -m --bind -o ro $each .$each; done
 mount -m --bind "$1" ".$1"
-mkdir .old && pivot_root . .old && umount -l /.old
-busybox ip link set lo up && hostname {NAME} && echo "127.0.0.1 localhost {NAME}" >/etc/hosts
+mkdir .old
+pivot_root . .old
+umount -l /.old
+busybox ip link set lo up
+hostname {NAME}
+echo "127.0.0.1 localhost {NAME}" >/etc/hosts
 """
 
 

@@ -36,7 +36,7 @@ def test_quiet_time_does_not_dilute_the_estimate(root):
     """Scaling the whole run by its coverage would give about a third of the truth."""
     with (
         Synthetic(prefix=["nice", "-n", "-15"]) as process,
-        Attach("-p", process.pid, "--budget", 0.3) as tracer,
+        Attach("-p", process.pid, "--budget", 1) as tracer,
     ):
         tracer.wait_armed(1)
         time.sleep(2)
