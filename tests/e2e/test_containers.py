@@ -196,7 +196,8 @@ with Attach("--exact", "--per-thread") as tracer:
             job.release("exit")
             job.wait()
         first = ["sh", "-c", 'echo 4999 >/proc/sys/kernel/ns_last_pid && exec "$@"', "sh"]
-        job = Job({str(nccl)!r}, hold=["init", "exit"], iters=iterations, prefix=first)
+        job = Job({str(nccl)!r}, hold=["load", "init", "exit"], iters=iterations, prefix=first)
+        job.release("load")  # only now that both are forked may a rank's thread take a pid
         job.wait_held("init")
         tracer.process.send_signal(signal.SIGCONT)
         tracer.wait_armed(2 * number)
