@@ -194,6 +194,7 @@ def test_a_blocked_file_stops_neither_the_job_nor_the_summary(path):
         Attach("-p", job.pid, "--exact", "--trace", path) as attach,
     ):
         attach.wait_armed(1)
+        attach.wait_until(lambda: bytes_in(pipe), "the header, which fills part of a page")
         job.do("edges", 5000)
         attach.wait_until(lambda: bytes_in(pipe) > 50_000, "a full pipe")
         job.do("edges", 5000)
@@ -201,7 +202,9 @@ def test_a_blocked_file_stops_neither_the_job_nor_the_summary(path):
         attach.wait_until(lambda: attach.records("counter"), "the summary")
         assert total(attach.wait(status=1), "proxy.activations") == 5000
         assert "has taken nothing for 5 seconds" in attach.messages()
-        assert Timeline(reader.read(), whole=False).track("(tid").slices
+        data = reader.read()
+    assert len(data) % 4096 == 0  # elsewhere a packet ends only by luck
+    assert Timeline(data, whole=False).track("(tid").slices
 
 
 def test_a_killed_tracer_leaves_whole_packets(path):

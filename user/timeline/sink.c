@@ -3,11 +3,15 @@
 #include "base/text.h"
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 int sink_open(struct sink *sink, const char *path)
 {
+	struct stat status;
+
 	sink->path = path;
 	sink->fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOCTTY, 0666);
 	if (sink->fd < 0) {
@@ -18,6 +22,8 @@ int sink_open(struct sink *sink, const char *path)
 		sink->error = -EINVAL;
 		log_error("%s is a terminal, and a timeline is binary; give --trace a file", path);
 		close(sink->fd);
+	} else {
+		sink->is_pipe = !fstat(sink->fd, &status) && S_ISFIFO(status.st_mode);
 	}
 	return sink->error;
 }
@@ -30,6 +36,13 @@ static void cut(struct sink *sink, uint64_t size)
 		log_debug("%s was not cut to length: %s", sink->path, strerror(errno));
 }
 
+/* A full pipe can stop a long write at any byte, but takes a short one whole or not at all. */
+static size_t write_limit(const struct sink *sink)
+{
+	_Static_assert(SINK_PAGE <= PIPE_BUF, "a page goes into a pipe whole");
+	return sink->is_pipe ? SINK_PAGE - sink->written % SINK_PAGE : SIZE_MAX;
+}
+
 void sink_flush(struct sink *sink)
 {
 	uint64_t whole = sink->written;
@@ -37,7 +50,8 @@ void sink_flush(struct sink *sink)
 	if (sink->used && !whole && !sink->error)
 		cut(sink, 0);
 	for (size_t done = 0; done < sink->used && !sink->error;) {
-		ssize_t count = write(sink->fd, sink->buffer + done, sink->used - done);
+		size_t size = MIN(sink->used - done, write_limit(sink));
+		ssize_t count = write(sink->fd, sink->buffer + done, size);
 
 		if (count > 0) {
 			done += count;

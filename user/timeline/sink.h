@@ -11,6 +11,7 @@ enum { SINK_PAGE = 4096, SINK_BYTES = 32 * SINK_PAGE };
 struct sink {
 	const char *path;
 	int fd;
+	bool is_pipe;
 	int error;		  /* -errno of the first failure, after which nothing is written */
 	_Atomic uint64_t written; /* bytes in the file; any thread may read it */
 	size_t used;		  /* of the buffer */
