@@ -1,6 +1,7 @@
 /* Reads a snapshot's records. Every value is checked: a file may be damaged, or anyone's. */
 #include "base/text.h"
 #include "diagnose/cluster.h"
+#include "input/fields.h"
 #include <limits.h>
 #include <search.h>
 #include <string.h>
@@ -9,49 +10,19 @@ enum { MAX_PROCESSES = 1 << 22, MAX_ROWS = 1 << 25, MAX_IPS = 64, TEXT_SIZE = 51
 
 #define MAX_COUNT (INT64_MAX / 8) /* so that sums of a few cannot overflow */
 
-static const char bad_value[] = "a field is missing or out of range";
 static const char too_many[] = "the input has more than 4 million processes or 33 million links";
-
-/* Reads values, and remembers whether all were good. */
-struct fields {
-	const struct value *record;
-	bool good;
-};
-
-static const struct value *get(const struct fields *fields, const char *key)
-{
-	return value_member(fields->record, key);
-}
-
-static int64_t checked(struct fields *fields, const struct value *value, int64_t min, int64_t max)
-{
-	if (value_is(value, VALUE_INTEGER) && value->integer >= min && value->integer <= max)
-		return value->integer;
-	fields->good = false;
-	return min;
-}
-
-static int64_t number(struct fields *fields, const char *key, int64_t min, int64_t max)
-{
-	return checked(fields, get(fields, key), min, max);
-}
 
 /* 0 if it is not there. */
 static int64_t optional(struct fields *fields, const char *key, int64_t min, int64_t max)
 {
-	const struct value *value = get(fields, key);
+	const struct value *value = field_get(fields, key);
 
-	return value ? checked(fields, value, min, max) : 0;
-}
-
-static bool flag(const struct fields *fields, const char *key)
-{
-	return value_is(get(fields, key), VALUE_TRUE);
+	return value ? field_check(fields, value, min, max) : 0;
 }
 
 static const char *string(const struct fields *fields, const char *key)
 {
-	const struct value *value = get(fields, key);
+	const struct value *value = field_get(fields, key);
 
 	return value_is(value, VALUE_TEXT) ? value->text : NULL;
 }
@@ -66,14 +37,6 @@ static char *copy_text(const char *raw)
 	return xstrdup(clean);
 }
 
-static uint64_t hash(struct fields *fields, const char *key)
-{
-	const char *text = string(fields, key) ?: "";
-
-	fields->good &= strspn(text, "0123456789abcdefABCDEF") == 16 && !text[16];
-	return strtoull(text, NULL, 16);
-}
-
 static unsigned word(struct fields *fields, const char *text, const char *const *names,
 		     unsigned count)
 {
@@ -81,7 +44,7 @@ static unsigned word(struct fields *fields, const char *text, const char *const 
 		if (!strcasecmp(text, names[i]))
 			return i;
 	}
-	fields->good = false;
+	field_refuse(fields, FIELD_MALFORMED);
 	return 0;
 }
 
@@ -124,10 +87,10 @@ static int compare_processes(const void *left, const void *right)
 /* The process that a record is about; NULL if it, or anything read from it so far, is bad. */
 static struct seen_process *find_process(struct cluster *cluster, struct fields *fields)
 {
-	uint64_t id = hash(fields, "id");
-	int pid = number(fields, "pid", 1, INT_MAX);
+	uint64_t id = field_hash(fields, "id");
+	int pid = field_number(fields, "pid", 1, INT_MAX);
 
-	if (!fields->good)
+	if (fields->problem)
 		return NULL;
 	if (cluster->latest && cluster->latest->pid == pid && cluster->latest->snapshot->id == id)
 		return cluster->latest;
@@ -145,20 +108,20 @@ static struct seen_process *find_process(struct cluster *cluster, struct fields 
 
 static bool add_snapshot(struct cluster *cluster, struct fields *fields)
 {
-	uint64_t id = hash(fields, "id"), time = number(fields, "time", 0, INT64_MAX);
-	uint64_t wait_ns = number(fields, "wait", 0, INT64_MAX);
-	int64_t processes = number(fields, "processes", 0, INT_MAX);
+	uint64_t id = field_hash(fields, "id"), time = field_number(fields, "time", 0, INT64_MAX);
+	uint64_t wait_ns = field_number(fields, "wait", 0, INT64_MAX);
+	int64_t processes = field_number(fields, "processes", 0, INT_MAX);
 	const struct value *ips[MAX_IPS];
-	size_t ip_count = value_items(get(fields, "ips"), ips, MAX_IPS);
+	size_t ip_count = value_items(field_get(fields, "ips"), ips, MAX_IPS);
 
-	if (!fields->good || !string(fields, "host"))
+	if (fields->problem || !string(fields, "host"))
 		return false;
 	struct snapshot *snapshot = find_snapshot(cluster, id);
 	if (snapshot->has_header)
 		return true;
 	snapshot->has_header = true;
 	snapshot->host = snapshot->host ?: copy_text(string(fields, "host"));
-	snapshot->whole_node = flag(fields, "whole_node");
+	snapshot->whole_node = field_flag(fields, "whole_node");
 	snapshot->time = time;
 	snapshot->wait_ns = wait_ns;
 	snapshot->processes_promised = processes;
@@ -171,7 +134,7 @@ static bool add_process(struct cluster *cluster, struct fields *fields)
 {
 	enum run_state state =
 		word(fields, string(fields, "state"), run_state_names, RUN_STATE_COUNT);
-	int64_t records = number(fields, "records", 0, INT_MAX);
+	int64_t records = field_number(fields, "records", 0, INT_MAX);
 	struct seen_process *process = find_process(cluster, fields);
 
 	if (!process || process->described)
@@ -189,14 +152,14 @@ static bool add_process(struct cluster *cluster, struct fields *fields)
 
 static void read_counts(struct fields *fields, struct member *member)
 {
-	const struct value *launched = get(fields, "launched"),
+	const struct value *launched = field_get(fields, "launched"),
 			   *counts[FUNC_COLLECTIVE_COUNT] = { 0 };
 
 	member->proxied = optional(fields, "proxied", 0, MAX_COUNT);
 	member->has_launched = launched;
 	value_items(launched, counts, ARRAY_LEN(counts));
 	for (size_t i = 0; launched && i < FUNC_COLLECTIVE_COUNT; i++) {
-		member->launched[i] = checked(fields, counts[i], 0, MAX_COUNT);
+		member->launched[i] = field_check(fields, counts[i], 0, MAX_COUNT);
 		member->launches += member->launched[i];
 	}
 	/* Versions without those counts hand every launch to the proxy, with or without work. */
@@ -208,29 +171,30 @@ static bool add_comm(struct cluster *cluster, struct fields *fields)
 {
 	const struct value *connecting[MAX_CONNECTING];
 	size_t connecting_count =
-		value_items(get(fields, "connecting"), connecting, MAX_CONNECTING);
-	struct fields proxy = { get(fields, "proxy"), true };
+		value_items(field_get(fields, "connecting"), connecting, MAX_CONNECTING);
+	struct fields proxy = { .record = field_get(fields, "proxy") };
 	struct member member = {
-		.hash = hash(fields, "comm"),
-		.size = number(fields, "size", 0, MAX_RANKS),
-		.gpu_index = number(fields, "gpu", INT_MIN, INT_MAX),
+		.hash = field_hash(fields, "comm"),
+		.size = field_number(fields, "size", 0, MAX_RANKS),
+		.gpu_index = field_number(fields, "gpu", INT_MIN, INT_MAX),
 		.phase = word(fields, string(fields, "phase") ?: "ready", phase_names, PHASE_COUNT),
 		.node = optional(fields, "node", 0, MAX_RANKS),
 		.local_ranks = optional(fields, "local_ranks", 1, MAX_RANKS),
 		.error = optional(fields, "error", INT_MIN, INT_MAX),
-		.moved = flag(fields, "moved"),
-		.shares_proxy = flag(fields, "shares_proxy"),
+		.moved = field_flag(fields, "moved"),
+		.shares_proxy = field_flag(fields, "shares_proxy"),
 		.proxy.error = optional(&proxy, "error", INT_MIN, INT_MAX),
-		.proxy.dropped_op = flag(&proxy, "dropped_op"),
-		.proxy.gone = flag(&proxy, "gone"),
-		.proxy.others_stuck = flag(&proxy, "others_stuck"),
+		.proxy.dropped_op = field_flag(&proxy, "dropped_op"),
+		.proxy.gone = field_flag(&proxy, "gone"),
+		.proxy.others_stuck = field_flag(&proxy, "others_stuck"),
 	};
 
-	member.rank = number(fields, "rank", 0, MAX(member.size - 1, 0));
+	member.rank = field_number(fields, "rank", 0, MAX(member.size - 1, 0));
 	read_counts(fields, &member);
 	for (size_t i = 0; i < MIN(connecting_count, MAX_CONNECTING); i++)
-		*vec_push(&member.connecting) = checked(fields, connecting[i], 0, member.size - 1);
-	fields->good &= proxy.good;
+		*vec_push(&member.connecting) =
+			field_check(fields, connecting[i], 0, member.size - 1);
+	field_require(fields, !proxy.problem);
 	member.process = find_process(cluster, fields);
 	if (!member.process) {
 		vec_free(&member.connecting);
@@ -238,7 +202,7 @@ static bool add_comm(struct cluster *cluster, struct fields *fields)
 	}
 	member.same_host = copy_text(string(fields, "same_host"));
 	member.proxy.blocked_in = copy_text(string(&proxy, "blocked_in"));
-	member.process->incomplete |= flag(&proxy, "partial");
+	member.process->incomplete |= field_flag(&proxy, "partial");
 	member.process->has_comms = true;
 	member.process->records++;
 	*vec_push(&cluster->members) = member;
@@ -251,55 +215,55 @@ static void read_row(struct fields *fields, const struct value *row, struct end 
 	size_t count = value_items(row, cells, ARRAY_LEN(cells));
 	struct nccl_op *op = &end->op;
 
-	op->channel = checked(fields, cells[COLUMN_CHANNEL], 0, MAX_CHANNELS - 1);
+	op->channel = field_check(fields, cells[COLUMN_CHANNEL], 0, MAX_CHANNELS - 1);
 	end->motion = word(fields, value_text(cells[COLUMN_MOTION]), motion_names, MOTION_COUNT);
-	op->base = checked(fields, cells[COLUMN_BASE], 0, MAX_COUNT);
-	op->steps = checked(fields, cells[COLUMN_STEPS], 0, INT_MAX);
+	op->base = field_check(fields, cells[COLUMN_BASE], 0, MAX_COUNT);
+	op->steps = field_check(fields, cells[COLUMN_STEPS], 0, INT_MAX);
 	op->finished = count == COLUMN_POSTED;
 	if (op->finished) {
 		op->posted = op->received = op->transmitted = op->done = op->steps;
-		fields->good &= end->motion == MOTION_IDLE || end->motion == MOTION_MOVED;
+		field_require(fields, end->motion == MOTION_IDLE || end->motion == MOTION_MOVED);
 		return;
 	}
-	op->posted = checked(fields, cells[COLUMN_POSTED], 0, op->steps + FIFO_STEPS);
-	op->received = checked(fields, cells[COLUMN_RECEIVED], 0, op->posted);
-	op->transmitted = checked(fields, cells[COLUMN_TRANSMITTED], 0, op->posted);
-	op->done = checked(fields, cells[COLUMN_DONE], 0, op->transmitted);
+	op->posted = field_check(fields, cells[COLUMN_POSTED], 0, op->steps + FIFO_STEPS);
+	op->received = field_check(fields, cells[COLUMN_RECEIVED], 0, op->posted);
+	op->transmitted = field_check(fields, cells[COLUMN_TRANSMITTED], 0, op->posted);
+	op->done = field_check(fields, cells[COLUMN_DONE], 0, op->transmitted);
 	op->data_ready = value_is(cells[COLUMN_READY], VALUE_TRUE);
 	op->fifo_unreadable = value_is(cells[COLUMN_READY], VALUE_NULL);
-	op->queued = checked(fields, cells[COLUMN_QUEUED], 0, INT_MAX);
+	op->queued = field_check(fields, cells[COLUMN_QUEUED], 0, INT_MAX);
 }
 
 static bool add_link(struct cluster *cluster, struct fields *fields)
 {
 	const struct value *rows[MAX_CHANNELS];
-	size_t row_count = value_items(get(fields, "channels"), rows, MAX_CHANNELS);
-	bool send = get(fields, "to");
+	size_t row_count = value_items(field_get(fields, "channels"), rows, MAX_CHANNELS);
+	bool send = field_get(fields, "to");
 	size_t first = cluster->ends.len;
 	struct end end = {
-		.hash = hash(fields, "comm"),
-		.op.rank = number(fields, "rank", 0, MAX_RANKS),
-		.op.peer = number(fields, send ? "to" : "from", 0, MAX_RANKS),
+		.hash = field_hash(fields, "comm"),
+		.op.rank = field_number(fields, "rank", 0, MAX_RANKS),
+		.op.peer = field_number(fields, send ? "to" : "from", 0, MAX_RANKS),
 		.op.send = send,
-		.op.p2p = flag(fields, "p2p"),
-		.op.op_count = number(fields, "op", 0, MAX_COUNT),
+		.op.p2p = field_flag(fields, "p2p"),
+		.op.op_count = field_number(fields, "op", 0, MAX_COUNT),
 		.op.function = number_of(string(fields, "call"), nccl_function_name),
 		.op.algorithm = number_of(string(fields, "algo"), nccl_algorithm_name),
 		.op.protocol = number_of(string(fields, "proto"), nccl_protocol_name),
 		.op.chunk_steps = optional(fields, "chunk", 1, FIFO_STEPS) ?: 1,
 		.op.device = optional(fields, "nic", INT_MIN, INT_MAX),
-		.op.from_parent = flag(fields, "parent"),
+		.op.from_parent = field_flag(fields, "parent"),
 	};
 
-	fields->good &= row_count && row_count <= MAX_CHANNELS;
+	field_require(fields, row_count && row_count <= MAX_CHANNELS);
 	end.process = find_process(cluster, fields);
-	for (size_t i = 0; fields->good && i < row_count; i++) {
+	for (size_t i = 0; !fields->problem && i < row_count; i++) {
 		struct end *added = vec_push(&cluster->ends);
 
 		*added = end;
 		read_row(fields, rows[i], added);
 	}
-	if (!end.process || !fields->good) {
+	if (!end.process || fields->problem) {
 		cluster->ends.len = first;
 		return false;
 	}
@@ -320,14 +284,14 @@ const char *cluster_add(void *context, const struct record *record)
 		{ "snapshot", add_snapshot },
 	};
 	struct cluster *cluster = context;
-	struct fields fields = { record->object, true };
+	struct fields fields = { .record = record->object };
 
 	if (cluster->processes.len + cluster->snapshots.len >= MAX_PROCESSES ||
 	    cluster->ends.len + cluster->members.len >= MAX_ROWS)
 		return too_many;
 	for (size_t i = 0; i < ARRAY_LEN(readers); i++) {
 		if (!strcmp(record->type, readers[i].type))
-			return readers[i].add(cluster, &fields) ? NULL : bad_value;
+			return readers[i].add(cluster, &fields) ? NULL : FIELD_MALFORMED;
 	}
 	return NULL;
 }
