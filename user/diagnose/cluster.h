@@ -169,6 +169,11 @@ const char *process_host(const struct seen_process *process);
 	for (struct end * (end) = (comm)->ends; (end) && (end) < (comm)->ends + (comm)->end_count; \
 	     (end)++)
 
+static inline bool gpu_has_work(const struct gpu *gpu)
+{
+	return gpu->owed || gpu->suspect;
+}
+
 static inline bool comm_is_one_node(const struct communicator *comm)
 {
 	return comm->members->local_ranks == comm->size;

@@ -16,11 +16,6 @@ enum cause {
 	CAUSE_NO_CALL,
 };
 
-static bool has_work(const struct gpu *gpu)
-{
-	return gpu->owed || gpu->suspect;
-}
-
 /* Such waits are only presumed, from launch counts or from sharing a node. */
 static bool only_presumed_waits(const struct gpu *gpu)
 {
@@ -43,12 +38,12 @@ static enum cause cause_of(const struct gpu *gpu)
 			     !(edge->end && edge->end->op.p2p);
 	if (gpu->busy && !in_collective)
 		return (edge && edge->reason == WAIT_CONNECT) ||
-				       (gpu->opaque && gpu->waiting && !has_work(gpu))
+				       (gpu->opaque && gpu->waiting && !gpu_has_work(gpu))
 			       ? CAUSE_UNKNOWN
 			       : CAUSE_BUSY;
 	if (gpu->opaque)
 		return CAUSE_UNKNOWN;
-	if (has_work(gpu))
+	if (gpu_has_work(gpu))
 		return only_presumed_waits(gpu) ? CAUSE_STALLED : CAUSE_UNKNOWN;
 	if (!edge || gpu->vertex.edge_count)
 		return CAUSE_UNKNOWN;
@@ -353,99 +348,13 @@ bool rule_root(UNUSED const struct cluster *cluster, struct verdict *verdict)
 	return verdict->summary;
 }
 
-/* The wait, inside its cycle, that a GPU is known to be held in; or NULL. */
-static const struct wait *holding_edge(const struct gpu *gpu)
-{
-	const struct wait *found = NULL;
-
-	for (uint32_t i = 0; i < gpu->vertex.edge_count && !gpu->opaque; i++) {
-		const struct wait *edge = &gpu->vertex.edges[i];
-
-		if (edge->begun)
-			return edge;
-		/* With nothing else launched, it cannot be stalled short of this one. */
-		if (!has_work(gpu) && edge->reason != WAIT_CONNECT)
-			found = edge;
-	}
-	return found;
-}
-
-static int compare_cycle(const void *left, const void *right)
-{
-	const struct member *a = (*(const struct wait *const *)left)->waiter;
-	const struct member *b = (*(const struct wait *const *)right)->waiter;
-
-	return COMPARE(a->hash, b->hash) ?: COMPARE(a->rank, b->rank);
-}
-
-typedef VEC(const struct wait *) cycle_list;
-
-/* The ranks that are out of step are the fewest in one communicator; in a tie, all of them. */
-static void conclude_deadlock(struct verdict *verdict, const cycle_list *cycle)
-{
-	size_t best = 0, fewest = SIZE_MAX, comms = 0;
-	bool tie = false;
-
-	for (size_t first = 0, next; first < cycle->len; first = next, comms++) {
-		const struct communicator *comm = cycle->items[first]->waiter->comm;
-
-		for (next = first; next < cycle->len && cycle->items[next]->waiter->comm == comm;)
-			next++;
-		add_evidence(verdict, "%s", wait_phrase(cycle->items[first]).text);
-		tie = next - first == fewest || (tie && next - first > fewest);
-		if (next - first < fewest) {
-			fewest = next - first;
-			best = first;
-		}
-	}
-	bool singled_out = !tie && comms == 2;
-	verdict->comm = cycle->items[best]->waiter->comm;
-	for (size_t i = 0; i < cycle->len; i++) {
-		if (!singled_out || cycle->items[i]->waiter->comm == verdict->comm)
-			name_gpu(verdict, &verdict->culprits, cycle->items[i]->from->gpu);
-	}
-	conclude(
-		verdict, VERDICT_DEADLOCK,
-		"Make every rank use its communicators in the same order.",
-		singled_out
-			? "%s and the other ranks wait for each other in %zu different communicators"
-			: "%s wait for each other in %zu different communicators",
-		parties_phrase(&verdict->culprits).text, comms);
-}
-
-bool rule_deadlock(UNUSED const struct cluster *cluster, struct verdict *verdict)
-{
-	const struct vertex *component = NULL;
-	cycle_list cycle = { 0 };
-	bool certain = true;
-
-	vec_for_each (each, &verdict->job->gpus) {
-		const struct vertex *vertex = &(*each)->vertex;
-
-		if (!component && vertex->edge_count && vertex_is_final(vertex))
-			component = vertex->component;
-		if (!component || vertex->component != component)
-			continue;
-		const struct wait *edge = holding_edge(*each);
-		certain &= edge && (edge->begun || !(*each)->busy);
-		if (edge)
-			*vec_push(&cycle) = edge;
-	}
-	vec_sort(&cycle, compare_cycle);
-	if (certain && cycle.len &&
-	    cycle.items[0]->waiter->comm != cycle.items[cycle.len - 1]->waiter->comm)
-		conclude_deadlock(verdict, &cycle);
-	vec_free(&cycle);
-	return verdict->summary;
-}
-
 static bool is_doubtful(const struct gpu *gpu, bool narrowly)
 {
 	enum cause cause = cause_of(gpu);
 
 	if (cause != CAUSE_UNKNOWN && cause != CAUSE_STALLED)
 		return false;
-	return !narrowly || gpu->opaque || (has_work(gpu) && !gpu->running);
+	return !narrowly || gpu->opaque || (gpu_has_work(gpu) && !gpu->running);
 }
 
 static void describe_doubt(struct verdict *verdict, const struct gpu *gpu)
@@ -457,7 +366,7 @@ static void describe_doubt(struct verdict *verdict, const struct gpu *gpu)
 			     gpu->process->problem ? ": " : "", gpu->process->problem ?: "");
 	else if (gpu->vertex.edge_count)
 		add_evidence(verdict, "%s", wait_phrase(gpu->vertex.edges).text);
-	else if (has_work(gpu))
+	else if (gpu_has_work(gpu))
 		add_evidence(verdict, "%s has launched %s, and its GPU has not begun it",
 			     party_phrase(&party).text, operation_phrase(owed_end(gpu)).text);
 	else if (gpu->vertex.awaited_by)

@@ -7,7 +7,8 @@
 typedef bool rule(const struct cluster *cluster, struct verdict *verdict);
 rule rule_stopped, rule_proxy_error, rule_mismatch, rule_network; /* faults.c */
 rule rule_died, rule_unseen;					  /* absent.c */
-rule rule_root, rule_deadlock, rule_unexplained;		  /* roots.c */
+rule rule_root, rule_unexplained;				  /* roots.c */
+rule rule_deadlock;						  /* deadlock.c */
 
 #define WHOLE_JOB_ADVICE \
 	"Look at every rank of the job: `srun --overlap --jobid JOB ncclbpf snapshot | ncclbpf diagnose -`."
