@@ -23,8 +23,7 @@ static size_t get_numbers(struct fields *fields, const char *key, uint64_t *numb
 	const struct value *list = field_get(fields, key);
 	size_t count = 0;
 
-	if (list && list->kind != VALUE_ARRAY)
-		field_refuse(fields, FIELD_MALFORMED);
+	field_require(fields, !list || list->kind == VALUE_ARRAY);
 	value_for_each (item, list) {
 		if (count < most)
 			numbers[count++] = field_check(fields, item, 0, MAX_TOTAL);
@@ -123,8 +122,7 @@ static void get_measure(struct fields *fields, struct row *row)
 	measure->sum = get_real(fields, "sum");
 	measure->min = get_real(fields, "least");
 	measure->max = get_real(fields, "most");
-	if (!measure->counter[0])
-		field_refuse(fields, FIELD_MALFORMED);
+	field_require(fields, measure->counter[0]);
 }
 
 static bool lacks(const struct fields *fields, enum site_role role)
@@ -192,8 +190,7 @@ static size_t get_packed(struct fields *fields, const char *key, uint64_t *numbe
 {
 	ssize_t count = unpack_numbers(field_text(fields, key), numbers, most);
 
-	if (count < 0 || count % group)
-		field_refuse(fields, FIELD_MALFORMED);
+	field_require(fields, count >= 0 && count % group == 0);
 	return fields->problem ? 0 : count / group;
 }
 
@@ -222,8 +219,7 @@ static struct part *load_totals(struct fields *fields, struct fleet *fleet)
 
 	memcpy(totals->buckets, buckets, strlen(buckets) + 1);
 	size_t count = get_packed(fields, "buckets", numbers, ARRAY_LEN(numbers), 1);
-	if (count && numbers[0] > BUCKETS + 1 - count)
-		field_refuse(fields, FIELD_MALFORMED);
+	field_require(fields, !count || numbers[0] <= BUCKETS + 1 - count);
 	if (row->kind == ROW_LIBRARY) {
 		totals->part.pid = field_number(fields, "pid", 0, INT_MAX);
 		get_job(fields, &row->job);
@@ -256,12 +252,11 @@ static struct part *load_pace(struct fields *fields)
 	pace->rank = field_number(fields, "rank", 0, pace->comm_size - 1);
 	pace->gpu = get_optional(fields, "gpu", INT_MAX, -1);
 	pace->sends = field_flag(fields, "sends");
-	if (get_numbers(fields, "seen", seen, ARRAY_LEN(seen)) < ARRAY_LEN(seen))
-		field_refuse(fields, FIELD_MALFORMED);
+	field_require(fields,
+		      get_numbers(fields, "seen", seen, ARRAY_LEN(seen)) == ARRAY_LEN(seen));
 	for (size_t i = 0; i < ARRAY_LEN(totals); i++)
 		*totals[i] = seen[i];
-	if (pace->inside_ns + pace->elsewhere_ns > pace->sampled_ns)
-		field_refuse(fields, FIELD_MALFORMED);
+	field_require(fields, pace->inside_ns + pace->elsewhere_ns <= pace->sampled_ns);
 
 	pace->episodes = part->episodes;
 	pace->episode_count = count;
@@ -302,8 +297,8 @@ static struct part *load_witness(struct fields *fields)
 				     .length = packed[1],
 				     .count = packed[2],
 				     .type = packed[3] };
-		if (first < end || first > MAX_TOTAL || run->length > MAX_TOTAL)
-			field_refuse(fields, FIELD_MALFORMED);
+		field_require(fields,
+			      first >= end && first <= MAX_TOTAL && run->length <= MAX_TOTAL);
 		end = first + run->length;
 	}
 	witness->part.type = PART_WITNESS;
@@ -338,9 +333,9 @@ static struct part *load_verdict(struct fields *fields, const struct record *sou
 					  .gpu = get_optional(&culprit, "gpu", INT_MAX, -1) };
 		fields->problem = culprit.problem;
 	}
-	if (!*part->verdict || !*finding->text || !finding->evidence ||
-	    !value_is(culprits, VALUE_ARRAY) || !value_is(figures, VALUE_OBJECT))
-		field_refuse(fields, FIELD_MALFORMED);
+	field_require(fields, *part->verdict && *finding->text && finding->evidence &&
+				      value_is(culprits, VALUE_ARRAY) &&
+				      value_is(figures, VALUE_OBJECT));
 	part->part.pid = finding->culprits.len ? finding->culprits.items->pid : 0;
 	part->part.type = PART_VERDICT;
 	return &part->part;
@@ -354,8 +349,7 @@ static struct part *load_note(struct fields *fields)
 	struct note_part *note = xcalloc(1, sizeof(*note) + strlen(text) + 1);
 	memcpy(note->text, text, strlen(text) + 1);
 	note->part.pid = get_optional(fields, "pid", INT_MAX, 0);
-	if (!*text)
-		field_refuse(fields, FIELD_MALFORMED);
+	field_require(fields, *text);
 	note->part.type = PART_NOTE;
 	return &note->part;
 }
