@@ -52,6 +52,8 @@ def read_stuck_rank(library):
                 for struct, base in parts.items():
                     note(where, struct, base)
                 if side == "SEND":
+                    # Records are recycled, and a send leaves this as the last receive did.
+                    del values[where, "SUB_RECEIVED"]
                     flags = get(resources, "SEND_RECV_MEM")
                     note(where, "MEM", flags)
                     note(where, "FIFO", flags + layout["MEM_FIFO"][0] + layout["FIFO"][1])
@@ -65,4 +67,5 @@ def test_the_newest_release_reads_like_the_last_one_with_dwarf(root):
     assert derived["", "COMM_END_MAGIC"] == 0x0280028002800280
     assert derived[("SEND", 0), "SEND_REMOTE_RANK"] == 2
     assert derived[("RECV", 0), "RECV_REMOTE_RANK"] == 0
+    assert derived[("RECV", 0), "SUB_RECEIVED"] == 4
     assert derived == read_stuck_rank(wheels.nccl_library(rig.LAST_WITH_DWARF))
