@@ -47,7 +47,7 @@ def test_derived_counters_are_evaluated_over_the_collected_values(extra, abi, se
         records = tracer.stop()
 
     for index, (agent, simds) in enumerate(zip(AGENTS, (1216, 416), strict=True)):
-        # The mean of instance i of counter c, from the formula in tests/rocm/sdk.c.
+        # The mean of instance i of counter c, from the formula in tests/rocm/sdk_counters.c.
         mean = [[1000 * c + 100 * index + 10 * i + 0.375 for i in range(4)] for c in (1, 2, 3)]
         waves = sum(mean[0])
         found = {r["counter"]: r for r in totals(records, "rocm.derived", agent=agent)}
