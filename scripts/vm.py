@@ -23,9 +23,11 @@ from release import debian
 
 LIBRARY = "/nccl/libnccl.so.2"
 TIMEOUT = 600.0
+# x86 kernels patch a tracepoint by way of a breakpoint. With a thread for each CPU, QEMU 7.2 can
+# keep its translation of that breakpoint after it is gone, and the guest then traps for ever.
 QEMU = {
-    "amd64": "qemu-system-x86_64 -cpu max",
-    "arm64": "qemu-system-aarch64 -machine virt -cpu neoverse-n1",
+    "amd64": "qemu-system-x86_64 -cpu max -accel tcg,thread=single",
+    "arm64": "qemu-system-aarch64 -machine virt -cpu neoverse-n1 -accel tcg",
 }
 
 
@@ -107,7 +109,7 @@ class Machine:
         console = "ttyS0" if kernel.arch == "amd64" else "ttyAMA0"
         with tempfile.TemporaryDirectory() as name:
             archive = _write_initramfs(_guest_files(kernel, unpacked, extra or {}), Path(name))
-            command = f"{QEMU[kernel.arch]} -accel tcg -smp 2 -m 3G -nic none -nodefaults".split()
+            command = f"{QEMU[kernel.arch]} -smp 2 -m 3G -nic none -nodefaults".split()
             command += ["-display", "none", "-serial", "stdio", "-no-reboot"]
             command += ["-kernel", str(next(unpacked.glob("boot/vmlinuz-*")))]
             command += ["-initrd", str(archive)]
@@ -134,6 +136,8 @@ class Machine:
         while not (end := re.search(rb"@done (\d+)\r?\n", text)):
             ready = select.select([self._qemu.stdout], [], [], max(0, deadline - time.monotonic()))
             more = self._qemu.stdout.read(65536) if ready[0] else b""
+            if not more:
+                self._qemu.kill()  # or each later command would wait as long
             assert more, f"the VM stopped during {what}:\n{text.decode(errors='replace')}"
             text += more
         return text[: end.start()], int(end[1])
