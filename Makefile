@@ -14,11 +14,11 @@ CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Werror
 C_FLAGS = -std=gnu11 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' -Iuser -I. -isystem $(BUILD)/gen \
 	$(WARNINGS) -pthread $(CPPFLAGS)
-BPF_FLAGS = -target bpf -mcpu=v3 -O2 -g $(WARNINGS) -I. -Ivmlinux/$(ARCH) -Ivmlinux
-LIBS := -lbpf -ldw -lelf -lz -lcapstone -ljansson -lyaml -levent_extra -levent_core \
+BPF_FLAGS = -target bpf -mcpu=v3 -O2 -g $(WARNINGS) -I. -Iuser -Ivmlinux/$(ARCH) -Ivmlinux
+LIBS := -lbpf -ldw -lelf -lz -lcapstone -lyaml -levent_extra -levent_core \
 	-lyajl_s -lprotobuf-c -lunistring -lncursesw -ltinfo -lm -pthread
 
-SOURCES := $(wildcard user/*/*.c)
+SOURCES := $(sort $(shell find user -mindepth 2 -name '*.c'))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 GENERATED := $(patsubst bpf/%.bpf.c,$(BUILD)/gen/%.skel.h,$(wildcard bpf/*.bpf.c))
 # The product without main(), for tests, fuzzers and tools.
@@ -27,7 +27,7 @@ CORE := $(BUILD)/libncclbpf.a
 all: $(BUILD)/ncclbpf ## build build/ncclbpf
 
 # Each fragment adds its programs to TEST_PROGRAMS, and its flags for clang-tidy to TIDY_FLAGS.
-include $(wildcard user/*/rules.mk tests/*/rules.mk scripts/*/rules.mk) scripts/rules.mk
+include $(wildcard user/*/*/rules.mk tests/*/rules.mk scripts/*/rules.mk) scripts/rules.mk
 
 $(BUILD)/ncclbpf: $(BUILD)/user/main.o $(OBJECTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
@@ -39,7 +39,7 @@ $(BUILD)/%.o: %.c | $(GENERATED)
 	@mkdir -p $(@D)
 	$(CC) $(C_FLAGS) $(CFLAGS) -MD -MP -c -o $@ $<
 
-$(BUILD)/gen/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h vmlinux/*.h vmlinux/*/*.h)
+$(BUILD)/gen/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h user/model/probed.h vmlinux/*.h vmlinux/*/*.h)
 	@mkdir -p $(@D)
 	$(CLANG) $(BPF_FLAGS) -c -o $@.full $<
 	$(BPFTOOL) gen object $@ $@.full
@@ -56,4 +56,4 @@ clean: ## remove build/
 .PHONY: all help clean
 .DELETE_ON_ERROR:
 .SECONDARY:
--include $(wildcard $(BUILD)/*/*.d $(BUILD)/*/*/*.d)
+-include $(shell find $(BUILD) -name '*.d' 2>/dev/null)

@@ -1,6 +1,6 @@
 /* Calls of the public collectives and of send and receive. */
 #pragma once
-#include "bpf/cells.h"
+#include "bpf/keyed_stats.h"
 
 static const struct signature {
 	__s8 count, type, comm; /* argument numbers */
@@ -14,7 +14,7 @@ static const struct signature {
 /* By ncclDataType_t. */
 static const __u8 type_sizes[] = { 1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1 };
 
-/* NCCL's ncclFunc_t for the collectives that it numbers, else NOT_KNOWN. */
+/* NCCL's ncclFunc_t for the collectives that it numbers, else UNKNOWN_NUMBER. */
 static __always_inline __u8 numbered_function(__u8 collective)
 {
 	switch (collective) {
@@ -29,12 +29,12 @@ static __always_inline __u8 numbered_function(__u8 collective)
 	case COLLECTIVE_ALL_REDUCE:
 		return 4;
 	default:
-		return NOT_KNOWN;
+		return UNKNOWN_NUMBER;
 	}
 }
 
 /* Sends the call out with its place in the communicator's order, for the ranks to be compared. */
-static __always_inline void report_call(const struct hit *hit, const struct cell_key *key,
+static __always_inline void report_call(const struct hit *hit, const struct stats_key *key,
 					__u64 comm, __u64 count)
 {
 	struct call_event call;
@@ -43,7 +43,7 @@ static __always_inline void report_call(const struct hit *hit, const struct cell
 	__u32 graph_plans;
 
 	__builtin_memset(&call, 0, sizeof(call));
-	if (function == NOT_KNOWN ||
+	if (function == UNKNOWN_NUMBER ||
 	    !read_field(&call.launched, hit->control, comm + 8 * function, COMM_SEQUENCE) ||
 	    !read_field(&shared, hit->control, comm, COMM_SHARED) ||
 	    !read_field(&graph_plans, hit->control, shared, SHARED_GRAPH_PLANS))
@@ -55,7 +55,7 @@ static __always_inline void report_call(const struct hit *hit, const struct cell
 	call.type = key->type;
 	call.graphed = graph_plans != 0;
 	if (output(&events, EVENT_RING_BYTES, &call, sizeof(call)))
-		count_loss(hit->control);
+		count_loss(hit->control, LOSS_RING);
 }
 
 /* RCCL builds some collectives from its own public calls. Its sites have the entry's stack. */
@@ -84,15 +84,15 @@ static __noinline void on_collective(const struct hit *hit)
 		return;
 	const struct signature *signature = &signatures[collective];
 	struct timeline_work work = { .event.type = TIMELINE_CALL, .bytes = NO_SIZE };
-	struct cell_key *key = &work.key;
+	struct stats_key *key = &work.key;
 	__u64 comm = argument(hit->registers, signature->comm);
 	__u64 type = (__u32)argument(hit->registers, signature->type);
 	__u64 count = signature->count < 0 ? 0 : argument(hit->registers, signature->count);
 	__u32 ranks = 0;
 
-	key->kind = CELL_CALLS;
+	key->kind = KEY_CALLS;
 	key->collective = collective == COLLECTIVE_BCAST ? COLLECTIVE_BROADCAST : collective;
-	key->type = type < NOT_KNOWN ? type : NOT_KNOWN;
+	key->type = type < UNKNOWN_NUMBER ? type : UNKNOWN_NUMBER;
 	key->peer = -1;
 	if (read_field(&key->rank, hit->control, comm, COMM_RANK)) {
 		read_field(&key->comm, hit->control, comm, COMM_HASH);
@@ -105,16 +105,16 @@ static __noinline void on_collective(const struct hit *hit)
 	if (type < sizeof(type_sizes) && signature->count >= 0 && (ranks || !signature->per_rank))
 		work.bytes = count * type_sizes[type] * (signature->per_rank ? ranks : 1);
 
-	struct cell *cell = cell_for(hit, key);
-	if (cell) {
-		if (!cell->count)
+	struct keyed_stats *stats = stats_for(hit, key, COMM_DETAIL);
+	if (stats) {
+		if (!stats->count)
 			wake_loader(EVENT_COMM, key->tracee, comm);
 		if (work.bytes != NO_SIZE) {
-			add_size(cell, work.bytes);
-			add_to_bucket(cell, work.bytes > 1 ? floor_log2(work.bytes - 1) + 1 : 0,
+			add_size(stats, work.bytes);
+			add_to_bucket(stats, work.bytes > 1 ? floor_log2(work.bytes - 1) + 1 : 0,
 				      SIZE_BUCKETS);
 		}
-		count_in(cell);
+		count_in(stats);
 	}
 	if (count && ranks > 1) /* NCCL launches nothing for the others */
 		report_call(hit, key, comm, count);

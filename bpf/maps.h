@@ -10,10 +10,12 @@ const volatile __u32 pid_namespace;  /* the loader's, by inode number */
 const volatile __u32 governed;	     /* whether alarms are wanted */
 const volatile __u32 timeline_bytes; /* size of that ring; 0 without a timeline */
 
-/* Slots and cells handed out so far, not counting those given back and used again. */
-__u32 slots_used, cells_used;
-/* Tells the loader when to look for new cells. */
-__u64 cells_made;
+/* Slots and keyed stats handed out so far, not counting those given back and used again. */
+__u32 slots_used, stats_used;
+/* Tells the loader when to look for new keyed stats. */
+__u64 stats_made;
+/* Those that the loader has given back; the others that were made are held. */
+__u64 stats_released;
 
 #define ARRAY(name, value_type, count)             \
 	struct {                                   \
@@ -72,9 +74,9 @@ static __always_inline void store_release(__u64 *to, __u64 value)
 #endif
 }
 
-static __always_inline void count_loss(struct control *control)
+static __always_inline void count_loss(struct control *control, enum loss cause)
 {
-	__sync_fetch_and_add(&control->lost, 1);
+	__sync_fetch_and_add(&control->lost[cause], 1);
 }
 
 /* Takes an index from the free list, else a new one. Past the end, a look-up of it fails. */
@@ -114,7 +116,7 @@ static __always_inline void emit_timeline(struct thread_slot *thread, struct con
 	event->after_loss = thread->dropped;
 	thread->dropped = output(&timeline, timeline_bytes, event, size) != 0;
 	if (thread->dropped)
-		count_loss(control);
+		count_loss(control, LOSS_RING);
 }
 
 /* Argument `index` of the function about to be called or just entered; 0 if it cannot be read. */

@@ -1,6 +1,6 @@
 /* Network operations: one for each channel, peer and direction, from posted to finished. */
 #pragma once
-#include "bpf/cells.h"
+#include "bpf/keyed_stats.h"
 
 /* The first values of ncclPattern_t, and others that are the same in every version. */
 enum { PATTERN_RING, PATTERN_RING_TWICE, PATTERN_LAST_PIPELINE = 3, PATTERN_LAST_TREE = 6 };
@@ -86,7 +86,7 @@ static __always_inline __u8 algorithm_of(const struct control *control, __u64 ar
 
 	if (pattern <= PATTERN_LAST_TREE)
 		return pattern <= PATTERN_LAST_PIPELINE ? NCCL_RING : NCCL_TREE;
-	return read_field(&algorithm, control, args, ARGS_ALGORITHM) ? algorithm : NOT_KNOWN;
+	return read_field(&algorithm, control, args, ARGS_ALGORITHM) ? algorithm : UNKNOWN_NUMBER;
 }
 
 static __noinline void on_op_done(const struct hit *hit)
@@ -96,7 +96,7 @@ static __noinline void on_op_done(const struct hit *hit)
 	struct pending_key id = { .args = argument(hit->registers, 1),
 				  .tracee = hit->site->tracee };
 	__u64 sub = sub_address(control, id.args, argument(hit->registers, 0)), op_count;
-	struct cell_key *key = &work.key;
+	struct stats_key *key = &work.key;
 	struct pending pending = { 0 };
 	__u8 pattern;
 
@@ -107,7 +107,7 @@ static __noinline void on_op_done(const struct hit *hit)
 	if (!read_field(&id.connection, control, sub, SUB_CONNECTION) ||
 	    !read_field(&key->send, control, id.connection, CONNECTION_SEND) ||
 	    !read_field(&op_count, control, id.args, ARGS_OP_COUNT)) {
-		count_loss(hit->control);
+		count_loss(hit->control, LOSS_UNREADABLE);
 		return;
 	}
 	struct pending *posted = bpf_map_lookup_elem(&pending_ops, &id);
@@ -116,7 +116,7 @@ static __noinline void on_op_done(const struct hit *hit)
 		posted->window = 0; /* NCCL reuses the record, so the entry will be needed again */
 	}
 
-	key->kind = CELL_PEER;
+	key->kind = KEY_PEER;
 	if (!read_field(&key->peer, control, sub, SUB_PEER))
 		key->peer = -1;
 	if (!read_field(&key->rank, control, sub, SUB_RANK))
@@ -131,21 +131,22 @@ static __noinline void on_op_done(const struct hit *hit)
 		work.bytes = collective_bytes(&pending, pattern);
 	}
 
-	struct cell *cell = cell_for(hit, key);
-	if (cell) {
+	struct keyed_stats *stats = stats_for(hit, key, PEER_DETAIL);
+	if (stats) {
 		if (work.bytes != NO_SIZE)
-			add_size(cell, work.bytes);
+			add_size(stats, work.bytes);
 		if (pending.posted_ns)
-			add_duration(cell, work.event.time_ns - pending.posted_ns);
-		count_in(cell);
+			add_duration(stats, work.event.time_ns - pending.posted_ns);
+		count_in(stats);
 	}
 	if (timeline_bytes) {
 		__u8 function;
 
 		work.posted_ns = pending.posted_ns;
 		read_field(&work.channel, control, sub, SUB_CHANNEL);
-		work.function = read_field(&function, control, id.args, ARGS_FUNCTION) ? function
-										       : NOT_KNOWN;
+		work.function = read_field(&function, control, id.args, ARGS_FUNCTION)
+					? function
+					: UNKNOWN_NUMBER;
 		emit_timeline(hit->thread, hit->control, &work.event, sizeof(work));
 	}
 }

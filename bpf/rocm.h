@@ -1,6 +1,6 @@
 /* Calls of rocprofiler-sdk's counter API, and of the callbacks that are given counter values. */
 #pragma once
-#include "bpf/cells.h"
+#include "bpf/keyed_stats.h"
 #include "bpf/rocm_copy.h"
 #include "bpf/threads.h"
 
@@ -153,15 +153,15 @@ static __noinline __u64 report_return(const struct hit *hit, const struct frame 
 	return records;
 }
 
-static __noinline struct cell *api_cell(const struct hit *hit, __u32 kind, __u32 status)
+static __noinline struct keyed_stats *api_stats(const struct hit *hit, __u32 kind, __u32 status)
 {
-	struct cell_key key = { .rank = -1,
-				.peer = -1,
-				.kind = kind,
-				.function = hit->site->detail & API_FUNCTION,
-				.status = status };
+	struct stats_key key = { .rank = -1,
+				 .peer = -1,
+				 .kind = kind,
+				 .function = hit->site->detail & API_FUNCTION,
+				 .status = status };
 
-	return cell_for(hit, &key);
+	return stats_for(hit, &key, NO_DETAIL);
 }
 
 static __always_inline void leave(const struct hit *hit, struct frame *frame, __u32 function)
@@ -174,22 +174,22 @@ static __always_inline void leave(const struct hit *hit, struct frame *frame, __
 		frame->stack = frame->capacity = 0; /* its entry was not seen */
 
 	__u64 records = report_return(hit, frame, status);
-	struct cell *cell = api_cell(hit, CELL_API, 0);
-	if (cell) {
-		cell->sized += records > 0;
-		cell->empty += records == 1;
+	struct keyed_stats *stats = api_stats(hit, KEY_API, 0);
+	if (stats) {
+		stats->sized += records > 0;
+		stats->empty += records == 1;
 		if (status == ROCM_NO_STATUS) {
-			cell->tail_calls++;
+			stats->tail_calls++;
 		} else if (frame->stack) {
-			cell->duration_ns += now - frame->entered_ns;
-			cell->timed++;
+			stats->duration_ns += now - frame->entered_ns;
+			stats->timed++;
 		}
-		count_in(cell);
+		count_in(stats);
 	}
 	frame->stack = 0;
 	if (status != ROCM_SUCCESS && status != ROCM_NO_STATUS &&
-	    (cell = api_cell(hit, CELL_FAILURES, status)))
-		count_in(cell);
+	    (stats = api_stats(hit, KEY_FAILURES, status)))
+		count_in(stats);
 }
 
 /* In query_available_agents, a callback(version 1, agents, count, data) may be about to run. */
@@ -217,7 +217,7 @@ static __noinline void on_api(const struct hit *hit, __u32 slot)
 	struct frames *frames = bpf_map_lookup_elem(&rocm_frames, &slot);
 	__u32 detail = hit->site->detail, function = detail & API_FUNCTION;
 
-	__sync_fetch_and_add(&hit->control->rocm.spent_ns, hit->site->cost_ns);
+	__sync_fetch_and_add(&hit->control->own_spent_ns, hit->site->cost_ns);
 	if (detail & API_CALLS_BACK)
 		on_agents(hit);
 	if (!frames || detail & API_CALLS_BACK)

@@ -131,7 +131,7 @@ struct rocm_control {
 	__u32 lead; /* the tracee whose window and clock the threads' states belong to */
 	__u32 abi;
 	/* Written by the programs. */
-	__u64 spent_ns; /* on this tracee's sites, by all threads */
+
 	__u64 lost_calls, lost_records;
 };
 

@@ -9,10 +9,10 @@
 enum {
 	MAX_TRACEES = 1024, /* libraries in processes, traced at once */
 	MAX_THREADS = 4096,
-	MAX_CELLS = 8192,
-	MAX_SITE_ENTRIES = 65536,
+	MAX_KEYS = 8192,
+	MAX_SITE_ENTRIES = 32768,
 	MAX_PENDING_OPS = 32768,
-	MAX_RIVALS = 1024,
+	MAX_PREEMPTORS = 1024,
 };
 
 /* ---- What the loader tells the programs ---- */
@@ -29,7 +29,7 @@ struct site {
 	__u32 cost_ns; /* of one hit */
 };
 
-/* The members of NCCL's structures that the programs read; each is a FIELD_ of image/layout.h. */
+/* The members of NCCL's structures that the programs read; each is a FIELD_ of its backend. */
 #define PROBED_FIELDS(X)      \
 	X(COMM_HASH)          \
 	X(COMM_RANK)          \
@@ -66,6 +66,16 @@ enum probed_field {
 
 #define NO_OFFSET 0xffffffffU
 
+/* Why a hit, or some of what it would have told, is not counted. */
+enum loss {
+	LOSS_RING,	 /* a ring was full; counts stay exact */
+	LOSS_THREADS,	 /* there was no slot for its thread */
+	LOSS_KEYS,	 /* there was no room for its key, even a summed one */
+	LOSS_UNREADABLE, /* its structures were not mapped at that instant, as while a page is
+			    copied */
+	LOSS_COUNT
+};
+
 /* One tracee: a library in a process. */
 struct control {
 	/* Names the open window, uniquely. While it is 0, hits are only charged for. */
@@ -74,8 +84,13 @@ struct control {
 	__u32 sub_size;		 /* of ncclProxySubArgs; 0 where operations cannot be read */
 	__u32 transferred_grows; /* before 2.27 transSize sums all steps; then it is the last */
 	__u64 own_code, own_code_size; /* calls from there are the library's, and not counted */
+	__s64 key_share;	       /* how many of the MAX_KEYS it may hold */
+
 	/* Written by the programs. */
-	__u64 lost;	    /* events and details for which there was no room */
+	__s64 keys_held; /* the loader takes off those that it gives back */
+	__u64 summed;	 /* hits that were counted without their peer or communicator */
+	__u64 lost[LOSS_COUNT];
+	__u64 own_spent_ns; /* on its SITE_API sites, by all threads */
 	__u64 unslotted_ns; /* cost of the hits of threads past MAX_THREADS */
 	struct rocm_control rocm;
 };
@@ -102,16 +117,16 @@ struct thread_slot {
 	__u32 switched_in; /* counts, while watched */
 } __attribute__((aligned(64)));
 
-enum cell_kind {
-	CELL_CALLS = 1,
-	CELL_PEER,
-	CELL_API,
-	CELL_FAILURES,
-	CELL_VALUES, /* only ever the key of a row: BPF cannot add doubles */
+enum key_kind {
+	KEY_CALLS = 1,
+	KEY_PEER,
+	KEY_API,
+	KEY_FAILURES,
+
 };
 
-/* What a cell counts. It has no padding, being a hash key. */
-struct cell_key {
+/* What a struct keyed_stats counts. It has no padding, being a hash key. */
+struct stats_key {
 	__u64 comm; /* its hash; 0 if not known */
 	__u32 tid;
 	__s32 rank, peer; /* -1 if not known */
@@ -120,22 +135,13 @@ struct cell_key {
 	__u8 send;
 	__u8 collective, type;
 	__u8 algorithm, protocol;
-	__u8 function, status; /* of rocprofiler-sdk */
-	__u8 source;	       /* of values: an enum rocm_event_type */
-	__u8 unused;
+	__u8 function, status; /* of a call at a SITE_API */
+	__u16 unused;
 };
 
-enum { ALGORITHM_SEND_RECV = 254, NOT_KNOWN = 255 };
-
-/*
- * Durations fall in 8 buckets a doubling, from 2^8 ns; sizes in one a doubling, where bucket i
- * holds those up to 2^i bytes. The last bucket takes the rest.
- */
-enum { BUCKETS = 240, DURATION_SHIFT = 8, DURATION_STEPS = 8, SIZE_BUCKETS = 48 };
-
 /* Totals for one key. They only grow; the buckets wrap. */
-struct cell {
-	struct cell_key key;
+struct keyed_stats {
+	struct stats_key key;
 	__u64 count;
 	__u64 sized, bytes;		  /* how many had a known size, and their sum */
 	__u64 timed, duration_ns, max_ns; /* likewise for durations */
@@ -145,7 +151,7 @@ struct cell {
 };
 
 /* Who ran on a CPU while a watched thread waited for it. */
-struct rival_key {
+struct preemptor_key {
 	__u32 victim_tid;
 	__u32 pid; /* 0 outside our PID namespace */
 	char name[16];
@@ -200,7 +206,7 @@ struct timeline_event {
 /* A call, or an operation that has finished. */
 struct timeline_work {
 	struct timeline_event event;
-	struct cell_key key;
+	struct stats_key key;
 	__u64 bytes;	 /* NO_SIZE if not known */
 	__u64 posted_ns; /* of an operation; 0 if that was before the window */
 	__u32 channel;

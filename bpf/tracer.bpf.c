@@ -4,20 +4,18 @@
  */
 #include "bpf/collectives.h"
 #include "bpf/operations.h"
-#include "bpf/rivals.h"
+#include "bpf/preemptors.h"
 #include "bpf/rocm.h"
 #include "bpf/threads.h"
 
 /* The kernel lends its helpers for reading memory only to programs that declare this. */
 char LICENSE[] SEC("license") = "Dual BSD/GPL";
 
-struct {
-	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__uint(max_entries, MAX_SITE_ENTRIES);
-	__type(key, struct site_key);
-	__type(value, struct site);
-} sites SEC(".maps");
+/*
+ * Every hash map here is preallocated. Until 6.1 (96da3f7d), the kernel answers a tracing program
+ * that uses BPF_F_NO_PREALLOC with a WARNING, which panics a node that has panic_on_warn.
+ */
+HASH(sites, BPF_MAP_TYPE_HASH, struct site_key, struct site, MAX_SITE_ENTRIES);
 
 /*
  * These have frames of their own, which would otherwise add up: a chain of calls has 512 bytes of
@@ -76,7 +74,7 @@ int on_probe(struct pt_regs *registers)
 		thread = add_slot(kernel_tid, key.pid, &index);
 	if (!thread) {
 		__sync_fetch_and_add(&control->unslotted_ns, site->cost_ns);
-		count_loss(control);
+		count_loss(control, LOSS_THREADS);
 		return 0;
 	}
 

@@ -1,9 +1,12 @@
 /* Prints what ncclbpf makes of a file, as JSON: `plan [-d DEBUG_FILE] [-r ROOT] FILE`. */
+#include "backends/nccl/fields.h"
+#include "base/json.h"
 #include "base/log.h"
-#include "image/image.h"
+#include "elf/image.h"
+#include "model/probed.h"
 #include <errno.h>
 #include <fcntl.h>
-#include <jansson.h>
+
 #include <string.h>
 #include <unistd.h>
 
@@ -23,39 +26,53 @@ static const char *const collectives[] = { COLLECTIVES(X) };
 static const char *const fields[] = { LAYOUT_FIELDS(X) };
 #undef X
 
-static json_t *describe_site(const struct probe_site *site)
+static void put_site(struct json *plan, const struct probe_site *site)
 {
-	json_t *role =
-		roles[site->role] ? json_string(roles[site->role]) : json_integer(site->role);
-	json_t *detail = site->role == SITE_EDGE	 ? json_string(edges[site->detail])
-			 : site->role == SITE_COLLECTIVE ? json_string(collectives[site->detail])
-							 : json_integer(site->detail);
-
-	return json_pack("{so so sI sI sb}", "role", role, "detail", detail, "address",
-			 (json_int_t)site->address, "offset", (json_int_t)site->offset, "emulated",
-			 site->emulated);
+	json_begin_object(plan, NULL);
+	if (roles[site->role])
+		json_put_text(plan, "role", roles[site->role]);
+	else
+		json_put_int(plan, "role", site->role);
+	if (site->role == SITE_EDGE || site->role == SITE_COLLECTIVE)
+		json_put_text(plan, "detail",
+			      (site->role == SITE_EDGE ? edges : collectives)[site->detail]);
+	else
+		json_put_int(plan, "detail", site->detail);
+	json_put_int(plan, "address", site->address);
+	json_put_int(plan, "offset", site->offset);
+	json_put_bool(plan, "emulated", site->emulated);
+	json_end(plan);
 }
 
-static json_t *describe(const struct image *image)
+static struct json *describe(const struct image *image)
 {
-	json_t *sites = json_array(), *globals = json_array(), *layout = json_object();
+	struct json *plan = json_new();
 
+	json_put_text(plan, "library", image->library ? image->library->type->name : "none");
+	json_put_text(plan, "version", image->version);
+	json_put_int(plan, "version_code", image->version_code);
+	json_begin_array(plan, "sites");
 	for (uint32_t i = 0; i < image->site_count; i++)
-		json_array_append_new(sites, describe_site(&image->sites[i]));
-	for (int i = 0; i < GLOBAL_COUNT; i++)
-		json_array_append_new(globals, json_integer(image->globals[i]));
+		put_site(plan, &image->sites[i]);
+	json_end(plan);
+	json_begin_array(plan, "globals");
+	for (int i = 0; i <= GLOBAL_LAST_PROXY; i++)
+		json_put_int(plan, NULL, image->globals[i]);
+	json_end(plan);
+	json_put_text(plan, "layout_source", sources[image->layout.source]);
+	json_begin_object(plan, "layout");
 	for (int id = 0; id < FIELD_COUNT; id++) {
-		const struct field *field = &image->layout.fields[id];
-
-		if (field->size)
-			json_object_set_new(layout, fields[id],
-					    json_pack("[ii]", field->offset, field->size));
+		if (!image->layout.fields[id].size)
+			continue;
+		json_begin_array(plan, fields[id]);
+		json_put_int(plan, NULL, image->layout.fields[id].offset);
+		json_put_int(plan, NULL, image->layout.fields[id].size);
+		json_end(plan);
 	}
-	return json_pack("{ss ss si so so ss so ss ss}", "library", library_name(image->library),
-			 "version", image->version, "version_code", image->version_code, "sites",
-			 sites, "globals", globals, "layout_source", sources[image->layout.source],
-			 "layout", layout, "no_edges", image->no_edges, "no_layout",
-			 image->no_layout);
+	json_end(plan);
+	json_put_text(plan, "no_edges", image->no_edges);
+	json_put_text(plan, "no_layout", image->no_layout);
+	return plan;
 }
 
 int main(int argc, char **argv)
@@ -80,8 +97,6 @@ int main(int argc, char **argv)
 			  request.fd < 0 ? strerror(errno) : image.no_edges);
 		return EXIT_ERROR;
 	}
-	json_t *plan = describe(&image);
-	json_dumpf(plan, stdout, 0);
-	json_decref(plan);
-	return puts("") < 0;
+	json_print_record(stdout, describe(&image));
+	return fflush(stdout) != 0;
 }

@@ -8,7 +8,7 @@ import tool
 from libraries.derive import derive_arm64, derive_x86
 from libraries.plans import ARCHITECTURES, RELEASES, Layout, builds, plan, releases
 
-TABLE = tool.ROOT / "user/image/layout_table.inc"
+TABLE = tool.ROOT / "user/backends/nccl/layout_table.inc"
 HEADER = (
     "/* Written by `make layout-table`. F(field, offset, size); layout_table.c has the rest. */"
 )

@@ -1,5 +1,5 @@
 /* Any text loads, prints and evaluates; a counter is skipped only where there is an error. */
-#include "definitions/definitions.h"
+#include "backends/rocm/definitions/definitions.h"
 #include <assert.h>
 #include <string.h>
 

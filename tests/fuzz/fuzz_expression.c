@@ -1,5 +1,5 @@
 /* Any text parses to terms that refer only backwards, or else to exactly one error. */
-#include "definitions/expression.h"
+#include "backends/rocm/definitions/expression.h"
 #include <assert.h>
 #include <string.h>
 

@@ -1,5 +1,5 @@
 /* What the sandbox runs, without the sandbox; then the check that its result must pass. */
-#include "image/analysis.h"
+#include "elf/analysis.h"
 #include <sys/mman.h>
 #include <unistd.h>
 

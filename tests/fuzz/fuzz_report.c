@@ -1,5 +1,5 @@
 /* Any bytes, from the line reader through to both forms of the report. */
-#include "report/report.h"
+#include "analysis/report/report.h"
 #include <sys/mman.h>
 #include <unistd.h>
 

@@ -1,6 +1,6 @@
 /* Any bytes, from the line reader through to both forms of every verdict. */
-#include "diagnose/verdict.h"
-#include "input/input.h"
+#include "analysis/hang/hang.h"
+#include "records/input.h"
 #include <sys/mman.h>
 #include <unistd.h>
 

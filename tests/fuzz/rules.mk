@@ -30,4 +30,3 @@ fuzz-report: $(addprefix $(BUILD)/fuzz/seeds/report/,n1-n2 n2 n3)
 fuzz: $(addprefix fuzz-,$(FUZZERS)) ## fuzz every parser for FUZZ_SECONDS (10) each
 
 .PHONY: fuzz $(addprefix fuzz-,$(FUZZERS))
--include $(wildcard $(BUILD)/fuzz/*/*/*.d)

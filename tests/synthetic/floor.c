@@ -3,7 +3,7 @@
  * Puts an empty program on the sites that ncclbpf would probe, until standard input ends.
  */
 #include "base/log.h"
-#include "discover/process.h"
+#include "proc/discovery/process.h"
 #include "trace/uprobes.h"
 
 int main(int argc, char **argv)
@@ -11,7 +11,8 @@ int main(int argc, char **argv)
 	struct bpf_object *object = argc == 3 ? bpf_object__open_file(argv[2], NULL) : NULL;
 	struct process process;
 
-	if (!object || process_examine(strtol(argv[1], NULL, 10), NULL, &process) ||
+	if (!object ||
+	    process_examine(strtol(argv[1], NULL, 10), &(struct process_query){ 0 }, &process) ||
 	    !process.modules.len)
 		usage_error("usage: floor PID FLOOR.BPF.O");
 	const struct module *module = process.modules.items;

@@ -1,5 +1,5 @@
 /* The interface that `attach` uses. tests/e2e/test_counters_check.py covers the diagnostics. */
-#include "definitions/definitions.h"
+#include "backends/rocm/definitions/definitions.h"
 #include "unit.h"
 #include <string.h>
 

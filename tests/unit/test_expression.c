@@ -1,4 +1,4 @@
-#include "definitions/expression.h"
+#include "backends/rocm/definitions/expression.h"
 #include "unit.h"
 #include <string.h>
 

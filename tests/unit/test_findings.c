@@ -1,6 +1,6 @@
 /* The rules of evidence, on the cases that the rig cannot stage: trees, many GPUs, lost calls. */
-#include "inspect/inspect.h"
-#include "model/findings.h"
+#include "analysis/findings.h"
+#include "backends/nccl/collector.h"
 #include "unit.h"
 #include <string.h>
 

@@ -1,5 +1,5 @@
 /* The governor against simulated loads, on a simulated clock. */
-#include "model/governor.h"
+#include "trace/governor.h"
 #include "unit.h"
 #include <math.h>
 

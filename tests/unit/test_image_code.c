@@ -1,5 +1,5 @@
 /* The choice of instructions to probe, on code that compilers rarely write when asked to. */
-#include "image/plan.h"
+#include "elf/plan.h"
 #include "unit.h"
 
 enum { START = 0x1000, NO_SITE = -1 };
@@ -58,12 +58,12 @@ static void an_entry_site_sees_the_arguments_once_a_call(UNUSED void **state)
 	assert_int_equal(entry_site(ARM64(A64_CLEAR_THIRD, A64_CALL, A64_RET), 3, false), 0);
 }
 
-static struct value third_argument_at_end(const struct binary *binary)
+static struct operand third_argument_at_end(const struct binary *binary)
 {
 	struct function function;
 
 	assert_true(function_decode(binary, binary_text(binary), &function));
-	struct value value = function.code.items[function.code.len - 1].arguments[2];
+	struct operand value = function.code.items[function.code.len - 1].arguments[2];
 	function_free(&function);
 	return value;
 }

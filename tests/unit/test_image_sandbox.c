@@ -1,8 +1,8 @@
 /* The wall between the tracer and the files that it parses, and the check on what crosses it. */
 #include "base/file.h"
 #include "base/task.h"
-#include "image/analysis.h"
-#include "image/sandbox.h"
+#include "elf/analysis.h"
+#include "elf/sandbox.h"
 #include "unit.h"
 #include <errno.h>
 #include <fcntl.h>

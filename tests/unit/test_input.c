@@ -1,4 +1,4 @@
-#include "input/input.h"
+#include "records/input.h"
 #include "unit.h"
 #include <errno.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* Corrupt structures must give a bounded, partial answer. This process plays NCCL, and reads
  * itself. */
-#include "inspect/inspector.h"
+#include "backends/nccl/known.h"
 #include "unit.h"
 #include <pthread.h>
 #include <semaphore.h>

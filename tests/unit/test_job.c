@@ -1,4 +1,4 @@
-#include "discover/job.h"
+#include "proc/job.h"
 #include "unit.h"
 
 #define POD "0a1b2c3d-1111-2222-3333-444455556666"

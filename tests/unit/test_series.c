@@ -1,6 +1,6 @@
 /* The exporter's series, on rows that the rig cannot make: too many, renamed, long gone. */
-#include "serve/series.h"
 #include "unit.h"
+#include "views/prometheus/series.h"
 #include <string.h>
 
 enum { KEEP_SECONDS = 10 };

@@ -1,5 +1,5 @@
 /* The state machine and its stopwatch, on random runs of a model of NCCL's loop. */
-#include "model/stopwatch.h"
+#include "trace/stopwatch.h"
 #include "unit.h"
 #include <string.h>
 

@@ -18,7 +18,10 @@ enum { EXIT_OK = 0, EXIT_ERROR = 1, EXIT_USAGE = 2, EXIT_FAULT = 3 };
 #define NS_PER_MS UINT64_C(1000000)
 #define NS_PER_SEC UINT64_C(1000000000)
 
-/* These end the program when memory runs out, so bound every size that comes from outside. */
+/*
+ * When memory runs out these try again for two seconds, and then end the program. So bound every
+ * size that comes from outside.
+ */
 void *xcalloc(size_t count, size_t size) __attribute__((returns_nonnull));
 void *xreallocarray(void *old, size_t count, size_t size) __attribute__((returns_nonnull));
 char *xstrdup(const char *text) __attribute__((returns_nonnull));
@@ -38,14 +41,39 @@ char *xasprintf(const char *format, ...) PRINTF(1) __attribute__((returns_nonnul
 #define vec_for_each(item, vec)                            \
 	for (typeof(*(vec)->items) *(item) = (vec)->items; \
 	     (item) && (item) < (vec)->items + (vec)->len; (item)++)
+/* Makes room for exactly this many in all, unless there is room. */
+#define vec_reserve(vec, count)                                                                 \
+	((count) > (vec)->capacity                                                              \
+		 ? (void)((vec)->items = xreallocarray((vec)->items, (vec)->capacity = (count), \
+						       sizeof(*(vec)->items)))                  \
+		 : (void)0)
+/* Gives back the room that is not in use. */
+#define vec_trim(vec)                                                                              \
+	((vec)->len                                                                                \
+		 ? (void)((vec)->items = xreallocarray((vec)->items, (vec)->capacity = (vec)->len, \
+						       sizeof(*(vec)->items)))                     \
+		 : (void)0)
 /* Removes an item by moving the last one into its place. */
 #define vec_swap_remove(vec, index) ((vec)->items[index] = (vec)->items[--(vec)->len])
 #define vec_sort(vec, compare) \
 	((vec)->len ? qsort((vec)->items, (vec)->len, sizeof(*(vec)->items), compare) : (void)0)
+/* Of neighbours that compare equal, keeps the first. */
+#define vec_unique(vec, compare) \
+	((vec)->len = array_unique((vec)->items, (vec)->len, sizeof(*(vec)->items), compare))
+/* The item of a sorted array that compares equal to *key, or NULL. */
+#define vec_search(vec, key, compare)                                                \
+	((typeof((vec)->items))((vec)->len ? bsearch(key, (vec)->items, (vec)->len,  \
+						     sizeof(*(vec)->items), compare) \
+					   : NULL))
 #define vec_free(vec) (free((vec)->items), (vec)->items = NULL, (vec)->len = (vec)->capacity = 0)
 
 void *vec_append(void *items, size_t *len, size_t *capacity, size_t item_size)
 	__attribute__((returns_nonnull));
+
+size_t array_unique(void *items, size_t count, size_t item_size,
+		    int (*compare)(const void *, const void *));
+int compare_ints(const void *a, const void *b);
+int compare_u64(const void *a, const void *b);
 
 /* Spreads a number over 64 bits, the same way on every host (the SplitMix64 function). */
 static inline uint64_t scramble(uint64_t value)
@@ -63,5 +91,22 @@ uint64_t wall_ns(void);
 uint64_t cpu_ns(void);
 void sleep_ns(uint64_t duration);
 
-/* This node's name, as text_clean() leaves it: $NCCLBPF_HOST, or else the host name. */
+/*
+ * Whatever can block calls may_block(). A thread that holds the tracer's lock sets the flag, and
+ * a build with CHECK_BLOCKING, as the sanitized ones are, then aborts.
+ */
+extern _Thread_local bool blocking_forbidden;
+
+static inline void may_block(void)
+{
+#ifdef CHECK_BLOCKING
+	if (blocking_forbidden)
+		abort();
+#endif
+}
+
+/* Whether this -errno tells of a shortage that may pass: of memory, descriptors or threads. */
+bool is_shortage(int error);
+
+/* This node's name: $NCCLBPF_HOST, or else the host name. It is cleaned, and at most 64 bytes. */
 const char *host_name(void);

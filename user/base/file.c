@@ -18,6 +18,7 @@ ssize_t file_read(char *buffer, size_t size, const char *path_format, ...)
 	vsnprintf(path, sizeof(path), path_format, args);
 	va_end(args);
 
+	may_block();
 	buffer[0] = '\0';
 	int fd = open(path, O_RDONLY | O_CLOEXEC);
 	if (fd < 0)

@@ -1,11 +1,9 @@
 #include "base/task.h"
-#include "base/log.h"
+
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <string.h>
-#include <unistd.h>
 
 enum { STACK_BYTES = 1 << 20 };
 
@@ -46,9 +44,9 @@ struct task *task_start(void (*run)(void *), void (*dispose)(void *), void *data
 	int error = pthread_create(&thread, &attributes, task_main, task);
 	pthread_attr_destroy(&attributes);
 	if (error) {
-		log_error("cannot start a thread: %s; raise the limit on processes",
-			  strerror(error));
-		_exit(EXIT_ERROR);
+		sem_destroy(&task->finishing);
+		free(task);
+		return NULL;
 	}
 	return task;
 }
@@ -57,6 +55,8 @@ bool task_wait(struct task *task, uint64_t deadline_ns)
 {
 	struct timespec deadline = { deadline_ns / NS_PER_SEC, deadline_ns % NS_PER_SEC };
 
+	if (deadline_ns)
+		may_block();
 	while (!task->finished && now_ns() < deadline_ns)
 		sem_clockwait(&task->finishing, CLOCK_MONOTONIC, &deadline);
 	return task->finished;
@@ -70,4 +70,20 @@ void task_release(struct task *task)
 		task->dispose(task->data);
 	sem_destroy(&task->finishing);
 	free(task);
+}
+
+void task_run_aside(void (*run)(void *), void *data)
+{
+	struct task *task = task_start(run, NULL, data);
+
+	if (!task)
+		run(data);
+	task_release(task);
+}
+
+void condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t deadline_ns)
+{
+	struct timespec deadline = { deadline_ns / NS_PER_SEC, deadline_ns % NS_PER_SEC };
+
+	pthread_cond_clockwait(condition, lock, CLOCK_MONOTONIC, &deadline);
 }

@@ -88,11 +88,6 @@ struct label text_duration(double ns)
 	return text_label("%.*f %s", unit > 0, ns, units[unit]);
 }
 
-static int compare_ints(const void *a, const void *b)
-{
-	return COMPARE(*(const int *)a, *(const int *)b);
-}
-
 char *text_ranges(int *numbers, size_t count, size_t max_ranges)
 {
 	char *text = xcalloc(MIN(count, max_ranges) + 1, sizeof("-2147483648--2147483647,"));

@@ -1,16 +1,17 @@
 /* `ncclbpf attach`: traces until told to stop, and prints what it saw. */
 #include "commands/attach.h"
+#include "analysis/findings.h"
 #include "base/log.h"
+#include "commands/stopper.h"
+#include "commands/timeline.h"
 #include "commands/workload.h"
-#include "timeline/timeline.h"
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
+#include <limits.h>
+
 #include <signal.h>
 #include <string.h>
-#include <sys/signalfd.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
+
 #include <unistd.h>
 
 struct attachment {
@@ -19,14 +20,28 @@ struct attachment {
 	struct timeline *timeline;
 	bool incomplete; /* the timeline is */
 	struct workload workload;
+	int fd; /* of the output */
 	FILE *stream;
 	bool written;		/* to the stream */
 	bool said_nothing_here; /* that the target has no NCCL */
-	sigset_t signals;
-	VEC(struct pollfd) waits; /* the signals, then each named process that still runs */
-	struct reading previous;  /* at the end of the last interval */
+	struct stopper stopper;
+	struct reading previous; /* at the end of the last interval */
 	uint64_t interval;
 };
+
+/* The stopper has to know when this blocks. */
+static ssize_t write_output(void *context, const char *bytes, size_t size)
+{
+	struct attachment *run = context;
+	size_t done = 0;
+
+	for (ssize_t written = 1; done < size && written > 0; done += MAX(written, 0)) {
+		run->stopper.writing_ns = now_ns();
+		written = write(run->fd, bytes + done, MIN(size - done, PIPE_BUF));
+	}
+	run->stopper.writing_ns = 0;
+	return done;
+}
 
 /* Opened at once, to fail early, but emptied only when there is a result to put in its place. */
 static int open_output(struct attachment *run)
@@ -34,88 +49,27 @@ static int open_output(struct attachment *run)
 	const char *path = run->options->output;
 	/* Standard output is the command's, if there is one. */
 	int standard = run->options->command ? STDERR_FILENO : STDOUT_FILENO;
-	int fd = path ? open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666)
-		      : fcntl(standard, F_DUPFD_CLOEXEC, 0);
 
-	run->stream = fd < 0 ? NULL : fdopen(fd, "w");
+	run->fd = path ? open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666)
+		       : fcntl(standard, F_DUPFD_CLOEXEC, 0);
+
+	run->stream = run->fd < 0 ? NULL
+				  : fopencookie(run, "w",
+						(cookie_io_functions_t){ .write = write_output });
 	if (!run->stream) {
 		log_error("cannot write to %s: %s; choose another file with -o",
 			  path ? path : "the output", strerror(errno));
 		return -1;
 	}
+	/* A line at a time, so that the outputs that share a pipe do not cut into each other. */
+	setvbuf(run->stream, NULL, path ? _IOFBF : _IOLBF, 0);
 	return 0;
-}
-
-static void catch_signals(struct attachment *run)
-{
-	sigemptyset(&run->signals);
-	sigaddset(&run->signals, SIGINT);
-	sigaddset(&run->signals, SIGTERM);
-	sigprocmask(SIG_BLOCK, &run->signals, NULL);
-	signal(SIGPIPE, SIG_IGN);   /* a closed pipe ends the run as any failed write does */
-	if (!run->options->command) /* a command stops with us, and then hits no probe */
-		tracer_ignore_ctrl_z();
-	*vec_push(&run->waits) =
-		(struct pollfd){ .fd = signalfd(-1, &run->signals, SFD_CLOEXEC | SFD_NONBLOCK),
-				 .events = POLLIN };
-}
-
-/* What follows can wait without bound, for a file or a command, so a signal must end it. */
-static void release_signals(struct attachment *run)
-{
-	struct signalfd_siginfo taken;
-
-	while (read(run->waits.items[0].fd, &taken, sizeof(taken)) > 0)
-		;
-	sigprocmask(SIG_UNBLOCK, &run->signals, NULL);
-}
-
-static void watch_named_processes(struct attachment *run)
-{
-	vec_for_each (pid, &run->options->target.pids) {
-		int fd = syscall(SYS_pidfd_open, *pid, 0);
-
-		if (fd >= 0)
-			*vec_push(&run->waits) = (struct pollfd){ .fd = fd, .events = POLLIN };
-	}
-}
-
-/* Named processes have all gone, and so has whatever they left that was traced. */
-static bool target_has_ended(const struct attachment *run)
-{
-	return run->options->target.pids.len && run->waits.len == 1 &&
-	       (run->options->command || !tracer_process_count(run->tracer));
-}
-
-/* False if the run is to end. */
-static bool wait_until(struct attachment *run, uint64_t deadline_ns)
-{
-	while (!target_has_ended(run)) {
-		/* No descriptor here tells when the last orphan exits. */
-		bool orphans = run->options->target.pids.len && run->waits.len == 1;
-		uint64_t now = now_ns(), longest = orphans ? 20 * NS_PER_MS : 3600 * NS_PER_SEC;
-		uint64_t left = MIN(deadline_ns - MIN(now, deadline_ns), longest);
-		struct timespec timeout = { left / NS_PER_SEC, left % NS_PER_SEC };
-
-		ppoll(run->waits.items, run->waits.len, &timeout, NULL);
-		if (run->waits.items[0].revents)
-			return false;
-		for (size_t i = run->waits.len; --i;) {
-			if (run->waits.items[i].revents) {
-				close(run->waits.items[i].fd);
-				vec_swap_remove(&run->waits, i);
-			}
-		}
-		if (now_ns() >= deadline_ns)
-			return true;
-	}
-	return false;
 }
 
 static struct summary begin_summary(struct attachment *run, const struct reading *reading,
 				    uint64_t interval)
 {
-	if (!run->written && run->options->output && ftruncate(fileno(run->stream), 0))
+	if (!run->written && run->options->output && ftruncate(run->fd, 0))
 		log_debug("%s was not emptied: %s", run->options->output, strerror(errno));
 	run->written = true;
 	return (struct summary){ .stream = run->stream,
@@ -136,12 +90,11 @@ static void print_figures(struct attachment *run, const struct reading *reading,
 	figures_free(&figures);
 }
 
-/* Takes a reading, and with -I prints what has changed since the last. */
-static void take_reading(struct attachment *run)
+/* Takes the reading over, and with -I prints what has changed since the last. */
+static void take_reading(struct attachment *run, struct reading reading)
 {
-	struct reading reading, difference;
+	struct reading difference;
 
-	tracer_read(run->tracer, &reading);
 	reading_subtract(&difference, &reading, &run->previous);
 	reading_free(&run->previous);
 	run->previous = reading;
@@ -154,31 +107,28 @@ static void take_reading(struct attachment *run)
 
 static void trace(struct attachment *run, uint64_t began_ns)
 {
-	const struct attach_options *options = run->options;
-	uint64_t end = options->duration_ns ? began_ns + options->duration_ns : UINT64_MAX;
-	bool more = true;
+	uint64_t period = run->options->interval_ns;
+	struct reading reading;
 
-	while (more && !ferror(run->stream)) {
-		uint64_t period = options->interval_ns, next = end;
-
+	for (bool more = true; more;) {
 		/* On the grid of the start. Intervals that a slow output has missed merge. */
-		if (period)
-			next = MIN(end, began_ns + ((now_ns() - began_ns) / period + 1) * period);
-		more = wait_until(run, next) && next < end;
+		uint64_t next = period && !ferror(run->stream)
+					? began_ns + ((now_ns() - began_ns) / period + 1) * period
+					: UINT64_MAX;
+
+		if (ferror(run->stream))
+			stopper_request(&run->stopper);
+		more = stopper_read(&run->stopper, next, &reading);
 		if (!more)
-			tracer_settle(run->tracer);
-		take_reading(run);
+			log_flush(); /* what was said during the run comes before its result */
+		take_reading(run, reading);
 	}
 }
 
 static void report_nothing(struct attachment *run, const struct reading *reading)
 {
-	vec_for_each (note, &reading->notes) {
-		if (note->pid)
-			log_error("pid %d: %s", note->pid, note->text);
-		else
-			log_error("%s", note->text);
-	}
+	vec_for_each (note, &reading->notes)
+		log_note(note);
 	if (run->options->command)
 		log_error("no NCCL was loaded by %s or its descendants, so nothing was traced",
 			  run->options->command[0]);
@@ -201,12 +151,12 @@ static int conclude(struct attachment *run)
 	if (whole_figures)
 		print_figures(run, whole, 0);
 	explain_reading(whole);
-	extra_counters_explain(&options->extra, whole);
+	extra_counters_explain(&options->extra, &whole->notes);
 	find_in_reading(whole, &findings);
 	struct summary summary = begin_summary(run, whole, whole_figures ? 0 : run->interval);
 	options->format->conclusion(&summary, &findings);
 	vec_for_each (finding, &findings)
-		status = finding->is_fault ? EXIT_FAULT : status;
+		status = finding->fault ? EXIT_FAULT : status;
 	findings_free(&findings);
 	return finish_output(run->stream, options->output ? options->output : "the output", status);
 }
@@ -237,13 +187,21 @@ static bool announce(struct attachment *run)
 
 static int run_tracer(struct attachment *run)
 {
+	const struct attach_options *options = run->options;
 	struct reading first;
 
-	catch_signals(run);
-	watch_named_processes(run);
-	run->tracer = tracer_start(&run->options->tracer);
-	if (!run->tracer)
+	signal(SIGPIPE, SIG_IGN); /* a closed pipe ends the run as any failed write does */
+	if (!options->command)	  /* a command stops with us, and then hits no probe */
+		tracer_ignore_ctrl_z();
+	run->stopper.target = &options->target;
+	run->stopper.has_command = options->command;
+	if (!stopper_open(&run->stopper))
 		return EXIT_ERROR;
+	run->tracer = tracer_start(&options->tracer);
+	if (!run->tracer) {
+		stopper_close(&run->stopper);
+		return EXIT_ERROR;
+	}
 	timeline_start(run->timeline, run->tracer);
 	tracer_read(run->tracer, &first);
 	uint64_t began_ns = now_ns() - first.elapsed_ns;
@@ -251,14 +209,15 @@ static int run_tracer(struct attachment *run)
 
 	if (run->options->command)
 		workload_release(&run->workload);
-	if (announce(run))
-		trace(run, began_ns);
-	else
-		take_reading(run);
-	int status = conclude(run);
+	if (!announce(run))
+		stopper_request(&run->stopper);
+	stopper_begin(&run->stopper, run->tracer,
+		      options->duration_ns ? began_ns + options->duration_ns : UINT64_MAX);
+	trace(run, began_ns);
 
-	tracer_stop(run->tracer);
-	release_signals(run);
+	int status = conclude(run);
+	/* What follows can wait without bound, for a file or a command, so a signal must end it. */
+	stopper_close(&run->stopper);
 	run->incomplete = timeline_close(run->timeline);
 	reading_free(&run->previous);
 	return run->incomplete ? EXIT_ERROR : status;
@@ -266,16 +225,15 @@ static int run_tracer(struct attachment *run)
 
 int command_attach(int argc, char **argv)
 {
-	/* Static, since the tracer's threads may read the target until the program ends. */
+	/* Static, since the tracer's threads may read the target until the program ends, when the
+	 * stream is flushed. */
 	static struct attach_options options;
-	struct attachment run = { .options = &options };
+	static struct attachment run = { .options = &options };
 
 	attach_parse(&options, argc, argv);
 	if (!extra_counters_load(&options.extra))
 		return EXIT_ERROR;
-	options.tracer.definitions = options.extra.definitions;
-	/* The installed ROCm need not be that of a job in a container. */
-	options.tracer.base = options.extra.base_path ? options.extra.base : NULL;
+
 	if (target_check(&options.target) || !require_privileges("attach") || open_output(&run))
 		return EXIT_ERROR;
 	if (options.trace && !(run.timeline = timeline_open(options.trace, &options.tracer)))

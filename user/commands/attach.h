@@ -2,8 +2,8 @@
 #pragma once
 #include "commands/commands.h"
 #include "commands/extra_counters.h"
-#include "output/summary.h"
 #include "trace/tracer.h"
+#include "views/summary.h"
 
 struct attach_options {
 	struct target target;

@@ -63,7 +63,7 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 		options->interval_ns = parse_number("-I", value, 1, 1e9) * NS_PER_MS;
 		break;
 	case 'e':
-		selection_add(&options->figures.selection, value);
+		parse_counters(&options->figures.selection, value);
 		break;
 	case 'x':
 		if (!*value || strpbrk(value, "\"\r\n"))

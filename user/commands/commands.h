@@ -1,7 +1,9 @@
 /* The subcommands, and the options that several of them share. */
 #pragma once
-#include "discover/target.h"
+#include "model/selection.h"
+#include "proc/discovery/target.h"
 #include <argp.h>
+#include <stdio.h>
 
 /* Each takes its own name as argv[0] and returns the exit status. */
 int command_attach(int argc, char **argv);
@@ -26,8 +28,14 @@ extern const struct argp budget_argp;
 /* Parses the arguments, or exits with EXIT_USAGE. */
 void parse_arguments(const struct argp *argp, int argc, char **argv, void *input);
 
+/* Adds the counters of -e NAME,..., or exits with EXIT_USAGE. */
+void parse_counters(struct selection *selection, const char *names);
+
 /* The value of `option`, or a usage error that gives its range. */
 double parse_number(const char *option, const char *text, double min, double max);
 
 /* Flushes a result. If it was not all written, says so and returns EXIT_ERROR, else `status`. */
 int finish_output(FILE *stream, const char *name, int status);
+
+/* Prints a note on standard error, after its pid. */
+void log_note(const struct note *note);

@@ -1,13 +1,13 @@
 /* `ncclbpf counters check`: validates files of ROCm counter definitions, each by itself. */
+#include "backends/rocm/definitions/definitions.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "commands/commands.h"
-#include "definitions/definitions.h"
 #include <sys/stat.h>
 
 enum { OPTION_BASE = 0x100, OPTION_NO_BASE, OPTION_STRICT };
 
-struct check {
+struct check_options {
 	VEC(const char *) files;
 	char *base_path;
 	bool no_base, strict, json;
@@ -25,7 +25,7 @@ static const struct argp_option options[] = {
 
 static error_t parse_option(int key, char *value, struct argp_state *state)
 {
-	struct check *check = state->input;
+	struct check_options *check = state->input;
 
 	switch (key) {
 	case OPTION_BASE:
@@ -95,29 +95,29 @@ static void print_text(const char *file, const struct definitions *set)
 
 static void print_json(const char *file, const struct definitions *set, const char *base_path)
 {
-	json_t *record = json_record("definitions"), *skipped = json_array();
+	struct json *record = json_record("definitions");
 
 	vec_for_each (diagnostic, &set->diagnostics)
 		json_print_record(stdout, diagnostic_record(*diagnostic));
-	vec_for_each (counter, &set->counters) {
-		if ((*counter)->skipped) {
-			json_t *entry = json_object();
-
-			json_put_text(entry, "name", (*counter)->name);
-			json_put_text(entry, "reason", (*counter)->skipped);
-			json_array_append_new(skipped, entry);
-		}
-	}
 	json_put_text(record, "file", file);
 	json_put_text(record, "base", base_path);
 	json_put_int(record, "valid", set->counters.len - set->skipped);
-	json_object_set_new(record, "skipped", skipped);
+	json_begin_array(record, "skipped");
+	vec_for_each (counter, &set->counters) {
+		if (!(*counter)->skipped)
+			continue;
+		json_begin_object(record, NULL);
+		json_put_text(record, "name", (*counter)->name);
+		json_put_text(record, "reason", (*counter)->skipped);
+		json_end(record);
+	}
+	json_end(record);
 	json_put_int(record, "errors", set->errors);
 	json_put_int(record, "warnings", set->warnings);
 	json_print_record(stdout, record);
 }
 
-static bool check_file(const struct check *check, const char *file)
+static bool check_file(const struct check_options *check, const char *file)
 {
 	/* Against itself, every built-in counter would be a duplicate. */
 	bool is_base = check->base_path && is_same_file(file, check->base_path);
@@ -136,7 +136,7 @@ static bool check_file(const struct check *check, const char *file)
 
 int command_counters_check(int argc, char **argv)
 {
-	struct check check = { 0 };
+	struct check_options check = { 0 };
 	int status = EXIT_OK;
 
 	parse_arguments(&argp, argc, argv, &check);

@@ -1,23 +1,38 @@
 /* `ncclbpf counters list`: every counter that -e can name. */
+#include "base/json.h"
 #include "commands/commands.h"
-#include "model/counters.h"
 
-struct options {
+struct counters_options {
 	struct selection selection;
 	bool json;
 };
 
 static error_t parse_option(int key, char *value, struct argp_state *state)
 {
-	struct options *options = state->input;
+	struct counters_options *options = state->input;
 
 	if (key == 'j')
 		options->json = true;
 	else if (key == ARGP_KEY_ARG)
-		selection_add(&options->selection, value);
+		parse_counters(&options->selection, value);
 	else
 		return ARGP_ERR_UNKNOWN;
 	return 0;
+}
+
+static void print_counter(const struct counter *counter, bool json)
+{
+	if (!json) {
+		printf("%-29s %-8s %s\n", counter->name, unit_name(counter->unit),
+		       counter->meaning);
+		return;
+	}
+
+	struct json *record = json_record("counter-info");
+	json_put_text(record, "name", counter->name);
+	json_put_text(record, "unit", unit_name(counter->unit));
+	json_put_text(record, "description", counter->meaning);
+	json_print_record(stdout, record);
 }
 
 int command_counters_list(int argc, char **argv)
@@ -33,23 +48,15 @@ int command_counters_list(int argc, char **argv)
 		.doc = "List the counters, or those that match a name or glob."
 		       "\vExample:\n  ncclbpf counters list 'proxy.*'",
 	};
-	struct options options = { 0 };
+	struct counters_options options = { 0 };
 
 	parse_arguments(&argp, argc, argv, &options);
-	for (const struct counter *counter = counters; counter < counters + counter_count;
-	     counter++) {
-		if (!selection_has(&options.selection, counter))
-			continue;
-		if (!options.json) {
-			printf("%-29s %-8s %s\n", counter->name, unit_name(counter->unit),
-			       counter->meaning);
-			continue;
+	for_each_row_type (type) {
+		for_each_counter (counter, type) {
+			if (selection_has(&options.selection, counter))
+				print_counter(counter, options.json);
 		}
-		json_t *record = json_record("counter-info");
-		json_put_text(record, "name", counter->name);
-		json_put_text(record, "unit", unit_name(counter->unit));
-		json_put_text(record, "description", counter->meaning);
-		json_print_record(stdout, record);
 	}
+	vec_free(&options.selection.named);
 	return finish_output(stdout, "standard output", EXIT_OK);
 }

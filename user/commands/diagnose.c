@@ -1,10 +1,10 @@
 /* `ncclbpf diagnose`: why a job is stuck, on this node or over snapshots from many. */
+#include "analysis/hang/hang.h"
+#include "backends/nccl/watch.h"
 #include "base/log.h"
-#include "base/text.h"
 #include "commands/commands.h"
-#include "diagnose/verdict.h"
-#include "diagnose/watch.h"
-#include "input/input.h"
+#include "records/records.h"
+#include "views/summary.h"
 #include <string.h>
 
 enum { PROBLEMS_SHOWN = 10 };
@@ -67,62 +67,53 @@ static const struct argp argp = {
 	.children = (const struct argp_child[]){ { .argp = &target_argp }, { 0 } },
 };
 
-static void load_record(void *input, json_t *record)
+static bool load_this_node(const struct diagnose_options *chosen, struct fleet *fleet)
 {
-	char *text = json_dumps(record, JSON_COMPACT);
-	const char *problem = text ? input_take(input, text, strlen(text)) : "out of memory";
-
-	free(text);
-	if (problem)
-		log_warning("left out a record of this node: %s", problem);
-	json_decref(record);
-}
-
-static bool load_this_node(const struct diagnose_options *chosen, struct input *input,
-			   struct cluster *cluster)
-{
-	struct watch watch;
-
 	if (!require_privileges("diagnose") || target_check(&chosen->target))
 		return false;
-	watch_run(&watch, &chosen->target, chosen->wait_seconds * NS_PER_SEC);
-	watch_emit(&watch, load_record, input);
-	watch_free(&watch);
-	cluster->local = true;
-	if (!cluster->processes.len)
+
+	struct run *snapshot = watch_node(&chosen->target, chosen->wait_seconds * NS_PER_SEC);
+	if (!snapshot)
+		return false;
+	fleet_add_local(fleet, snapshot);
+	run_free(snapshot);
+	if (!fleet->process_count)
 		target_report_nothing(&chosen->target);
-	return cluster->processes.len;
+	return fleet->process_count;
 }
 
 /* A file that cannot be read costs only its own hosts, and the exit status. */
 static bool load_files(const struct diagnose_options *chosen, struct input *input,
-		       struct cluster *cluster, bool *all_read)
+		       struct fleet *fleet, bool *all_read)
 {
 	vec_for_each (path, &chosen->files)
 		*all_read &= !input_read(input, *path);
+	input_finish(input);
 	input_report(input);
-	cluster->hosts_failed = input->failed.len;
-	if (!cluster->snapshots.len && *all_read)
+	fleet->hosts_failed = input->failed.len;
+	if (!fleet->runs.len && *all_read)
 		log_error(
 			"no snapshot in the input; give it the output of `ncclbpf snapshot`, one record a line");
-	return cluster->snapshots.len;
+	return fleet->runs.len;
 }
 
-static size_t report_gaps(const struct cluster *cluster)
+static size_t report_gaps(const struct fleet *fleet)
 {
 	size_t shown = 0, gaps = 0;
 
-	vec_for_each (each, &cluster->processes) {
-		const struct seen_process *process = *each;
+	vec_for_each (run, &fleet->runs) {
+		vec_for_each (process, &(*run)->processes) {
+			const struct process_state *state = &(*process)->state;
 
-		if (process->problem && shown++ < PROBLEMS_SHOWN)
-			log_warning("pid %d on %s: %s", process->pid, process_host(process),
-				    process->problem);
+			if (state->problem.text && shown++ < PROBLEMS_SHOWN)
+				log_warning("pid %d on %s: %s", state->pid, run_host(*run),
+					    state->problem.text);
+		}
 	}
 	if (shown > PROBLEMS_SHOWN)
 		log_warning("%zu more processes were not seen in full", shown - PROBLEMS_SHOWN);
-	vec_for_each (snapshot, &cluster->snapshots) {
-		if ((*snapshot)->lost_records && gaps++ < PROBLEMS_SHOWN)
+	vec_for_each (snapshot, &fleet->runs) {
+		if (!(*snapshot)->complete && gaps++ < PROBLEMS_SHOWN)
 			log_warning(
 				"the snapshot of %s is incomplete: some of its records are not in the input",
 				(*snapshot)->host ?: "a host");
@@ -132,50 +123,53 @@ static size_t report_gaps(const struct cluster *cluster)
 	return gaps;
 }
 
-static int judge_and_print(struct cluster *cluster, const struct input *input, bool json)
+static int judge_and_print(struct fleet *fleet, const struct input *input, bool json)
 {
-	verdict_list verdicts = { 0 };
+	finding_list verdicts = { 0 };
 
-	cluster_link(cluster);
-	size_t incomplete = report_gaps(cluster);
-	verdicts_find(cluster, &verdicts);
+	fleet_finish(fleet, NULL);
+	size_t incomplete = report_gaps(fleet);
+	find_hangs(fleet, &verdicts);
 	vec_for_each (verdict, &verdicts) {
 		if (json) {
-			json_print_record(stdout, verdict_json(verdict));
+			struct json *record = json_record("verdict");
+
+			finding_put_json(record, verdict);
+			json_print_record(stdout, record);
 			continue;
 		}
 		if (verdict != verdicts.items)
 			putchar('\n');
-		verdict_print(stdout, verdict);
+		print_verdict(stdout, verdict);
 	}
-	if (json && !cluster->local) {
-		json_t *record = json_record("input");
+	if (json && !fleet->local) {
+		struct json *record = json_record("input");
 
-		json_put_int(record, "snapshots", cluster->snapshots.len);
+		json_put_int(record, "snapshots", fleet->runs.len);
 		json_put_int(record, "incomplete_snapshots", incomplete);
 		input_put_json(record, input);
 		json_print_record(stdout, record);
 	}
-	int status = verdicts.items[0].fault ? EXIT_FAULT
-		     : verdicts.items[0].job ? EXIT_OK
-					     : EXIT_ERROR;
-	verdicts_free(&verdicts);
+	int status = verdicts.items[0].fault		 ? EXIT_FAULT
+		     : verdicts.items[0].hang.ranks_seen ? EXIT_OK
+							 : EXIT_ERROR;
+	findings_free(&verdicts);
 	return status;
 }
 
 int command_diagnose(int argc, char **argv)
 {
 	struct diagnose_options chosen = { .wait_seconds = DEFAULT_WAIT_SECONDS };
-	struct cluster cluster = { 0 };
-	struct input input = { .on_record = cluster_add, .context = &cluster };
+	struct fleet fleet = { .kind = RUN_OF_SNAPSHOT };
+	struct input input = fleet_input(&fleet);
 	int status = EXIT_ERROR;
 	bool all_read = true;
 
 	parse_arguments(&argp, argc, argv, &chosen);
-	if (chosen.files.len ? load_files(&chosen, &input, &cluster, &all_read)
-			     : load_this_node(&chosen, &input, &cluster))
-		status = judge_and_print(&cluster, &input, chosen.json);
-	cluster_free(&cluster);
+	if (chosen.files.len ? load_files(&chosen, &input, &fleet, &all_read)
+			     : load_this_node(&chosen, &fleet))
+		status = judge_and_print(&fleet, &input, chosen.json);
+	fleet_free(&fleet);
 	input_free(&input);
 	vec_free(&chosen.files);
 	vec_free(&chosen.target.pids);

@@ -1,9 +1,9 @@
 /* `ncclbpf doctor`: can this host trace, and what is the remedy if not. */
-#include "doctor/doctor.h"
+#include "commands/doctor/doctor.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "commands/commands.h"
-#include "output/summary.h"
+#include "views/summary.h"
 
 static const char *const outcome_names[] = { [OUTCOME_OK] = "ok",
 					     [OUTCOME_WARNING] = "warning",
@@ -23,7 +23,7 @@ static void print_text(const char *name, const struct result *result)
 
 static void print_json(const char *name, const struct result *result)
 {
-	json_t *record = json_record("check");
+	struct json *record = json_record("check");
 
 	json_put_text(record, "host", host_name());
 	json_put_text(record, "check", name);

@@ -1,4 +1,5 @@
 #include "commands/extra_counters.h"
+#include "backends/rocm/rocm.h"
 #include "base/log.h"
 #include "base/text.h"
 #include <string.h>
@@ -66,11 +67,14 @@ bool extra_counters_load(struct extra_counters *extra)
 {
 	if (!load_base(extra))
 		return false;
+	/* The installed ROCm need not be that of a job in a container. */
+	rocm_settings.base = extra->base_path ? extra->base : NULL;
 	if (!extra->files.len)
 		return true;
-	const struct definitions *set = extra->definitions = definitions_load(
-		extra->files.items, extra->files.len,
-		(struct definitions_options){ .base = extra->base, .strict = extra->strict });
+	const struct definitions *set = rocm_settings.definitions = extra->definitions =
+		definitions_load(extra->files.items, extra->files.len,
+				 (struct definitions_options){ .base = extra->base,
+							       .strict = extra->strict });
 
 	bool unreadable = false;
 	vec_for_each (diagnostic, &set->diagnostics) {
@@ -88,15 +92,15 @@ bool extra_counters_load(struct extra_counters *extra)
 			set->errors, plural(set->errors));
 		return false;
 	}
-	struct reading skipped = { 0 };
+	note_list skipped = { 0 };
 	extra_counters_explain(extra, &skipped);
-	vec_for_each (note, &skipped.notes)
+	vec_for_each (note, &skipped)
 		log_warning("%s", note->text);
-	reading_free(&skipped);
+	notes_free(&skipped);
 	return true;
 }
 
-void extra_counters_explain(const struct extra_counters *extra, struct reading *reading)
+void extra_counters_explain(const struct extra_counters *extra, note_list *notes)
 {
 	const struct definitions *set = extra->definitions;
 
@@ -104,12 +108,13 @@ void extra_counters_explain(const struct extra_counters *extra, struct reading *
 		return;
 	vec_for_each (diagnostic, &set->diagnostics) {
 		if ((*diagnostic)->is_error && !(*diagnostic)->counter)
-			reading_add_note(reading, 0, "counters of %s may have been skipped: %s",
-					 (*diagnostic)->file, (*diagnostic)->cause);
+			NOTE(notes, 0, "counter-skipped",
+			     "counters of %s may have been skipped: %s", (*diagnostic)->file,
+			     (*diagnostic)->cause);
 	}
 	vec_for_each (counter, &set->counters) {
 		if ((*counter)->skipped)
-			reading_add_note(reading, 0, "the extra counter %s is skipped: %s",
-					 (*counter)->name, (*counter)->skipped);
+			NOTE(notes, 0, "counter-skipped", "the extra counter %s is skipped: %s",
+			     (*counter)->name, (*counter)->skipped);
 	}
 }

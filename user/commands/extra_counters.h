@@ -1,7 +1,7 @@
 /* `attach -E FILE`: the definitions whose derived counters are to be shown. */
 #pragma once
-#include "definitions/definitions.h"
-#include "model/reading.h"
+#include "backends/rocm/definitions/definitions.h"
+#include "model/note.h"
 #include <argp.h>
 
 struct extra_counters {
@@ -15,8 +15,8 @@ struct extra_counters {
 /* -E, --base, --no-base, --strict and --keep-going: a child parser whose input is that struct. */
 extern const struct argp extra_counters_argp;
 
-/* Says all that is wrong. False if that is a reason not to start. */
+/* Loads them for the tracer, and says all that is wrong. False if that is a reason not to start. */
 bool extra_counters_load(struct extra_counters *extra);
 
 /* Adds a note for each counter that --keep-going has skipped. */
-void extra_counters_explain(const struct extra_counters *extra, struct reading *reading);
+void extra_counters_explain(const struct extra_counters *extra, note_list *notes);

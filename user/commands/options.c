@@ -94,6 +94,22 @@ void parse_arguments(const struct argp *argp, int argc, char **argv, void *input
 		exit(EXIT_USAGE);
 }
 
+void parse_counters(struct selection *selection, const char *names)
+{
+	char *copy = xstrdup(names), *rest = copy;
+	bool any = false;
+
+	for (const char *pattern; (pattern = strtok_r(NULL, ", \t\r\n", &rest)); any = true) {
+		if (!selection_add(selection, pattern))
+			usage_error(
+				"no counter '%s'; did you mean %s? `ncclbpf counters list` has them all",
+				pattern, nearest_counter_name(pattern));
+	}
+	if (!any)
+		usage_error("no counter is named; `ncclbpf counters list` has them all");
+	free(copy);
+}
+
 double parse_number(const char *option, const char *text, double min, double max)
 {
 	char *end;
@@ -112,4 +128,12 @@ int finish_output(FILE *stream, const char *name, int status)
 	log_error("cannot write to %s: %s; the result is incomplete", name,
 		  errno ? strerror(errno) : "an earlier write failed");
 	return EXIT_ERROR;
+}
+
+void log_note(const struct note *note)
+{
+	if (note->pid)
+		log_status("pid %d: %s", note->pid, note->text);
+	else
+		log_status("%s", note->text);
 }

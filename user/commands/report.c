@@ -1,7 +1,8 @@
 /* `ncclbpf report`: one summary from the `attach -j` output of many nodes. */
-#include "report/report.h"
+#include "views/report.h"
 #include "base/log.h"
 #include "commands/commands.h"
+#include "records/records.h"
 
 struct report_options {
 	struct selection selection;
@@ -33,7 +34,7 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 
 	switch (key) {
 	case 'e':
-		selection_add(&options->selection, value);
+		parse_counters(&options->selection, value);
 		return 0;
 	case OPTION_JOB:
 		options->job = value;
@@ -54,7 +55,7 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 
 static void explain_nothing(const struct fleet *fleet, const struct report *report, const char *job)
 {
-	if (fleet->nodes.len && job)
+	if (fleet->runs.len && job)
 		log_error(
 			"no process in the input belongs to job '%s'; without --job, the heading names the jobs",
 			job);
@@ -62,9 +63,9 @@ static void explain_nothing(const struct fleet *fleet, const struct report *repo
 		log_error(
 			"the output of %s ends before its totals, which attach prints last; end attach with -d, Ctrl-C or SIGTERM, not SIGKILL",
 			report->incomplete.items[0]);
-	else if (fleet->snapshots)
+	else if (fleet->has_other_runs)
 		log_error("the input holds snapshots; give those to `ncclbpf diagnose`");
-	else if (fleet->reports)
+	else if (fleet->has_reports)
 		log_error(
 			"the input is itself a report; give the nodes' output of `ncclbpf attach -j`");
 	else
@@ -77,8 +78,9 @@ static int merge(const struct report_options *options, struct fleet *fleet, stru
 	struct report report;
 	int status = EXIT_ERROR;
 
-	fleet_choose(fleet, options->job);
-	int error = report_make(&report, fleet, input);
+	input_finish(input);
+	fleet_finish(fleet, options->job);
+	int error = report_make(&report, fleet);
 	input_report(input);
 	if (error) {
 		log_error(
@@ -88,8 +90,8 @@ static int merge(const struct report_options *options, struct fleet *fleet, stru
 	} else {
 		(options->json ? report_print_json : report_print_text)(stdout, &report, input,
 									&options->selection);
-		status = report.findings.len && report.findings.items[0].is_fault ? EXIT_FAULT
-										  : EXIT_OK;
+		status = report.findings.len && report.findings.items[0].fault ? EXIT_FAULT
+									       : EXIT_OK;
 	}
 	report_free(&report);
 	return status;
@@ -101,7 +103,7 @@ int command_report(int argc, char **argv)
 		.options = option_list, .parser = parse_option, .args_doc = "FILE...", .doc = help
 	};
 	struct report_options options = { 0 };
-	struct fleet fleet = { 0 };
+	struct fleet fleet = { .kind = RUN_OF_TRACE };
 	struct input input = fleet_input(&fleet);
 	bool all_read = true;
 
@@ -114,6 +116,7 @@ int command_report(int argc, char **argv)
 	fleet_free(&fleet);
 	input_free(&input);
 	vec_free(&options.files);
+	vec_free(&options.selection.named);
 	return finish_output(stdout, "standard output",
 			     status == EXIT_OK && !all_read ? EXIT_ERROR : status);
 }

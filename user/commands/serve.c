@@ -1,19 +1,23 @@
 /* `ncclbpf serve`: traces for as long as it runs, and exports the totals to Prometheus. */
 #include "base/log.h"
 #include "commands/commands.h"
-#include "serve/http.h"
-#include "serve/metrics.h"
+#include "commands/http.h"
+#include "commands/stalls.h"
+#include "proc/status.h"
 #include "trace/tracer.h"
+#include "views/prometheus/metrics.h"
 #include <malloc.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/signalfd.h>
+#include <time.h>
 
 #define SERVE_BUDGET 0.0025
 #define SERVE_SAMPLE_NS (200 * NS_PER_MS)
 /* Scrapes closer together than this share a reading, so that they cannot keep the tracer busy. */
 #define FRESH_NS (200 * NS_PER_MS)
-/* Readings are taken this often without any scrape, or in a quarter of --keep if that is less. */
+/* Readings are taken this often without any scrape, or sooner if --keep or --stuck-after needs it.
+ */
 #define UNSCRAPED_NS (15 * NS_PER_SEC)
 
 struct exporter {
@@ -23,16 +27,21 @@ struct exporter {
 	struct tracer *tracer;
 	struct series_table table;
 	uint64_t started_wall_ns, read_ns;
-	char *text; /* the metrics of the latest reading, once asked for */
-	size_t size;
+	struct stall_watch stalls;
+	struct hashmap said;	   /* the notes of the latest reading, by pid and code */
+	struct http_page *metrics; /* of the latest reading, once asked for */
+	struct http_page *health;
 };
 
-enum { OPTION_LISTEN = 0x100, OPTION_KEEP };
+enum { OPTION_LISTEN = 0x100, OPTION_KEEP, OPTION_STUCK_AFTER };
 
 static const struct argp_option option_list[] = {
 	{ "listen", OPTION_LISTEN, "ADDR:PORT", 0, "Listen here (127.0.0.1:9757)", 0 },
 	{ "keep", OPTION_KEEP, "SECONDS", 0,
 	  "Keep a job's series for this long after its end, for the last scrapes (120)", 0 },
+	{ "stuck-after", OPTION_STUCK_AFTER, "SECONDS", 0,
+	  "Diagnose a job whose proxies have not moved for this long, and log the verdict (30; 0 for never)",
+	  0 },
 	{ 0 },
 };
 
@@ -59,18 +68,29 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 		exporter->options.keep_ended_ns =
 			parse_number("--keep", value, 1, 86400) * NS_PER_SEC;
 		return 0;
+	case OPTION_STUCK_AFTER:
+		exporter->stalls.after_ns =
+			parse_number("--stuck-after", value, 0, 86400) * NS_PER_SEC;
+		return 0;
 	default:
 		return ARGP_ERR_UNKNOWN;
 	}
 }
 
-static bool has_note(const struct reading *reading, const struct note *wanted)
+/* The figures in a note's text change, so it is said once for as long as its code stays. */
+static void log_new_notes(struct exporter *exporter, const note_list *notes)
 {
-	vec_for_each (note, &reading->notes) {
-		if (note->pid == wanted->pid && !strcmp(note->text, wanted->text))
-			return true;
+	struct hashmap said = { 0 };
+
+	vec_for_each (note, notes) {
+		struct label key = text_label("%d %s", note->pid, note->code);
+
+		hashmap_add(&said, TEXT_KEY(key.text));
+		if (!hashmap_get(&exporter->said, TEXT_KEY(key.text)))
+			log_note(note);
 	}
-	return false;
+	hashmap_free(&exporter->said, NULL);
+	exporter->said = said;
 }
 
 static void refresh(struct exporter *exporter)
@@ -80,50 +100,57 @@ static void refresh(struct exporter *exporter)
 	if (now_ns() < exporter->read_ns + FRESH_NS)
 		return;
 	tracer_read(exporter->tracer, &reading);
-	vec_for_each (note, &reading.notes) {
-		if (has_note(&exporter->table.reading, note))
-			continue;
-		if (note->pid)
-			log_status("pid %d: %s", note->pid, note->text);
-		else
-			log_status("%s", note->text);
-	}
 	series_update(&exporter->table, &reading);
-	free(exporter->text);
-	exporter->text = NULL;
+	log_new_notes(exporter, &exporter->table.reading.notes);
+	stalls_check(&exporter->stalls, &exporter->table.reading);
+	http_page_release(exporter->metrics);
+	exporter->metrics = NULL;
 	exporter->read_ns = now_ns();
 }
 
-static bool render(struct exporter *exporter)
+static struct own_usage own_usage(const struct exporter *exporter)
 {
-	FILE *stream = open_memstream(&exporter->text, &exporter->size);
+	int64_t kibibytes = status_number(0, "VmRSS:", 10), descriptors = own_descriptor_count();
+	struct timespec cpu;
 
-	if (!stream)
-		return false;
-	metrics_print(stream, &exporter->table);
-	metrics_print_process(stream, exporter->started_wall_ns);
-	return !fclose(stream);
+	clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &cpu);
+	return (struct own_usage){ cpu.tv_sec * NS_PER_SEC + cpu.tv_nsec, exporter->started_wall_ns,
+				   kibibytes < 0 ? NOT_KNOWN : 1024 * kibibytes,
+				   MAX(descriptors, NOT_KNOWN) };
 }
 
-static bool find_page(void *context, const char *path, struct page *page)
+/* NULL if memory is short. */
+static struct http_page *render(const struct exporter *exporter)
+{
+	struct own_usage usage = own_usage(exporter);
+	char *text = NULL;
+	size_t size = 0;
+	FILE *stream = open_memstream(&text, &size);
+
+	if (!stream)
+		return NULL;
+	metrics_print(stream, &exporter->table);
+	metrics_print_process(stream, &usage);
+	if (!fclose(stream))
+		return http_page_new("text/plain; version=0.0.4; charset=utf-8", text, size);
+	free(text);
+	return NULL;
+}
+
+static struct http_page *find_page(void *context, const char *path)
 {
 	struct exporter *exporter = context;
 
 	if (!strcmp(path, "/metrics")) {
 		refresh(exporter);
-		if (!exporter->text && !render(exporter))
-			return false;
-		*page = (struct page){ "text/plain; version=0.0.4; charset=utf-8", exporter->text,
-				       exporter->size };
-		return true;
+		return exporter->metrics = exporter->metrics ?: render(exporter);
 	}
-	if (!strcmp(path, "/healthz")) {
-		tracer_process_count(exporter->tracer); /* no answer comes if the tracer is stuck */
-		page->body = "ok\n";
-		page->size = strlen(page->body);
-		return true;
-	}
-	return false;
+	if (strcmp(path, "/healthz") != 0)
+		return NULL;
+	tracer_process_count(exporter->tracer); /* no answer comes if the tracer is stuck */
+	return exporter->health = exporter->health
+					  ?: http_page_new("text/plain; charset=utf-8",
+							   xstrdup("ok\n"), strlen("ok\n"));
 }
 
 static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *exporter)
@@ -139,7 +166,10 @@ static void on_signal(UNUSED evutil_socket_t fd, UNUSED short what, void *events
 
 static int serve(struct exporter *exporter, struct event_base *events, const char *address)
 {
-	uint64_t period = MIN(UNSCRAPED_NS, exporter->table.keep_ns / 4);
+	uint64_t period =
+		MIN(MIN(UNSCRAPED_NS, exporter->table.keep_ns / 4),
+		    exporter->stalls.after_ns ? MAX(exporter->stalls.after_ns / 2, FRESH_NS)
+					      : UINT64_MAX);
 	struct timeval timeout = { period / NS_PER_SEC, period % NS_PER_SEC / NS_PER_US };
 	sigset_t signals;
 
@@ -165,7 +195,9 @@ static int serve(struct exporter *exporter, struct event_base *events, const cha
 	event_free(timer);
 	tracer_stop(exporter->tracer);
 	series_table_free(&exporter->table);
-	free(exporter->text);
+	hashmap_free(&exporter->said, NULL);
+	http_page_release(exporter->metrics);
+	http_page_release(exporter->health);
 	return error ? EXIT_ERROR : EXIT_OK;
 }
 
@@ -179,6 +211,8 @@ int command_serve(int argc, char **argv)
 	};
 	/* Static, since the tracer's threads may read the target until the program ends. */
 	static struct exporter exporter = { .address = "127.0.0.1:9757",
+					    .stalls = { .target = &exporter.target,
+							.after_ns = 30 * NS_PER_SEC },
 					    .options = { .target = &exporter.target,
 							 .budget = SERVE_BUDGET,
 							 .sample_ns = SERVE_SAMPLE_NS,

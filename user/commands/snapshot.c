@@ -1,6 +1,7 @@
 /* `ncclbpf snapshot`: this node's ranks, and whether they move, as JSON lines. */
+#include "backends/nccl/watch.h"
 #include "commands/commands.h"
-#include "diagnose/watch.h"
+#include "records/records.h"
 
 struct snapshot_options {
 	struct target target;
@@ -34,7 +35,7 @@ static const struct argp argp = {
 	.children = (const struct argp_child[]){ { .argp = &target_argp }, { 0 } },
 };
 
-static void print_record(void *stream, json_t *record)
+static void print_record(void *stream, struct json *record)
 {
 	json_print_record(stream, record);
 }
@@ -42,7 +43,6 @@ static void print_record(void *stream, json_t *record)
 int command_snapshot(int argc, char **argv)
 {
 	struct snapshot_options chosen = { .wait_seconds = DEFAULT_WAIT_SECONDS };
-	struct watch watch;
 
 	parse_arguments(&argp, argc, argv, &chosen);
 	if (!require_privileges("snapshot") || target_check(&chosen.target))
@@ -50,9 +50,11 @@ int command_snapshot(int argc, char **argv)
 	/* A line at a time, so that snapshots that share a pipe do not cut into each other. */
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	/* A node with no ranks is news too: they may have died. */
-	watch_run(&watch, &chosen.target, chosen.wait_seconds * NS_PER_SEC);
-	watch_emit(&watch, print_record, stdout);
-	watch_free(&watch);
+	struct run *snapshot = watch_node(&chosen.target, chosen.wait_seconds * NS_PER_SEC);
 	vec_free(&chosen.target.pids);
+	if (!snapshot)
+		return EXIT_ERROR;
+	snapshot_write(snapshot, print_record, stdout);
+	run_free(snapshot);
 	return finish_output(stdout, "standard output", EXIT_OK);
 }

@@ -1,9 +1,9 @@
 /* `ncclbpf top`: a live table of the ranks on this node. */
 #include "base/log.h"
 #include "commands/commands.h"
-#include "top/messages.h"
-#include "top/screen.h"
 #include "trace/tracer.h"
+#include "views/top/messages.h"
+#include "views/top/screen.h"
 #include <poll.h>
 #include <signal.h>
 #include <sys/signalfd.h>
@@ -166,8 +166,8 @@ static int report_faults(const struct board *board)
 	int status = EXIT_OK;
 
 	vec_for_each (finding, &board->findings) {
-		if (finding->is_fault) {
-			log_error("%s", finding->text);
+		if (finding->fault) {
+			log_error("%s %s", finding->summary, finding->advice ?: "");
 			status = EXIT_FAULT;
 		}
 	}
@@ -192,6 +192,7 @@ int command_top(int argc, char **argv)
 		watch(&top, options.interval_ns);
 		screen_close();
 	}
+	log_flush();
 	messages_release(&top.messages);
 	if (!top.tracer)
 		return EXIT_ERROR;

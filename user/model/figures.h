@@ -1,6 +1,7 @@
 /* A reading worked out into the figures that are shown, the same for every output format. */
 #pragma once
-#include "model/counters.h"
+#include "model/reading.h"
+#include "model/selection.h"
 
 /* One counter of one row, or of a sum of rows. */
 struct figure {
@@ -36,18 +37,6 @@ void figures_free(struct figures *figures);
 
 /* One figure of one row; not for FORMULA_SIZES. */
 struct figure figure_of(const struct counter *counter, const struct row *row, uint64_t elapsed_ns);
-
-/* What tells a row from others of its kind and thread, such as op=AllReduce. */
-struct tag {
-	const char *name;
-	char value[64];
-	bool is_number;
-};
-
-enum { MAX_TAGS = 8 };
-
-/* Returns their number. */
-size_t row_tags(const struct row *row, struct tag tags[MAX_TAGS]);
 
 /* The sum of all libraries' rows, with the cost and lifetime of the most affected. */
 struct row reading_overhead(const struct reading *reading);

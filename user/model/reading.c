@@ -1,32 +1,6 @@
 #include "model/reading.h"
-#include "base/text.h"
-#include <stdarg.h>
-#include <string.h>
-
-double row_coverage(const struct row *row)
-{
-	uint64_t lifetime = row->seen[TOTAL_LIFETIME];
-
-	return lifetime ? MIN(1, (double)row->seen[TOTAL_COVERED] / lifetime) : 1;
-}
-
-void row_add(struct row *sum, const struct row *row)
-{
-	if (row->measure.counter[0])
-		measure_add(&sum->measure, &row->measure);
-	for (int total = 0; total < TOTALS; total++)
-		sum->seen[total] += row->seen[total];
-	for (int total = 0; total < PROBED_TOTALS; total++)
-		sum->filled[total] += row->filled[total];
-	if (row->buckets && !sum->buckets)
-		sum->buckets = xcalloc(BUCKETS, sizeof(*sum->buckets));
-	for (int bucket = 0; row->buckets && bucket < BUCKETS; bucket++)
-		sum->buckets[bucket] += row->buckets[bucket];
-	sum->max_ns = MAX(sum->max_ns, row->max_ns);
-	sum->stuck_ns = MAX(sum->stuck_ns, row->stuck_ns);
-	if (row->allowed_cpus && (!sum->allowed_cpus || row->allowed_cpus < sum->allowed_cpus))
-		sum->allowed_cpus = row->allowed_cpus;
-}
+#include "base/hashmap.h"
+#include "model/nccl_rows.h"
 
 static int compare_rows(const void *a, const void *b)
 {
@@ -35,97 +9,173 @@ static int compare_rows(const void *a, const void *b)
 
 const struct row *reading_find(const struct reading *reading, uint64_t id)
 {
-	const struct row wanted = { .id = id };
-
-	if (!reading->rows.len)
-		return NULL;
-	return bsearch(&wanted, reading->rows.items, reading->rows.len, sizeof(wanted),
-		       compare_rows);
+	_Static_assert(offsetof(struct row, id) == 0, "an id serves as a row to compare with");
+	return vec_search(&reading->rows, &id, compare_u64);
 }
 
-void reading_add_row(struct reading *reading, const struct row *row)
+struct row *reading_add_row(struct reading *reading, const struct row *row)
 {
 	struct row *copy = vec_push(&reading->rows);
 
-	*copy = *row;
-	if (row->buckets) {
-		copy->buckets = xcalloc(BUCKETS, sizeof(*copy->buckets));
-		memcpy(copy->buckets, row->buckets, BUCKETS * sizeof(*copy->buckets));
+	*copy = row_copy(row);
+	return copy;
+}
+
+void reading_add_history(struct reading *reading, const struct slow_history *history)
+{
+	struct slow_history *copy = vec_push(&reading->histories);
+
+	*copy = (struct slow_history){ history->row, .sampled_ns = history->sampled_ns };
+	vec_for_each (collective, &history->collectives)
+		*vec_push(&copy->collectives) = *collective;
+}
+
+/* ---- Timings ---- */
+
+/* Keeps the slow collectives that began within the timing's stretch. */
+static void add_slow_collectives(struct rank_timing *timing, const struct slow_history *history)
+{
+	uint64_t since = history->sampled_ns - MIN(history->sampled_ns, timing->sampled_ns);
+
+	if (history->collectives.len == MAX_SLOW_COLLECTIVES)
+		since = MAX(since, history->collectives.items[0].began_ns);
+	vec_for_each (collective, &history->collectives) {
+		if (collective->began_ns >= since)
+			*vec_push(&timing->slow) = *collective;
+	}
+	timing->slow_ns = history->sampled_ns - since;
+	timing->slow_until_ns = history->sampled_ns;
+}
+
+static int compare_row_id(const void *id, const void *timing)
+{
+	return COMPARE(*(const uint64_t *)id, ((const struct rank_timing *)timing)->row);
+}
+
+static void make_timings(struct reading *reading)
+{
+	vec_for_each (row, &reading->rows) {
+		if (row->type != &rank_rows)
+			continue;
+		*vec_push(&reading->timings) = (struct rank_timing){
+			.who = row->who,
+			.row = row->id,
+			.parent = row->parent,
+			.comm_size = row->comm_size,
+			.comm_nodes = row->comm_nodes,
+			.comm_order = row->comm_order,
+			.sends = row->sends,
+			.samples = row->seen[TOTAL_SAMPLES],
+			.launched = row->seen[TOTAL_LAUNCHED],
+			.sampled_ns = row->seen[TOTAL_SAMPLED],
+			.inside_ns = row->seen[TOTAL_INSIDE],
+			.inside_not_ring_ns = row->seen[TOTAL_INSIDE_NOT_RING],
+			.elsewhere_ns = row->seen[TOTAL_ELSEWHERE],
+		};
+	}
+	vec_for_each (history, &reading->histories) {
+		struct rank_timing *timing =
+			vec_search(&reading->timings, &history->row, compare_row_id);
+
+		if (timing)
+			add_slow_collectives(timing, history);
 	}
 }
 
-void reading_add_note(struct reading *reading, pid_t pid, const char *format, ...)
+static bool numbers_before(const struct rank_timing *a, const struct rank_timing *b)
 {
-	char text[1024];
-	va_list args;
+	return !b || comm_key_compare(timing_comm_key(a), timing_comm_key(b)) < 0;
+}
 
-	va_start(args, format);
-	vsnprintf(text, sizeof(text), format, args);
-	va_end(args);
-	*vec_push(&reading->notes) = (struct note){ pid, text_clean(text) };
+void reading_number_ranks(struct reading *reading)
+{
+	struct hashmap first_of_gpu = { 0 };
+
+	vec_for_each (timing, &reading->timings) {
+		int gpu[] = { timing->who.pid, timing->who.gpu };
+		void **first = hashmap_slot(&first_of_gpu, KEY(gpu));
+
+		if (numbers_before(timing, *first))
+			*first = timing;
+	}
+	vec_for_each (timing, &reading->timings) {
+		int gpu[] = { timing->who.pid, timing->who.gpu };
+		const struct rank_timing *first = hashmap_get(&first_of_gpu, KEY(gpu));
+
+		timing->who.job_rank = first->who.rank;
+		timing->numbers_rank = timing == first;
+	}
+	hashmap_free(&first_of_gpu, NULL);
+}
+
+const struct rank_timing *reading_job_rank(const struct reading *reading, pid_t pid, int gpu)
+{
+	const struct rank_timing *first = NULL;
+
+	vec_for_each (timing, &reading->timings) {
+		if (timing->numbers_rank && timing->who.pid == pid &&
+		    (gpu == NOT_KNOWN || timing->who.gpu == gpu) && numbers_before(timing, first))
+			first = timing;
+	}
+	return first;
+}
+
+void reading_identify(const struct reading *reading, struct rank_id *who)
+{
+	vec_for_each (timing, &reading->timings) {
+		const struct rank_id *known = &timing->who;
+
+		if (known->pid == who->pid && known->comm == who->comm && known->rank == who->rank)
+			who->job_rank = known->job_rank;
+	}
+}
+
+/* ---- Whole readings ---- */
+
+static int compare_instances(const void *left, const void *right)
+{
+	const struct instance_total *a = left, *b = right;
+
+	return COMPARE(a->row, b->row) ?: COMPARE(a->id, b->id);
 }
 
 void reading_finish(struct reading *reading)
 {
 	vec_sort(&reading->rows, compare_rows);
 	vec_for_each (row, &reading->rows) {
-		/* A cell appears with its first count, but stood at zero all the time before. */
 		const struct row *library = reading_find(reading, row->parent);
-		int first = row->key.kind ? TOTAL_LIFETIME : TOTAL_PERTURBED;
+		int first = row->type->keyed ? TOTAL_LIFETIME : TOTAL_PERTURBED;
 
 		for (int total = first; library && !row->has_own_time && total <= TOTAL_PERTURBED;
 		     total++)
 			row->seen[total] = library->seen[total];
+		row->blocked_ns = library ? library->blocked_ns : 0;
 	}
-	if (reading->inputs.instances.len) {
-		measures_derive(reading);
+	if (reading->derivation.instances.len) {
+		vec_sort(&reading->derivation.instances, compare_instances);
+		reading->derivation.derive(reading);
 		vec_sort(&reading->rows, compare_rows);
 	}
+	make_timings(reading);
+	reading_number_ranks(reading);
 }
 
-uint64_t duration_bucket_start(unsigned bucket)
+static void subtract_derivation(struct derivation *difference, const struct derivation *later,
+				const struct derivation *earlier)
 {
-	uint64_t octave = UINT64_C(1) << (DURATION_SHIFT + bucket / DURATION_STEPS);
+	difference->derive = later->derive;
+	vec_for_each (property, &later->properties)
+		*vec_push(&difference->properties) = *property;
+	vec_for_each (instance, &later->instances) {
+		const struct instance_total *before =
+			vec_search(&earlier->instances, instance, compare_instances);
+		struct instance_total rest = *instance;
 
-	return octave + octave / DURATION_STEPS * (bucket % DURATION_STEPS);
-}
-
-uint64_t row_duration_quantile(const struct row *row, double share)
-{
-	uint64_t count = 0, below = 0;
-
-	for (int bucket = 0; row->buckets && bucket < BUCKETS; bucket++)
-		count += row->buckets[bucket];
-	for (int bucket = 0; count && bucket < BUCKETS; bucket++) {
-		below += row->buckets[bucket];
-		if (below >= share * count) {
-			uint64_t middle = (duration_bucket_start(bucket) +
-					   duration_bucket_start(bucket + 1)) /
-					  2;
-
-			return MIN(middle, row->max_ns);
-		}
+		rest.count -= before ? before->count : 0;
+		rest.sum -= before ? before->sum : 0;
+		if (rest.count)
+			*vec_push(&difference->instances) = rest;
 	}
-	return 0;
-}
-
-static void subtract_row(struct row *row, const struct row *earlier)
-{
-	uint64_t bound = 0;
-
-	row->measure.sum -= earlier->measure.sum;
-	for (int total = 0; total < TOTALS; total++)
-		row->seen[total] -= earlier->seen[total];
-	for (int total = 0; total < PROBED_TOTALS; total++)
-		row->filled[total] -= earlier->filled[total];
-	for (int bucket = 0; row->buckets && earlier->buckets && bucket < BUCKETS; bucket++) {
-		row->buckets[bucket] -= earlier->buckets[bucket];
-		if (row->buckets[bucket])
-			bound = duration_bucket_start(bucket + 1);
-	}
-	/* Unless the record fell in this stretch, its longest is known only by its bucket. */
-	if (row->max_ns == earlier->max_ns)
-		row->max_ns = MIN(row->max_ns, bound);
 }
 
 void reading_subtract(struct reading *difference, const struct reading *later,
@@ -139,33 +189,42 @@ void reading_subtract(struct reading *difference, const struct reading *later,
 	vec_for_each (row, &later->rows) {
 		const struct row *before = reading_find(earlier, row->id);
 
-		if ((before && before->ended) || row->kind == ROW_ROCM_DERIVED)
+		if ((before && before->ended) || row->type->derived)
 			continue;
-		reading_add_row(difference, row);
+
+		struct row *rest = reading_add_row(difference, row);
 		if (before)
-			subtract_row(&difference->rows.items[difference->rows.len - 1], before);
+			row_subtract(rest, before);
 	}
-	vec_for_each (note, &later->notes)
-		reading_add_note(difference, note->pid, "%s", note->text);
+	notes_append_copies(&difference->notes, &later->notes);
 	vec_for_each (history, &later->histories)
-		*vec_push(&difference->histories) = *history;
+		reading_add_history(difference, history);
 	vec_for_each (mismatch, &later->mismatches)
 		*vec_push(&difference->mismatches) = *mismatch;
-	measure_inputs_subtract(&difference->inputs, &later->inputs, &earlier->inputs);
+	subtract_derivation(&difference->derivation, &later->derivation, &earlier->derivation);
 	reading_finish(difference);
 }
 
 void reading_free(struct reading *reading)
 {
 	vec_for_each (row, &reading->rows)
-		free(row->buckets);
-	vec_for_each (note, &reading->notes)
-		free(note->text);
-	vec_free(&reading->rows);
-	vec_free(&reading->notes);
-	vec_free(&reading->histories);
-	vec_free(&reading->mismatches);
-	vec_free(&reading->witnesses);
-	measure_inputs_free(&reading->inputs);
+		row_free(row);
+	vec_for_each (timing, &reading->timings)
+		vec_free(&timing->slow);
+	vec_for_each (history, &reading->histories)
+		vec_free(&history->collectives);
+	vec_for_each (sample, &reading->call_samples)
+		vec_free(&sample->stretches);
+	vec_for_each (reason, &reading->derivation.reasons)
+		free(*reason);
+	notes_free(&reading->notes);
+	free(reading->rows.items);
+	free(reading->timings.items);
+	free(reading->histories.items);
+	free(reading->mismatches.items);
+	free(reading->call_samples.items);
+	free(reading->derivation.reasons.items);
+	free(reading->derivation.instances.items);
+	free(reading->derivation.properties.items);
 	*reading = (struct reading){ 0 };
 }

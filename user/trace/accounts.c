@@ -3,7 +3,7 @@
  * at the rate that it had in the last one. Scaling a whole run by its coverage would be wrong
  * for a job whose pace changes, since quiet stretches are covered in full and busy ones hardly.
  */
-#include "rocm/rocm.h"
+#include "trace/engine.h"
 #include <string.h>
 
 /* Past this share of a thread's time, the probes change what they measure. */
@@ -11,19 +11,19 @@ static const double PERTURBING_LOAD = 0.05;
 /* Shorter stretches of an open window are not judged for that: a few hits would do it. */
 static const uint64_t MIN_JUDGED_NS = 10 * NS_PER_MS;
 
-struct account *account_new(struct tracee *tracee, enum row_kind kind)
+struct account *account_new(struct tracee *tracee, const struct row_type *type)
 {
 	struct account *account = xcalloc(1, sizeof(*account));
 	struct row *row = &account->row;
 
-	*row = (struct row){ .id = ++tracee->tracer->last_row_id,
-			     .kind = kind,
-			     .pid = tracee->process->process.pid,
-			     .rank = -1,
-			     .gpu = -1,
-			     .job = tracee->process->process.job,
-			     .image = tracee->module.image };
+	*row = row_new(type);
+	row->id = ++tracee->tracer->last_row_id;
 	row->parent = tracee->library ? tracee->library->row.id : row->id;
+	row->library = tracee->module.image->library;
+	row->who = rank_id_of(host_name(), tracee_pid(tracee));
+	row->job = tracee->process->process.job;
+	if (type->keyed && tracee->library)
+		account->mark_covered_ns = tracee->library->mark_covered_ns;
 	return *vec_push(&tracee->accounts) = account;
 }
 
@@ -69,7 +69,11 @@ void accounts_charge(struct tracee *tracee, uint64_t extra_ns)
 	uint64_t cost = process->cost_ns - tracee->charged_ns;
 	tracee->charged_ns = process->cost_ns;
 	tracee->library->row.seen[TOTAL_COST] += cost;
-	governor_charge(&tracee->governor, now_ns(), cost);
+	/* Probes that stay in answer only for themselves, and the others give way to them. */
+	uint64_t own = tracee->control->own_spent_ns;
+	governor_charge(&tracee->governor, now_ns(),
+			tracee->keeps_probes_in ? own - tracee->own_charged_ns : cost);
+	tracee->own_charged_ns = own;
 }
 
 static void judge_perturbation(struct tracee *tracee, uint64_t least_ns)
@@ -92,7 +96,9 @@ void accounts_advance(struct tracee *tracee)
 	uint64_t *totals = tracee->library->row.seen;
 
 	accounts_charge(tracee, 0);
-	cells_collect(tracee);
+	if (tracee->backend->collect)
+		tracee->backend->collect(tracee);
+	keyed_collect(tracee);
 	uint64_t from = tracee->advanced_ns, now = tracee->advanced_ns = now_ns();
 	vec_for_each (thread, &tracee->process->threads) {
 		if ((*thread)->tracee == tracee)
@@ -100,7 +106,10 @@ void accounts_advance(struct tracee *tracee)
 	}
 
 	totals[TOTAL_LIFETIME] += now - from;
-	totals[TOTAL_LOST] = tracee->control->lost;
+	totals[TOTAL_LOST] = 0;
+	for (int cause = 0; cause < LOSS_COUNT; cause++)
+		totals[TOTAL_LOST] += tracee->lost[cause] = tracee->control->lost[cause];
+	tracee->summed = tracee->control->summed;
 	if (tracee->window) {
 		totals[TOTAL_COVERED] += now - from;
 		judge_perturbation(tracee, MIN_JUDGED_NS);
@@ -108,15 +117,15 @@ void accounts_advance(struct tracee *tracee)
 	}
 	totals[TOTAL_BLIND] += account_fill(tracee->library, tracee, from, now);
 	vec_for_each (account, &tracee->accounts) {
-		if ((*account)->row.key.kind && !(*account)->row.ended)
+		if ((*account)->row.type->keyed && !(*account)->row.ended)
 			account_fill(*account, tracee, from, now);
 	}
 }
 
-/* A cell has no time of its own. */
+/* A keyed row has no time of its own. */
 static uint64_t covered_ns(const struct tracee *tracee, const struct account *account)
 {
-	return (account->row.key.kind ? tracee->library : account)->row.seen[TOTAL_COVERED];
+	return (account->row.type->keyed ? tracee->library : account)->row.seen[TOTAL_COVERED];
 }
 
 void accounts_mark(struct tracee *tracee)
@@ -132,16 +141,16 @@ void accounts_mark(struct tracee *tracee)
 static void announce_window(const struct tracee *tracee, bool open)
 {
 	const struct tracer_options *options = &tracee->tracer->options;
-	struct window_event event = { tracee->library->row.pid, open, tracee->window,
+	struct window_event event = { tracee_pid(tracee), open, tracee->window,
 				      tracee->advanced_ns };
 
-	if (options->on_window && !rocm_is_satellite(tracee))
+	if (options->on_window && !tracee->auxiliary)
 		options->on_window(options->context, &event);
 }
 
 void accounts_open_window(struct tracee *tracee)
 {
-	if (tracee->opened_ns) /* the first has no gap before it */
+	if (tracee->opened_ns || tracee->was_delayed) /* else there is no gap before it */
 		accounts_advance(tracee);
 	accounts_mark(tracee);
 	tracee->opened_ns = tracee->judged_ns = tracee->advanced_ns;

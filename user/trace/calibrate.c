@@ -2,8 +2,8 @@
 #include "trace/calibrate.h"
 #include "base/log.h"
 #include "base/task.h"
+#include "proc/status.h"
 #include <errno.h>
-#include <fcntl.h>
 #include <link.h>
 #include <string.h>
 #include <unistd.h>
@@ -58,11 +58,6 @@ static void add_site(struct uprobes *uprobes, void (*function)(void), enum edge 
 	dl_iterate_phdr(find_offset, site);
 }
 
-static int compare_times(const void *a, const void *b)
-{
-	return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
-}
-
 static uint64_t median_cost(void (*site)(void), int hits)
 {
 	uint64_t times[BATCHES];
@@ -74,7 +69,7 @@ static uint64_t median_cost(void (*site)(void), int hits)
 			site();
 		times[batch] = (cpu_ns() - start) / hits;
 	}
-	qsort(times, BATCHES, sizeof(*times), compare_times);
+	qsort(times, BATCHES, sizeof(*times), compare_u64);
 	return MAX(times[BATCHES / 2], 1);
 }
 
@@ -117,12 +112,12 @@ int calibrate(struct kernel *kernel, struct task **cleaning)
 	*uprobes = (struct uprobes){ .program = kernel->bpf->progs.on_probe,
 				     .multi = kernel->multi,
 				     .pid = getpid(),
-				     .file = open("/proc/self/exe", O_PATH | O_CLOEXEC) };
+				     .file = own_program_open() };
 	add_site(uprobes, emulated_site, EDGE_ACTIVE);
 	add_site(uprobes, stepped_site, EDGE_IDLE);
 
-	int error =
-		uprobes->file < 0 ? -errno : kernel_add_sites(kernel, uprobes, CALIBRATION_TRACEE);
+	int error = uprobes->file < 0 ? uprobes->file
+				      : kernel_add_sites(kernel, uprobes, CALIBRATION_TRACEE);
 	if (!error)
 		error = uprobes_arm(uprobes);
 	if (!error) {
@@ -130,25 +125,29 @@ int calibrate(struct kernel *kernel, struct task **cleaning)
 
 		kernel->controls[CALIBRATION_TRACEE].window = UINT32_MAX;
 		struct task *task = task_start(measure, NULL, &measurement);
-		task_wait(task, UINT64_MAX);
+		if (task)
+			task_wait(task, UINT64_MAX);
+		error = task ? measurement.error : -EAGAIN;
 		task_release(task);
-		error = measurement.error;
 	}
 	kernel_remove_sites(kernel, uprobes);
 	*cleaning = task_start(clean_up, free, uprobes);
+	if (!*cleaning) {
+		clean_up(uprobes);
+		free(uprobes);
+	}
 	return error;
 }
 
-struct task *kernel_calibrate(struct kernel *kernel)
+int kernel_calibrate(struct kernel *kernel, struct task **cleaning)
 {
-	struct task *cleaning;
-	int error = calibrate(kernel, &cleaning);
+	int error = calibrate(kernel, cleaning);
 
 	if (!error) {
 		log_debug("%s uprobes; an edge costs %lu ns, a stepped site %lu ns",
 			  kernel->multi ? "multi" : "perf-event", kernel->emulated_ns,
 			  kernel->stepped_ns);
-		return cleaning;
+		return 0;
 	}
 	if (error == -ETIME)
 		log_error(
@@ -158,6 +157,5 @@ struct task *kernel_calibrate(struct kernel *kernel)
 	else
 		log_error("cannot attach a uprobe: %s; `ncclbpf doctor` says what this host lacks",
 			  strerror(-error));
-	task_release(cleaning);
-	return NULL;
+	return error;
 }

@@ -1,106 +1,237 @@
 /* Keeps the traced processes in step with the target, as they start, load libraries and exit. */
-#include "base/log.h"
-#include "base/text.h"
+#include "proc/discovery/changes.h"
+#include "proc/discovery/examination.h"
 #include "trace/engine.h"
 #include <errno.h>
-#include <string.h>
+
 #include <sys/epoll.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 enum { MAX_EXAMINATIONS = 32 }; /* at once, not counting those that are overdue */
+
 /* Lets a burst of mappings pass, and most short-lived processes with it. */
 static const uint64_t SETTLE_NS = 5 * NS_PER_MS;
 static const uint64_t EXAMINE_TIMEOUT_NS = 3 * NS_PER_SEC;
 /* Moving into a cgroup leaves no record, so such targets are also listed now and then. */
 static const uint64_t RELIST_NS = NS_PER_SEC;
+/* After a shortage; and for a library that lacks a debug file, which may be installed meanwhile. */
+static const uint64_t RETRY_NS = NS_PER_SEC, DEBUG_RETRY_NS = 60 * NS_PER_SEC;
 
-struct traced_process *follow_find(const struct tracer *tracer, pid_t pid)
+/* A process that is to be looked at, or is being. */
+struct candidate {
+	struct suspect suspect;
+	int looks; /* still to be taken */
+	bool was_examined;
+	uint64_t due_ns;
+	struct examination *examination;
+};
+
+struct listing {
+	const struct target *target;
+	pid_list pids;
+	int error;
+};
+
+struct follower {
+	struct change_feed *feed; /* NULL if the kernel refuses */
+	VEC(struct candidate *) candidates;
+	struct hashmap candidate_of_pid;
+	/*
+	 * The traced process that each data loader is a fork of. That entry is all that a loader
+	 * costs. It is examined only when it starts a thread or maps code.
+	 */
+	struct hashmap origin_of_loader;
+	/* Within one batch of changes: other processes that started a thread, and those that
+	 * exited. */
+	struct hashmap early_threads;
+	pid_list exited;
+
+	pid_list listed; /* what the target selected when last listed */
+	uint64_t listed_ns;
+	bool changes_lost; /* so every process is to be looked at again */
+	struct task *lister;
+	struct listing listing; /* the lister's */
+	bool lists_everyone;
+};
+
+static pid_t origin_of_loader(const struct follower *follower, pid_t pid)
 {
-	vec_for_each (process, &tracer->processes) {
-		if ((*process)->process.pid == pid)
-			return *process;
+	return (intptr_t)hashmap_get(&follower->origin_of_loader, KEY(pid));
+}
+
+/* The traced process whose libraries a fork of this one has; or NULL. */
+static const struct process *origin_for(const struct tracer *tracer, pid_t parent)
+{
+	const struct traced_process *traced =
+		traced_find(tracer, parent)
+			?: traced_find(tracer, origin_of_loader(tracer->follower, parent));
+
+	return traced ? &traced->process : NULL;
+}
+
+static void add_loader(struct follower *follower, pid_t pid, const struct process *origin)
+{
+	*hashmap_slot(&follower->origin_of_loader, KEY(pid)) = (void *)(intptr_t)origin->pid;
+}
+
+static struct candidate *look_at(struct follower *follower, pid_t pid, uint64_t delay_ns)
+{
+	struct candidate **slot =
+		(struct candidate **)hashmap_slot(&follower->candidate_of_pid, KEY(pid));
+
+	if (!*slot) {
+		*slot = *vec_push(&follower->candidates) = xcalloc(1, sizeof(**slot));
+		**slot = (struct candidate){ { pid, .parent = origin_of_loader(follower, pid) },
+					     .due_ns = UINT64_MAX };
 	}
-	return NULL;
+
+	struct candidate *candidate = *slot;
+	uint64_t due_ns = now_ns() + delay_ns;
+	/* One that has just been examined keeps its turn, but none waits out a long retry. */
+	if (candidate->due_ns > due_ns + 20 * SETTLE_NS)
+		candidate->due_ns = due_ns;
+	/* The first can miss a mapping whose bounds move under it, or a thread that has yet to run.
+	 */
+	candidate->looks = delay_ns > SETTLE_NS ? MAX(candidate->looks, 1) : 2;
+	return candidate;
 }
 
-void follow_end(struct tracer *tracer, struct traced_process *process)
+static void on_fork(struct tracer *tracer, pid_t pid, pid_t parent)
 {
-	threads_scan(tracer);
-	while (process->tracees.len)
-		tracee_end(process->tracees.items[0]);
-	while (process->threads.len)
-		thread_end(tracer, process, process->threads.items[0]);
-	for (size_t i = 0; i < tracer->processes.len; i++) {
-		if (tracer->processes.items[i] == process)
-			vec_swap_remove(&tracer->processes, i);
+	struct follower *follower = tracer->follower;
+	const struct process *origin = origin_for(tracer, parent);
+
+	hashmap_remove(&follower->origin_of_loader, KEY(pid));
+	if (origin && process_has_loaders(origin))
+		add_loader(follower, pid, origin);
+	/* Records come by CPU, not in order, so one of a thread or of new code may have come first.
+	 */
+	if (origin && process_has_loaders(origin) &&
+	    !hashmap_get(&follower->early_threads, KEY(pid)))
+		return;
+	if (origin || hashmap_get(&follower->candidate_of_pid, KEY(parent)))
+		look_at(follower, pid, SETTLE_NS)->suspect.parent = parent;
+}
+
+static void on_change(void *context, enum change change, pid_t pid, pid_t parent)
+{
+	struct tracer *tracer = context;
+	struct follower *follower = tracer->follower;
+	struct traced_process *process = traced_find(tracer, pid);
+
+	switch (change) {
+	case CHANGE_CODE:
+		look_at(follower, pid, SETTLE_NS)->suspect.has_new_code = true;
+		break;
+	case CHANGE_FORK:
+		on_fork(tracer, pid, parent);
+		break;
+	case CHANGE_THREAD:
+	case CHANGE_THREAD_EXIT: /* every communicator starts and ends threads */
+		for (size_t i = 0; process && i < process->tracees.len; i++)
+			tracee_notify(process->tracees.items[i], TRACEE_THREADS_CHANGED);
+		if (process || change == CHANGE_THREAD_EXIT)
+			break;
+		if (origin_of_loader(follower, pid) ||
+		    hashmap_get(&follower->candidate_of_pid, KEY(pid)))
+			look_at(follower, pid, SETTLE_NS);
+		else
+			hashmap_add(&follower->early_threads, KEY(pid));
+		break;
+	case CHANGE_EXIT:
+		*vec_push(&follower->exited) = pid;
+		break;
+	case CHANGE_LOST:
+		follower->changes_lost = true;
 	}
-	/* Closing alone is not enough while a child that parses a file still has a copy. */
-	epoll_ctl(tracer->epoll, EPOLL_CTL_DEL, process->pidfd, NULL);
-	close(process->pidfd);
-	vec_free(&process->tracees);
-	vec_free(&process->threads);
-	process_free(&process->process);
-	free(process);
 }
 
-static struct traced_process *add_process(struct tracer *tracer, const struct process *found)
+static void take_changes(struct tracer *tracer)
 {
-	struct epoll_event exited = { .events = EPOLLIN, .data.u32 = found->pid };
-	struct process_stat stat;
-	int pidfd = syscall(SYS_pidfd_open, found->pid, 0);
+	struct follower *follower = tracer->follower;
 
-	if (pidfd < 0) {
-		if (errno != ESRCH)
-			engine_note(tracer, found->pid,
-				    "not traced: too many files are open; raise the limit");
-		return NULL;
+	changes_drain(follower->feed);
+	hashmap_free(&follower->early_threads, NULL);
+	/* Only now, since its fork may have been among them. The pid may be in use again, too. */
+	vec_for_each (pid, &follower->exited) {
+		if (hashmap_remove(&follower->origin_of_loader, KEY(*pid)) && getpgid(*pid) >= 0)
+			look_at(follower, *pid, RETRY_NS);
 	}
-	/* From here the descriptor tells of its exit; before, the pid may have been reused. */
-	if (process_stat(found->pid, &stat) || stat.start_ticks != found->start_ticks ||
-	    epoll_ctl(tracer->epoll, EPOLL_CTL_ADD, pidfd, &exited)) {
-		close(pidfd);
-		return NULL;
+	follower->exited.len = 0;
+}
+
+/* ---- Listing ---- */
+
+static void list_target(void *data)
+{
+	struct listing *listing = data;
+
+	listing->error = target_list(listing->target, &listing->pids);
+}
+
+static void note_listing(struct tracer *tracer, int error)
+{
+	notes_drop(&tracer->notes, 0, "not-listed");
+	if (error)
+		notes_add(
+			&tracer->notes,
+			note_new(
+				0, "not-listed",
+				"processes cannot be listed, so some may not be traced: %s; raise the tracer's limits on open files and threads",
+				strerror(-error)));
+	tracer->follower->changes_lost |= error;
+}
+
+static void take_listing(struct tracer *tracer)
+{
+	struct follower *follower = tracer->follower;
+	struct listing *listing = &follower->listing;
+
+	if (follower->lists_everyone && !listing->error) /* their exits may have been lost too */
+		hashmap_free(&follower->origin_of_loader, NULL);
+	vec_for_each (pid, &listing->pids) {
+		if (follower->lists_everyone || !vec_search(&follower->listed, pid, compare_ints))
+			look_at(follower, *pid, SETTLE_NS);
 	}
-	struct traced_process *process = xcalloc(1, sizeof(*process));
-	process->pidfd = pidfd;
-	process_copy(&process->process, found);
-	return *vec_push(&tracer->processes) = process;
+	vec_free(&follower->listed);
+	follower->listed = listing->pids;
+	note_listing(tracer, listing->error);
+	task_release(follower->lister);
+	follower->lister = NULL;
 }
 
-static bool same_file(const struct module *a, const struct module *b)
+/* Returns when it next has something to do. */
+static uint64_t step_listing(struct tracer *tracer, uint64_t now)
 {
-	return a->device == b->device && a->inode == b->inode;
+	const struct target *target = tracer->options.target;
+	struct follower *follower = tracer->follower;
+
+	if (follower->lister && task_wait(follower->lister, 0))
+		take_listing(tracer);
+	if (follower->lister)
+		return now + MAX(SETTLE_NS, (now - follower->listed_ns) / 4);
+	if (!follower->changes_lost && !target->cgroup && !target->job)
+		return UINT64_MAX;
+	if (now < follower->listed_ns + RELIST_NS)
+		return follower->listed_ns + RELIST_NS;
+	follower->listed_ns = now;
+	follower->lists_everyone = follower->changes_lost;
+	follower->changes_lost = false;
+	follower->listing = (struct listing){ .target = target };
+	follower->lister = task_start(list_target, NULL, &follower->listing);
+	if (!follower->lister)
+		note_listing(tracer, -EAGAIN);
+	return now + SETTLE_NS;
 }
 
-static struct tracee *tracee_of_file(const struct traced_process *process,
-				     const struct module *module)
-{
-	vec_for_each (tracee, &process->tracees) {
-		if (same_file(&(*tracee)->module, module))
-			return *tracee;
-	}
-	return NULL;
-}
+/* ---- Examining ---- */
 
-/*
- * A data loader is a fork of its rank, and never calls NCCL. There can be hundreds, and each
- * probe slows every attach and detach on that file, so they are armed only if they do call it.
- */
-static bool is_forked_copy(const struct tracer *tracer, pid_t pid, const struct module *module)
+static bool lacks_debug_file(const struct process *process)
 {
-	struct process_stat stat;
+	vec_for_each (module, &process->modules) {
+		const struct image *image = module->image;
 
-	if (process_stat(pid, &stat) || !stat.forked)
-		return false;
-	const struct traced_process *parent = follow_find(tracer, stat.parent);
-	return parent && tracee_of_file(parent, module);
-}
-
-static bool is_mapped(const struct process *found, const struct module *module)
-{
-	vec_for_each (each, &found->modules) {
-		if (same_file(each, module) && each->bias == module->bias)
+		if (image->wants_debug_file && (image->no_edges[0] || image->no_layout[0]))
 			return true;
 	}
 	return false;
@@ -108,190 +239,148 @@ static bool is_mapped(const struct process *found, const struct module *module)
 
 static void take_process(struct tracer *tracer, const struct process *found)
 {
-	struct traced_process *process = follow_find(tracer, found->pid);
+	struct follower *follower = tracer->follower;
+	const struct process *origin = found->is_loader ? origin_for(tracer, found->parent) : NULL;
 
-	if (process && process->process.start_ticks != found->start_ticks) {
-		follow_end(tracer, process);
-		process = NULL;
-	}
-	if (!process && !target_keeps(tracer->options.target, found)) {
-		engine_note(tracer, found->pid, NULL);
-		return;
-	}
-	engine_note(tracer, found->pid, found->problem);
-	if (!process && (!found->modules.len || !(process = add_process(tracer, found))))
-		return;
-
-	/* A file that could not be examined this time has not thereby gone. */
-	for (size_t i = process->tracees.len; !found->problem && i--;) {
-		if (!is_mapped(found, &process->tracees.items[i]->module))
-			tracee_end(process->tracees.items[i]);
-	}
-	vec_for_each (module, &found->modules) {
-		struct tracee *tracee = tracee_of_file(process, module);
-
-		if (!tracee)
-			tracee_add(tracer, process, module,
-				   is_forked_copy(tracer, found->pid, module));
-		else if (tracee->module.bias != module->bias)
-			tracee_note(tracee, "%s is loaded twice, and only the first copy is traced",
-				    module->path);
-	}
-	if (!process->tracees.len)
-		follow_end(tracer, process);
+	hashmap_remove(&follower->origin_of_loader, KEY(found->pid));
+	if (origin && !traced_find(tracer, found->pid))
+		add_loader(follower, found->pid, origin);
+	if (traced_update(tracer, found) || found->try_again || (found->is_loader && !origin))
+		look_at(follower, found->pid, RETRY_NS);
+	else if (traced_find(tracer, found->pid) && lacks_debug_file(found))
+		look_at(follower, found->pid, DEBUG_RETRY_NS);
 }
 
-static struct candidate *find_candidate(const struct tracer *tracer, pid_t pid)
+static void finish_examination(struct tracer *tracer, struct candidate *candidate, uint64_t now)
 {
-	vec_for_each (candidate, &tracer->candidates) {
-		if (candidate->pid == pid)
-			return candidate;
+	struct examination *examination = candidate->examination;
+	uint64_t took = now - MIN(now, examination->started_ns);
+	pid_t pid = candidate->suspect.pid;
+
+	/* A process that loads hundreds of libraries is not read again for each. */
+	candidate->due_ns =
+		candidate->looks ? now + MIN(MAX(4 * took, SETTLE_NS), 20 * SETTLE_NS) : UINT64_MAX;
+	candidate->examination = NULL;
+	candidate->was_examined |= examination->outcome != PROCESS_NEEDS_PARENT;
+	switch (examination->outcome) {
+	case PROCESS_FOUND:
+		take_process(tracer, &examination->process);
+		break;
+	case PROCESS_UNWANTED:
+		notes_drop(&tracer->notes, pid, NULL);
+		break;
+	case PROCESS_NEEDS_PARENT:
+		candidate->suspect.parent = examination->process.parent;
+		candidate->looks++;
+		candidate->due_ns = now;
+		break;
+	case PROCESS_POSTPONED:
+		notes_set(&tracer->notes, note_copy(&examination->process.problem));
+		candidate->looks = MAX(candidate->looks, 1);
+		candidate->due_ns = now + RETRY_NS;
 	}
-	return NULL;
+	examination_release(examination);
 }
 
-static void suspect(struct tracer *tracer, pid_t pid)
+/* A fork is known for a loader only by its parent's libraries, so that is examined first. */
+static bool waits_for_parent(const struct tracer *tracer, const struct candidate *candidate,
+			     uint64_t now)
 {
-	struct candidate *candidate = find_candidate(tracer, pid);
+	const struct candidate *parent =
+		hashmap_get(&tracer->follower->candidate_of_pid, KEY(candidate->suspect.parent));
 
-	if (!candidate) {
-		candidate = vec_push(&tracer->candidates);
-		*candidate = (struct candidate){ .pid = pid, .due_ns = now_ns() + SETTLE_NS };
-	}
-	/* The first can miss a mapping whose bounds move under it, which leaves no further record.
-	 */
-	candidate->looks = 2;
+	if (!parent || origin_for(tracer, parent->suspect.pid) ||
+	    now > candidate->due_ns + EXAMINE_TIMEOUT_NS)
+		return false;
+	return parent->examination || !parent->was_examined;
 }
 
-static void on_change(void *context, enum change change, pid_t pid, pid_t parent)
+/* Returns when it next needs a look. Counts the examinations that run and are not overdue. */
+static uint64_t step_candidate(struct tracer *tracer, struct candidate *candidate, uint64_t now,
+			       size_t *running)
 {
-	struct tracer *tracer = context;
-	struct traced_process *process = follow_find(tracer, pid);
-
-	if (change == CHANGE_LOST) {
-		tracer->changes_lost = true;
-	} else if (change == CHANGE_THREAD && process) {
-		/* Every new communicator starts threads. */
-		vec_for_each (tracee, &process->tracees)
-			sampler_hint(*tracee, NULL);
-	} else if (change == CHANGE_CODE ||
-		   (change == CHANGE_FORK &&
-		    (follow_find(tracer, parent) || find_candidate(tracer, parent)))) {
-		suspect(tracer, pid);
+	if (!candidate->examination && candidate->looks && now >= candidate->due_ns &&
+	    *running < MAX_EXAMINATIONS && !waits_for_parent(tracer, candidate, now)) {
+		candidate->looks--;
+		candidate->examination =
+			examination_start(tracer->options.target, candidate->suspect,
+					  origin_for(tracer, candidate->suspect.parent));
+		++*running;
 	}
+	if (candidate->examination && examination_wait(candidate->examination, 0))
+		finish_examination(tracer, candidate, now);
+	if (!candidate->examination)
+		return MAX(candidate->due_ns, now + NS_PER_MS);
+
+	uint64_t age = now - MIN(now, candidate->examination->started_ns);
+	if (age > EXAMINE_TIMEOUT_NS)
+		notes_set(
+			&tracer->notes,
+			note_new(
+				candidate->suspect.pid, "mappings-blocked",
+				"its mappings cannot be read; it may be stuck in the kernel or on a file server"));
+	return now + MIN(MAX(NS_PER_MS, age / 4), RETRY_NS);
 }
 
-static void relist(struct tracer *tracer, bool everyone)
+uint64_t follow_step(struct tracer *tracer, uint64_t now)
 {
-	pid_list pids = { 0 };
+	struct follower *follower = tracer->follower;
+	size_t running = 0;
 
-	pthread_mutex_unlock(&tracer->lock);
-	target_list(tracer->options.target, &pids);
-	pthread_mutex_lock(&tracer->lock);
-	vec_for_each (pid, &pids) {
-		if (everyone || !tracer->listed.len ||
-		    !bsearch(pid, tracer->listed.items, tracer->listed.len, sizeof(*pid),
-			     compare_pids))
-			suspect(tracer, *pid);
+	if (follower->feed)
+		take_changes(tracer);
+
+	uint64_t next = step_listing(tracer, now);
+	vec_for_each (candidate, &follower->candidates)
+		running += (*candidate)->examination &&
+			   now < (*candidate)->examination->started_ns + EXAMINE_TIMEOUT_NS;
+	for (size_t i = follower->candidates.len; i--;) {
+		struct candidate *candidate = follower->candidates.items[i];
+		uint64_t due = step_candidate(tracer, candidate, now, &running);
+
+		if (candidate->examination || candidate->looks) {
+			next = MIN(next, due);
+			continue;
+		}
+		hashmap_remove(&follower->candidate_of_pid, KEY(candidate->suspect.pid));
+		vec_swap_remove(&follower->candidates, i);
+		free(candidate);
 	}
-	vec_free(&tracer->listed);
-	tracer->listed = pids;
+	return next;
+}
+
+static int compare_ages(const void *left, const void *right)
+{
+	const struct process *a = left, *b = right;
+
+	return COMPARE(a->is_loader, b->is_loader) ?: COMPARE(a->start_ticks, b->start_ticks);
 }
 
 void follow_start(struct tracer *tracer)
 {
 	struct epoll_event readable = { .events = EPOLLIN };
+	struct follower *follower = tracer->follower = xcalloc(1, sizeof(*follower));
 	process_list found = { 0 };
 
-	/* First, so that no process slips between the listing and the watch. */
-	tracer->watch = watch_open(on_change, tracer, tracer->options.unhurried);
-	if (!tracer->watch ||
-	    epoll_ctl(tracer->epoll, EPOLL_CTL_ADD, watch_fd(tracer->watch), &readable)) {
-		char *text = xasprintf(
-			"processes that start or load a library from now on are not followed: perf_event_open: %s",
-			strerror(errno));
+	/* First, so that no process slips between the listing and the feed. */
+	follower->feed = changes_open(on_change, tracer, tracer->options.unhurried);
+	if (!follower->feed ||
+	    epoll_ctl(tracer->epoll, EPOLL_CTL_ADD, changes_fd(follower->feed), &readable))
+		NOTE(&tracer->notes, 0, "not-following",
+		     "processes that start or load a library from now on are not followed: perf_event_open: %s",
+		     strerror(errno));
 
-		engine_note(tracer, 0, text);
-		free(text);
-	}
-	target_discover(tracer->options.target, EXAMINE_TIMEOUT_NS, &found);
-
-	pthread_mutex_lock(&tracer->lock);
-	tracer->listed_ns = now_ns();
+	int error = target_discover(tracer->options.target, EXAMINE_TIMEOUT_NS, &found);
+	tracer_lock(tracer);
+	follower->listed_ns = now_ns();
+	note_listing(tracer, error);
+	/* Loaders come last, and from the oldest on, so that each finds its origin. */
+	vec_sort(&found, compare_ages);
 	vec_for_each (process, &found) {
 		take_process(tracer, process);
-		if (process->problem && !process->modules.len)
-			suspect(tracer, process->pid); /* it may answer yet */
+		*vec_push(&follower->listed) = process->pid;
 	}
-	pthread_mutex_unlock(&tracer->lock);
+	vec_sort(&follower->listed, compare_ints);
+	tracer_unlock(tracer);
 	process_list_free(&found);
-}
-
-/* False while it is still running. */
-static bool finish_examination(struct tracer *tracer, struct candidate *candidate, uint64_t now)
-{
-	struct examination *examination = candidate->examination;
-	uint64_t took = now - MIN(now, examination->started_ns);
-
-	if (!task_wait(examination->task, 0)) {
-		if (took > EXAMINE_TIMEOUT_NS)
-			engine_note(
-				tracer, candidate->pid,
-				"its mappings cannot be read; it may be stuck in the kernel or on a file server");
-		return false;
-	}
-	if (examination->result)
-		engine_note(tracer, candidate->pid, NULL);
-	else
-		take_process(tracer, &examination->process);
-	task_release(examination->task);
-	candidate->examination = NULL;
-	/* A process that loads hundreds of libraries is not read again for each. */
-	candidate->due_ns = now + MIN(MAX(4 * took, SETTLE_NS), 20 * SETTLE_NS);
-	return true;
-}
-
-uint64_t follow_step(struct tracer *tracer, uint64_t now)
-{
-	const struct target *target = tracer->options.target;
-	uint64_t next = UINT64_MAX;
-	size_t running = 0;
-
-	if (tracer->watch)
-		watch_drain(tracer->watch);
-	if (tracer->changes_lost || target->cgroup || target->job) {
-		if (now >= tracer->listed_ns + RELIST_NS) {
-			bool everyone = tracer->changes_lost;
-
-			tracer->changes_lost = false;
-			tracer->listed_ns = now;
-			relist(tracer, everyone);
-		}
-		next = tracer->listed_ns + RELIST_NS;
-	}
-
-	for (size_t i = tracer->candidates.len; !tracer->stopping && i--;) {
-		struct candidate *candidate = &tracer->candidates.items[i];
-
-		if (!candidate->examination && now >= candidate->due_ns &&
-		    running < MAX_EXAMINATIONS) {
-			if (!candidate->looks || !(follow_find(tracer, candidate->pid) ||
-						   target_selects(target, candidate->pid))) {
-				vec_swap_remove(&tracer->candidates, i);
-				continue;
-			}
-			candidate->looks--;
-			candidate->examination =
-				examination_start(candidate->pid, target->debug_file);
-		}
-		if (candidate->examination && !finish_examination(tracer, candidate, now)) {
-			uint64_t age = now - MIN(now, candidate->examination->started_ns);
-
-			running += age < EXAMINE_TIMEOUT_NS;
-			next = MIN(next, now + MAX(NS_PER_MS, age / 4));
-		} else {
-			next = MIN(next, MAX(candidate->due_ns, now + NS_PER_MS));
-		}
-	}
-	return next;
 }

@@ -1,12 +1,13 @@
 #include "trace/kernel.h"
 #include "base/log.h"
+#include "proc/status.h"
 #include <bpf/bpf.h>
 #include <errno.h>
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
+
 #include <unistd.h>
 
 enum { SLOT_READ_TRIES = 2000 };
@@ -20,7 +21,9 @@ static const uint16_t cost_percent[SITE_ROLE_COUNT] = {
 
 static int print_libbpf(enum libbpf_print_level level, const char *format, va_list args)
 {
-	return log_verbose && level == LIBBPF_WARN ? vfprintf(stderr, format, args) : 0;
+	if (log_verbose && level == LIBBPF_WARN)
+		log_passed_on(format, args);
+	return 0;
 }
 
 static void *map_array(const struct bpf_map *map)
@@ -28,20 +31,19 @@ static void *map_array(const struct bpf_map *map)
 	size_t size = (size_t)roundup(bpf_map__value_size(map), 8) * bpf_map__max_entries(map);
 	void *array = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, bpf_map__fd(map), 0);
 
-	/* Not for the children that parse untrusted files. */
-	return array == MAP_FAILED || madvise(array, size, MADV_DONTFORK) ? NULL : array;
+	return array == MAP_FAILED ? NULL : array;
 }
 
 static int load(struct kernel *kernel, bool governed, uint32_t timeline_bytes)
 {
-	struct stat namespace;
+	int64_t namespace = own_namespace("pid");
 
-	if (stat("/proc/self/ns/pid", &namespace))
-		return -errno;
+	if (namespace < 0)
+		return namespace;
 	struct tracer_bpf *bpf = kernel->bpf = tracer_bpf__open();
 	if (!bpf)
 		return -errno;
-	bpf->rodata->pid_namespace = namespace.st_ino;
+	bpf->rodata->pid_namespace = namespace;
 	bpf->rodata->governed = governed;
 	bpf->rodata->timeline_bytes = timeline_bytes;
 	if (timeline_bytes)
@@ -55,7 +57,7 @@ static int load(struct kernel *kernel, bool governed, uint32_t timeline_bytes)
 		return error;
 	if (!(kernel->controls = map_array(bpf->maps.controls)) ||
 	    !(kernel->slots = map_array(bpf->maps.slots)) ||
-	    !(kernel->cells = map_array(bpf->maps.cells)) ||
+	    !(kernel->keyed_stats = map_array(bpf->maps.keyed_stats)) ||
 	    !(bpf->links.on_thread_exit = bpf_program__attach(bpf->progs.on_thread_exit)))
 		return -errno;
 	return 0;
@@ -126,13 +128,20 @@ void kernel_release_slot(const struct kernel *kernel, uint32_t index)
 	bpf_map_update_elem(bpf_map__fd(kernel->bpf->maps.free_slots), NULL, &index, BPF_ANY);
 }
 
-void kernel_release_cell(const struct kernel *kernel, uint32_t index)
+void kernel_unlink_stats(const struct kernel *kernel, uint32_t index)
 {
-	struct cell *cell = &kernel->cells[index];
+	bpf_map_delete_elem(bpf_map__fd(kernel->bpf->maps.stats_of_key),
+			    &kernel->keyed_stats[index].key);
+}
 
-	bpf_map_delete_elem(bpf_map__fd(kernel->bpf->maps.cell_of_key), &cell->key);
-	memset(cell, 0, sizeof(*cell));
-	bpf_map_update_elem(bpf_map__fd(kernel->bpf->maps.free_cells), NULL, &index, BPF_ANY);
+void kernel_release_stats(const struct kernel *kernel, uint32_t index)
+{
+	struct keyed_stats *stats = &kernel->keyed_stats[index];
+
+	__atomic_fetch_sub(&kernel->controls[stats->key.tracee].keys_held, 1, __ATOMIC_RELAXED);
+	memset(stats, 0, sizeof(*stats));
+	bpf_map_update_elem(bpf_map__fd(kernel->bpf->maps.free_stats), NULL, &index, BPF_ANY);
+	kernel->bpf->bss->stats_released++;
 }
 
 void kernel_release_pending_ops(const struct kernel *kernel, uint32_t tracee)

@@ -19,7 +19,7 @@ struct kernel {
 	bool multi;
 	struct control *controls;
 	struct thread_slot *slots;
-	struct cell *cells;
+	struct keyed_stats *keyed_stats;
 	/* What one edge costs the thread, on an instruction that is emulated and on one stepped. */
 	uint64_t emulated_ns, stepped_ns;
 };
@@ -28,10 +28,11 @@ struct kernel {
 int kernel_load(struct kernel *kernel, bool governed, uint32_t timeline_bytes);
 
 /*
- * Traces this very process, which both proves that uprobes work and measures their cost. Returns
- * the task that is taking those probes out again, or NULL after saying what failed.
+ * Traces this very process, which both proves that uprobes work and measures their cost. `cleaning`
+ * is the task that takes those probes out again, or NULL. Says what failed; 0 or -errno.
  */
-struct task *kernel_calibrate(struct kernel *kernel);
+struct task;
+int kernel_calibrate(struct kernel *kernel, struct task **cleaning);
 
 /* Tells the programs what the sites mean in one process. 0 or -errno. */
 int kernel_add_sites(const struct kernel *kernel, const struct uprobes *uprobes, uint32_t tracee);
@@ -46,5 +47,7 @@ bool kernel_read_slot(const struct kernel *kernel, uint32_t index, struct thread
 
 /* Give back what no thread will write again. */
 void kernel_release_slot(const struct kernel *kernel, uint32_t index);
-void kernel_release_cell(const struct kernel *kernel, uint32_t index);
+void kernel_release_stats(const struct kernel *kernel, uint32_t index);
+/* Comes before that: from here on, no hit finds these stats by their key. */
+void kernel_unlink_stats(const struct kernel *kernel, uint32_t index);
 void kernel_release_pending_ops(const struct kernel *kernel, uint32_t tracee);

@@ -1,16 +1,9 @@
 /* Ties the slots that the programs fill, and the threads that samples find, to rows. */
 #include "trace/engine.h"
 
-/* For this long after a thread's exit, a sample that still shows it is taken to be stale. */
-static const uint64_t STALE_NS = NS_PER_SEC;
-
 struct thread *thread_find(const struct traced_process *process, pid_t tid)
 {
-	vec_for_each (thread, &process->threads) {
-		if ((*thread)->tid == tid)
-			return *thread;
-	}
-	return NULL;
+	return hashmap_get(&process->thread_of_tid, KEY(tid));
 }
 
 static struct thread *find_or_add(struct traced_process *process, pid_t tid)
@@ -22,6 +15,7 @@ static struct thread *find_or_add(struct traced_process *process, pid_t tid)
 		*thread = (struct thread){
 			.tid = tid, .slot = -1, .seed = STATE_UNKNOWN, .gpu_share = -1
 		};
+		*hashmap_slot(&process->thread_of_tid, KEY(tid)) = thread;
 	}
 	return thread;
 }
@@ -33,10 +27,11 @@ static void open_account(struct tracee *tracee, struct thread *thread, uint64_t 
 				tracee->window ? tracee->opened_ns : tracee->advanced_ns);
 
 	thread->tracee = tracee;
-	thread->account = account_new(tracee, thread_row_kind(tracee->module.image->library));
+	thread->account = account_new(tracee, tracee->backend->thread_rows);
 	thread->account->row.tid = thread->tid;
 	thread->stopwatch = (struct stopwatch){ .accounted_ns = MAX(since_ns, earliest) };
-	sched_open(thread);
+	tracee->tracer->has_new_threads = true;
+	pthread_cond_signal(&tracee->tracer->wake_sched_reader);
 }
 
 struct thread *thread_adopt(struct tracee *tracee, pid_t tid, uint64_t since_ns)
@@ -45,8 +40,10 @@ struct thread *thread_adopt(struct tracee *tracee, pid_t tid, uint64_t since_ns)
 
 	if (thread && thread->account)
 		return thread->tracee == tracee ? thread : NULL;
+	/* Accounts are set aside only after this long, so one that has just ended is still here. */
 	vec_for_each (account, &tracee->accounts) {
-		if ((*account)->row.tid == tid && (*account)->ended_ns + STALE_NS > now_ns())
+		if ((*account)->row.tid == tid && (*account)->row.ended &&
+		    (*account)->row.type->has_states && (*account)->ended_ns + STALE_NS > now_ns())
 			return NULL;
 	}
 	thread = find_or_add(tracee->process, tid);
@@ -55,7 +52,7 @@ struct thread *thread_adopt(struct tracee *tracee, pid_t tid, uint64_t since_ns)
 }
 
 /* The probes tell how long a proxy was idle, and the samples what for. Without probes, both. */
-static void share_out_idle_time(struct thread *thread, uint64_t idle_ns, double blind_share)
+static void divide_idle_time(struct thread *thread, uint64_t idle_ns, double blind_share)
 {
 	uint64_t *totals = thread->account->row.seen;
 
@@ -63,6 +60,8 @@ static void share_out_idle_time(struct thread *thread, uint64_t idle_ns, double 
 		thread->gpu_share = (double)thread->waited_for_gpu_ns / thread->waited_ns;
 	idle_ns += blind_share * thread->waited_ns;
 	thread->waited_ns = thread->waited_for_gpu_ns = 0;
+	idle_ns += thread->undivided_ns;
+	thread->undivided_ns = thread->gpu_share < 0 ? idle_ns : 0;
 	if (thread->gpu_share < 0)
 		return;
 	uint64_t for_gpu = thread->gpu_share * idle_ns;
@@ -86,7 +85,7 @@ void thread_advance(struct tracer *tracer, struct thread *thread)
 	row->seen[TOTAL_COUNT] += slot.ops - thread->ops;
 	thread->ops = slot.ops;
 
-	if (tracee->window && image_has_role(row->image, SITE_EDGE)) {
+	if (tracee->window && row_has(row, FEATURE_STATES)) {
 		row->seen[TOTAL_COVERED] += now - from;
 		stopwatch_advance(&thread->stopwatch, &slot.clock, tracee->window, thread->seed,
 				  now, row->seen);
@@ -96,8 +95,8 @@ void thread_advance(struct tracer *tracer, struct thread *thread)
 		row->filled[TOTAL_UNKNOWN] = thread->account->filled[TOTAL_UNKNOWN] += blind;
 		thread->stopwatch.accounted_ns = now;
 	}
-	share_out_idle_time(thread, row_value(row, TOTAL_IDLE) - idle,
-			    (double)blind / MAX(now - from, 1));
+	divide_idle_time(thread, row_value(row, TOTAL_IDLE) - idle,
+			 (double)blind / MAX(now - from, 1));
 }
 
 void thread_close_account(struct tracer *tracer, struct thread *thread)
@@ -119,7 +118,7 @@ void thread_end(struct tracer *tracer, struct traced_process *process, struct th
 		thread_close_account(tracer, thread);
 	}
 	vec_for_each (tracee, &process->tracees)
-		cells_release(*tracee, thread->tid);
+		keyed_release(*tracee, thread->tid);
 	if (thread->slot >= 0) {
 		struct thread_slot *slot = &tracer->kernel.slots[thread->slot];
 
@@ -128,10 +127,13 @@ void thread_end(struct tracer *tracer, struct traced_process *process, struct th
 		slot->spent_ns = slot->alarm_ns = slot->ops = 0;
 		tracer->thread_at[thread->slot] = NULL;
 	}
-	for (size_t i = 0; i < process->threads.len; i++) {
-		if (process->threads.items[i] == thread)
+	for (size_t i = process->threads.len; i--;) {
+		if (process->threads.items[i] == thread) {
 			vec_swap_remove(&process->threads, i);
+			break;
+		}
 	}
+	hashmap_remove(&process->thread_of_tid, KEY(thread->tid));
 	free(thread);
 }
 
@@ -147,7 +149,7 @@ static void scan_slot(struct tracer *tracer, uint32_t index)
 
 	if (!tid || (thread && !exited && (thread->account || !slot->owner)))
 		return;
-	struct traced_process *process = follow_find(tracer, slot->pid);
+	struct traced_process *process = traced_find(tracer, slot->pid);
 	if (process && !thread) {
 		thread = find_or_add(process, tid);
 		if (thread->slot >= 0) /* the id is in use again: its last holder is ended first */

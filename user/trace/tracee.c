@@ -1,49 +1,6 @@
 /* The life of one library in one process, from found to forgotten. */
-#include "base/log.h"
-#include "rocm/rocm.h"
-#include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
-
-enum {
-	MAX_TRACEE_NOTES = 16,
-	/* From this version a sub-operation's transSize is its last step's, not the sum of all. */
-	LAST_STEP_VERSION = 22700,
-};
-
-void tracee_note(struct tracee *tracee, const char *format, ...)
-{
-	char text[1024];
-	va_list args;
-
-	va_start(args, format);
-	vsnprintf(text, sizeof(text), format, args);
-	va_end(args);
-	vec_for_each (known, &tracee->notes) {
-		if (!strcmp(*known, text))
-			return;
-	}
-	if (tracee->notes.len < MAX_TRACEE_NOTES)
-		*vec_push(&tracee->notes) = xstrdup(text);
-}
-
-void tracee_set_offsets(struct tracee *tracee, bool usable)
-{
-	static const enum field_id ids[AT_COUNT] = {
-#define X(id) FIELD_##id,
-		PROBED_FIELDS(X)
-#undef X
-	};
-	const struct image *image = tracee->module.image;
-	const struct field *fields = image->layout.fields;
-	struct control *control = tracee->control;
-
-	control->sub_size = usable && fields[FIELD_ARGS_SUBS].size ? fields[FIELD_SUB].size : 0;
-	control->transferred_grows = image->version_code < LAST_STEP_VERSION;
-	for (int i = 0; i < AT_COUNT; i++)
-		control->offsets[i] =
-			usable && fields[ids[i]].size ? fields[ids[i]].offset : NO_OFFSET;
-}
+#include "trace/engine.h"
+#include <inttypes.h>
 
 static uint32_t free_index(const struct tracer *tracer)
 {
@@ -54,36 +11,27 @@ static uint32_t free_index(const struct tracer *tracer)
 	return 0;
 }
 
-void tracee_rouse(struct tracee *tracee)
-{
-	tracee->phase = TRACEE_ARMING;
-	tracee->prober = task_start(prober_run, NULL, tracee);
-}
-
 struct tracee *tracee_new(struct tracer *tracer, struct traced_process *process,
 			  const struct module *module)
 {
 	const struct image *image = module->image;
 	uint32_t index = free_index(tracer);
 
-	if (!index) {
-		engine_note(
-			tracer, process->process.pid,
-			"not traced: the limit of 1,023 libraries at once is reached; narrow the target");
+	if (!index)
 		return NULL;
-	}
+
 	struct tracee *tracee = xcalloc(1, sizeof(*tracee));
 	*tracee = (struct tracee){
 		.tracer = tracer,
+		.backend = backends[image->backend - 1],
 		.process = process,
 		.module = *module,
 		.index = index,
 		.control = &tracer->kernel.controls[index],
 		.started_late = tracer->ready,
-		.layout_trusted = image->layout.source != LAYOUT_TABLE,
 		.charged_ns = process->cost_ns,
 		.wake_prober = PTHREAD_COND_INITIALIZER,
-		.wake_sampler = PTHREAD_COND_INITIALIZER,
+		.wake_worker = PTHREAD_COND_INITIALIZER,
 		.uprobes = { .program = tracer->kernel.bpf->progs.on_probe,
 			     .multi = tracer->kernel.multi,
 			     .pid = process->process.pid,
@@ -93,39 +41,48 @@ struct tracee *tracee_new(struct tracer *tracer, struct traced_process *process,
 	memset(tracee->control, 0, sizeof(*tracee->control));
 	tracee->control->own_code = module->bias + image->text_address;
 	tracee->control->own_code_size = image->own_code_size;
-	tracee_set_offsets(tracee, image->layout.source != LAYOUT_NONE);
-	tracee->library = account_new(tracee, ROW_LIBRARY);
+	tracee->library = account_new(tracee, &library_rows);
+	tracee->library->row.confirmed = image->layout.source != LAYOUT_TABLE;
 	tracer->tracee_at[index] = *vec_push(&tracer->tracees) = *vec_push(&process->tracees) =
 		tracee;
+	keyed_divide(tracer);
 	return tracee;
 }
 
-void tracee_add(struct tracer *tracer, struct traced_process *process, const struct module *module,
-		bool dormant)
+void tracee_start(struct tracee *tracee)
+{
+	if (!tracee->process || (tracee->prober && (tracee->worker || !tracee->wants_worker)))
+		return;
+	if (!tracee->worker && tracee->wants_worker)
+		tracee->worker = task_start(tracee->backend->run, NULL, tracee);
+	if (!tracee->prober)
+		tracee->prober = task_start(prober_run, NULL, tracee);
+	notes_drop(&tracee->notes, tracee_pid(tracee), "no-thread");
+	if (!tracee->prober || (tracee->wants_worker && !tracee->worker))
+		TRACEE_NOTE(
+			tracee, "no-thread",
+			"it is not traced in full, as no thread can be started for it; this is tried again, but raise the tracer's limit on processes");
+}
+
+bool tracee_add(struct tracer *tracer, struct traced_process *process, const struct module *module)
 {
 	const struct image *image = module->image;
 	struct tracee *tracee = tracee_new(tracer, process, module);
 
 	if (!tracee)
-		return;
+		return false;
 	for (uint32_t i = 0; i < image->site_count; i++)
 		*vec_push(&tracee->uprobes.sites) = image->sites[i];
-	rocm_adopt(tracee);
-	if (image->no_calls[0])
-		tracee_note(tracee, "calls cannot be traced: %s", image->no_calls);
-	if (image->no_edges[0])
-		tracee_note(tracee, "thread states cannot be traced: %s", image->no_edges);
-	if (image->no_layout[0])
-		tracee_note(tracee, "ranks, communicators and waits cannot be read: %s",
-			    image->no_layout);
-	else if (image_is_nccl(image) && !image->layout.fields[FIELD_SHARED_GRAPH_PLANS].size)
-		tracee_note(
-			tracee,
-			"calls are not compared across ranks: that needs NCCL 2.26 or later, which numbers them");
-	if (image_is_nccl(image) && image->layout.source != LAYOUT_NONE)
-		tracee->sampler = task_start(sampler_run, NULL, tracee);
-	if (!dormant || !tracee->sampler)
-		tracee_rouse(tracee);
+	image_explain(image, tracee_pid(tracee), &tracee->notes);
+	tracee->wants_worker = tracee->backend->adopt && tracee->backend->adopt(tracee);
+	tracee_start(tracee);
+	return true;
+}
+
+void tracee_notify(struct tracee *tracee, enum tracee_change change)
+{
+	if (tracee->backend->on_change)
+		tracee->backend->on_change(tracee, change);
 }
 
 void tracee_end(struct tracee *tracee)
@@ -148,56 +105,38 @@ void tracee_end(struct tracee *tracee)
 		if (process->tracees.items[i] == tracee)
 			vec_swap_remove(&process->tracees, i);
 	}
-	rocm_end(tracee);
+	tracee_notify(tracee, TRACEE_HAS_ENDED);
 	tracee->process = NULL;
 	tracee->phase = TRACEE_ENDED;
+	tracer->shares_changed = true;
 	pthread_cond_signal(&tracee->wake_prober);
-	pthread_cond_signal(&tracee->wake_sampler);
+	pthread_cond_signal(&tracee->wake_worker);
 }
 
-static bool comm_is_kept(const struct tracer *tracer, uint64_t comm)
-{
-	vec_for_each (tracee, &tracer->tracees) {
-		vec_for_each (rank, &(*tracee)->ranks) {
-			if ((*rank)->account->row.comm == comm)
-				return true;
-		}
-	}
-	return false;
-}
+/* ---- Forgetting ---- */
 
-static void forget_account(struct tracee *tracee, size_t index)
+static void free_account(struct account *account)
 {
-	struct account *account = tracee->accounts.items[index];
-
-	for (size_t i = 0; i < tracee->ranks.len; i++) {
-		if (tracee->ranks.items[i]->account != account)
-			continue;
-		free(tracee->ranks.items[i]);
-		vec_swap_remove(&tracee->ranks, i);
-		if (!comm_is_kept(tracee->tracer, account->row.comm))
-			sequences_forget(tracee->tracer->sequences, account->row.comm);
-	}
-	free(account->row.buckets);
+	row_free(&account->row);
+	vec_free(&account->history.collectives);
 	free(account);
-	vec_swap_remove(&tracee->accounts, index);
 }
 
 static void free_tracee(struct tracee *tracee)
 {
-	while (tracee->accounts.len)
-		forget_account(tracee, tracee->accounts.len - 1);
-	vec_for_each (note, &tracee->notes)
-		free(*note);
-	rocm_free(tracee);
-	vec_free(&tracee->notes);
+	if (tracee->backend->free)
+		tracee->backend->free(tracee);
+	vec_for_each (account, &tracee->accounts)
+		free_account(*account);
+	vec_for_each (account, &tracee->ended)
+		free_account(*account);
+	notes_free(&tracee->notes);
 	vec_free(&tracee->accounts);
-	vec_free(&tracee->ranks);
-	vec_free(&tracee->hints);
+	vec_free(&tracee->ended);
 	vec_free(&tracee->uprobes.sites);
 	free(tracee->module.path);
 	task_release(tracee->prober);
-	task_release(tracee->sampler);
+	task_release(tracee->worker);
 	free(tracee);
 }
 
@@ -210,7 +149,29 @@ static bool has_expired(const struct tracer *tracer, const struct account *accou
 {
 	uint64_t keep_ns = tracer->options.keep_ended_ns;
 
-	return keep_ns && account->row.ended && !account->cell && now > account->ended_ns + keep_ns;
+	return keep_ns && account->row.ended && now > account->ended_ns + keep_ns;
+}
+
+/* So that the work of each window follows the rows that live, not all that there have been. */
+static void set_ended_aside(struct tracee *tracee, uint64_t now)
+{
+	size_t kept = 1, expired = 0;
+
+	for (size_t i = 1; i < tracee->accounts.len; i++) {
+		struct account *account = tracee->accounts.items[i];
+
+		if (account->row.ended && !account->stats && now > account->ended_ns + STALE_NS)
+			*vec_push(&tracee->ended) = account;
+		else
+			tracee->accounts.items[kept++] = account;
+	}
+	tracee->accounts.len = kept;
+	while (expired < tracee->ended.len &&
+	       has_expired(tracee->tracer, tracee->ended.items[expired], now))
+		free_account(tracee->ended.items[expired++]);
+	if (expired)
+		memmove(tracee->ended.items, tracee->ended.items + expired,
+			(tracee->ended.len -= expired) * sizeof(*tracee->ended.items));
 }
 
 void tracees_reap(struct tracer *tracer, uint64_t now)
@@ -221,64 +182,75 @@ void tracees_reap(struct tracer *tracer, uint64_t now)
 		/* Only once its probes are out can nothing more be written under its index. */
 		if (tracee->phase == TRACEE_ENDED && tracee->index &&
 		    has_finished(tracee->prober)) {
-			cells_release(tracee, 0);
+			keyed_release(tracee, 0);
 			tracer->tracee_at[tracee->index] = NULL;
 			tracee->index = 0;
 		}
-		for (size_t j = tracee->accounts.len; --j;) {
-			if (has_expired(tracer, tracee->accounts.items[j], now))
-				forget_account(tracee, j);
+		if (now > tracee->tidied_ns + STALE_NS) {
+			set_ended_aside(tracee, now);
+			tracee->tidied_ns = now;
 		}
-		bool never_used = !tracee->prober;
-		if (!tracee->index && has_finished(tracee->sampler) &&
-		    (never_used || has_expired(tracer, tracee->library, now))) {
+		if (!tracee->index && has_finished(tracee->worker) &&
+		    has_expired(tracer, tracee->library, now)) {
 			vec_swap_remove(&tracer->tracees, i);
 			free_tracee(tracee);
 		}
 	}
 }
 
-/* A layout from the table is only a claim: until memory confirms it, counts stand alone. */
-static void read_unconfirmed(const struct row *row, struct reading *reading)
+/* ---- Reading ---- */
+
+static void explain_losses(const struct tracee *tracee, note_list *notes)
 {
-	if (row->kind == ROW_PEER)
-		return;
-	reading_add_row(reading, row);
-	struct row *copy = &reading->rows.items[reading->rows.len - 1];
-	if (row->kind == ROW_CALLS && row->key.rank >= 0) {
-		copy->rank = -1;
-		copy->comm = 0;
-		copy->seen[TOTAL_SIZED] = copy->seen[TOTAL_BYTES] = copy->filled[TOTAL_BYTES] = 0;
-		memset(copy->buckets, 0, BUCKETS * sizeof(*copy->buckets));
-	}
+	const uint64_t *lost = tracee->lost;
+	pid_t pid = tracee_pid(tracee);
+
+	if (lost[LOSS_RING])
+		NOTE(notes, pid, "ring-full",
+		     "%" PRIu64
+		     " events were lost to a full ring buffer: the counters are exact, but calls may not have been compared, and a timeline has gaps",
+		     lost[LOSS_RING]);
+	if (lost[LOSS_THREADS])
+		NOTE(notes, pid, "threads-limit",
+		     "%" PRIu64 " events were lost to the limit of %d threads, and are not counted",
+		     lost[LOSS_THREADS], MAX_THREADS);
+	if (lost[LOSS_KEYS])
+		NOTE(notes, pid, "rows-limit",
+		     "%" PRIu64
+		     " events were lost to its job's share of the %d rows for calls and peers, and are not counted",
+		     lost[LOSS_KEYS], MAX_KEYS);
+	if (lost[LOSS_UNREADABLE])
+		NOTE(notes, pid, "operations-unread",
+		     "%" PRIu64
+		     " events were lost, as their structures could not be read at that instant, which can happen after a fork: proxy.ops has them, and net.ops does not",
+		     lost[LOSS_UNREADABLE]);
+	if (tracee->summed)
+		NOTE(notes, pid, "rows-summed",
+		     "it has more peers or communicators than its job's share of the %d rows: the rest are summed in rows without one, and the totals are whole",
+		     MAX_KEYS);
 }
 
-static void read_accounts(const struct tracee *tracee, struct reading *reading)
+static void read_account(const struct account *account, struct reading *reading)
 {
-	vec_for_each (account, &tracee->accounts) {
-		if (tracee->layout_trusted)
-			reading_add_row(reading, &(*account)->row);
-		else
-			read_unconfirmed(&(*account)->row, reading);
-	}
+	reading_add_row(reading, &account->row);
+	if (account->history.collectives.len)
+		reading_add_history(reading, &account->history);
 }
 
 void tracee_read(const struct tracee *tracee, struct reading *reading)
 {
-	pid_t pid = tracee->library->row.pid;
+	size_t first_row = reading->rows.len;
 
-	if (!tracee->prober)
-		return;
 	if (tracee->phase == TRACEE_ARMING)
-		reading_add_note(reading, pid, "its probes were not in yet");
-	if (tracee->rocm)
-		rocm_read(tracee, reading);
-	else
-		read_accounts(tracee, reading);
-	vec_for_each (rank, &tracee->ranks) {
-		if ((*rank)->history.count)
-			*vec_push(&reading->histories) = (*rank)->history;
+		NOTE(&reading->notes, tracee_pid(tracee), "arming", "its probes were not in yet");
+	vec_for_each (account, &tracee->accounts) {
+		if (*account != tracee->library || !tracee->auxiliary)
+			read_account(*account, reading);
 	}
-	vec_for_each (note, &tracee->notes)
-		reading_add_note(reading, pid, "%s", *note);
+	vec_for_each (account, &tracee->ended)
+		read_account(*account, reading);
+	notes_append_copies(&reading->notes, &tracee->notes);
+	explain_losses(tracee, &reading->notes);
+	if (tracee->backend->read)
+		tracee->backend->read(tracee, reading, first_row);
 }

@@ -4,16 +4,8 @@
  * blocks on its output, tracing goes on and the budget holds. There is one to a program.
  */
 #pragma once
-#include "discover/target.h"
 #include "model/reading.h"
-
-/* A change in whether a library's probes see anything. */
-struct window_event {
-	pid_t pid;
-	bool open;
-	uint32_t window; /* as in its timeline events */
-	uint64_t time_ns;
-};
+#include "proc/discovery/target.h"
 
 struct tracer_options {
 	const struct target *target;
@@ -21,15 +13,13 @@ struct tracer_options {
 	uint64_t sample_ns;	 /* the period at which NCCL's memory is read */
 	uint64_t keep_ended_ns;	 /* for how long a row outlives its subject; 0 for good */
 	uint32_t timeline_bytes; /* the size of the timeline's ring, a power of two; 0 for none */
-	/* Spares its own CPU time: new processes wait up to 2 seconds, and no rival is named. */
+	/* Spares its own CPU time: new processes wait up to 2 seconds, and no preemptor is named.
+	 */
 	bool unhurried;
 	/* Optional. Called from the tracer's threads with its lock held, so it must not block. */
 	void (*on_window)(void *context, const struct window_event *event);
 	void *context;
-	/* Optional: counters to derive, and what a profiler's own extra counters are checked
-	 * against. */
-	const struct definitions *definitions, *base;
-	bool warns; /* on standard error, as soon as a profiler is seen to collect nothing */
+	bool warns; /* on standard error, at once, of the notes that cannot wait for the end */
 };
 
 #define DEFAULT_BUDGET 0.01
@@ -43,7 +33,7 @@ struct tracer *tracer_start(const struct tracer_options *options);
 /* One consistent reading, with every open state counted up to now. Any thread may take one. */
 void tracer_read(struct tracer *tracer, struct reading *reading);
 
-/* Before the last reading: waits a moment for what is still being checked. */
+/* Before the last reading: waits a moment for a last sample, and for what is being checked. */
 void tracer_settle(struct tracer *tracer);
 
 /* How many processes with a traceable library are being followed. */

@@ -1,11 +1,12 @@
 #include "trace/uprobes.h"
 #include "base/task.h"
-#include "base/text.h"
+#include "proc/memory.h"
+#include "proc/status.h"
 #include <bpf/bpf.h>
 #include <errno.h>
 #include <string.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
+
 #include <unistd.h>
 
 #if defined(__x86_64__)
@@ -62,7 +63,7 @@ bool uprobes_have_multi(void)
 
 static int attach(struct uprobes *uprobes)
 {
-	struct label path = text_label("/proc/self/fd/%d", uprobes->file);
+	struct label path = descriptor_path(uprobes->file);
 	uint64_t offsets[MAX_SITES];
 
 	if (uprobes->multi) {
@@ -87,15 +88,17 @@ static int attach(struct uprobes *uprobes)
 static int verify(const struct uprobes *uprobes)
 {
 	uint8_t code[MAX_SITES][sizeof(TRAP)];
-	struct iovec local = { code, uprobes->sites.len * sizeof(TRAP) }, remote[MAX_SITES];
+	/* Putting a trap in has just given the process a copy of each of these pages. */
+	struct memory memory = { .pid = uprobes->pid, .rewritten = true };
 
 	for (size_t i = 0; i < uprobes->sites.len; i++)
-		remote[i] =
-			(struct iovec){ (void *)(uprobes->bias + uprobes->sites.items[i].address),
-					sizeof(TRAP) };
-	ssize_t got = process_vm_readv(uprobes->pid, &local, 1, remote, uprobes->sites.len, 0);
-	if (got != (ssize_t)local.iov_len) /* a fault means that the library has been unloaded */
-		return got < 0 && errno != EFAULT ? -errno : -ENOENT;
+		memory_want(&memory, uprobes->bias + uprobes->sites.items[i].address, code[i],
+			    sizeof(TRAP));
+
+	bool is_mapped = memory_fetch(&memory);
+	memory_close(&memory);
+	if (!is_mapped) /* a fault means that the library has been unloaded */
+		return memory.error ?: -ENOENT;
 	for (size_t i = 0; i < uprobes->sites.len; i++) {
 		if (memcmp(code[i], TRAP, sizeof(TRAP)) != 0)
 			return -ESTALE;
@@ -105,6 +108,8 @@ static int verify(const struct uprobes *uprobes)
 
 int uprobes_arm(struct uprobes *uprobes)
 {
+	may_block();
+
 	int error = attach(uprobes);
 
 	if (!error)
@@ -124,6 +129,7 @@ void uprobes_disarm(struct uprobes *uprobes)
 	struct task *tasks[MAX_SITES];
 	size_t count = uprobes->links.len;
 
+	may_block();
 	if (uprobes->link)
 		close(uprobes->link);
 	uprobes->link = 0;
@@ -131,7 +137,10 @@ void uprobes_disarm(struct uprobes *uprobes)
 	for (size_t i = 0; i < count; i++)
 		tasks[i] = task_start(destroy_link, NULL, uprobes->links.items[i]);
 	for (size_t i = 0; i < count; i++) {
-		task_wait(tasks[i], UINT64_MAX);
+		if (tasks[i])
+			task_wait(tasks[i], UINT64_MAX);
+		else
+			destroy_link(uprobes->links.items[i]);
 		task_release(tasks[i]);
 	}
 	vec_free(&uprobes->links);

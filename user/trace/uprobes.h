@@ -1,6 +1,6 @@
 /* Putting probes into one process's code, and taking them out. Both can block for long. */
 #pragma once
-#include "image/image.h"
+#include "elf/image.h"
 #include <bpf/libbpf.h>
 
 /* BPF_TRACE_UPROBE_MULTI, from Linux 6.6. Debian 12's headers lack it. */

@@ -13,6 +13,12 @@
 enum { PATCH_COST_EDGES = 12 };
 enum { OPEN_TRIES = 10 };
 
+/* After a failure to arm that may pass. */
+static const uint64_t RETRY_NS = 500 * NS_PER_MS;
+/* A library that is not found has mostly been unloaded, which the follower tells within this many.
+ */
+enum { QUIET_RETRIES = 6 };
+
 static bool is_live(const struct tracee *tracee)
 {
 	return tracee->phase != TRACEE_ENDED;
@@ -33,8 +39,13 @@ static int open_library(const struct tracee *tracee)
 
 	for (int tries = 0; file == -ENOENT && tries < OPEN_TRIES; tries++) {
 		sleep_ns(tries * NS_PER_MS);
-		if (process_examine(pid, tracee->tracer->options.target->debug_file, &now))
-			return -ESRCH;
+		int error = process_examine(
+			pid,
+			&(struct process_query){
+				.debug_file = tracee->tracer->options.target->debug_file },
+			&now);
+		if (error)
+			return error;
 		vec_for_each (module, &now.modules) {
 			if (file < 0 && module->inode == known->inode &&
 			    module->bias == known->bias)
@@ -45,23 +56,29 @@ static int open_library(const struct tracee *tracee)
 	return file;
 }
 
-int prober_arm(struct tracee *tracee)
+static int arm(struct tracee *tracee)
 {
 	struct uprobes *uprobes = &tracee->uprobes;
 
-	pthread_mutex_unlock(&tracee->tracer->lock);
-	if (!uprobes->file)
+	tracer_unlock(tracee->tracer);
+	if (uprobes->file <= 0)
 		uprobes->file = open_library(tracee);
 	int error = uprobes->file < 0 ? uprobes->file : uprobes_arm(uprobes);
-	pthread_mutex_lock(&tracee->tracer->lock);
+	tracer_lock(tracee->tracer);
 	return error;
 }
 
 static void disarm(struct tracee *tracee)
 {
-	pthread_mutex_unlock(&tracee->tracer->lock);
+	tracer_unlock(tracee->tracer);
 	uprobes_disarm(&tracee->uprobes);
-	pthread_mutex_lock(&tracee->tracer->lock);
+	tracer_lock(tracee->tracer);
+}
+
+static void sleep_until(struct tracee *tracee, uint64_t deadline_ns)
+{
+	while (is_live(tracee) && now_ns() < deadline_ns)
+		tracer_wait(tracee->tracer, &tracee->wake_prober, deadline_ns);
 }
 
 /* Time counts from here, whether or not the probes went in. */
@@ -84,15 +101,54 @@ static void report_failure(struct tracee *tracee, int error)
 {
 	const char *path = tracee->module.path;
 
-	tracee->estimate_until_ns = 0;
 	if (error == -ESTALE)
-		tracee_note(
-			tracee,
+		TRACEE_NOTE(
+			tracee, "probes-stale",
 			"probes on %s attach but can never fire: the file was changed or copied up in an overlay after it was loaded; only a restart of the process mends that",
 			path);
+	else if (error == -E2BIG)
+		TRACEE_NOTE(
+			tracee, "probes-failed",
+			"cannot attach probes to %s: the limit of %d sites at once is reached; narrow the target",
+			path, MAX_SITE_ENTRIES);
 	else if (error != -ESRCH) /* the process has just gone */
-		tracee_note(tracee, "cannot attach probes to %s: %s; run `ncclbpf doctor`", path,
-			    strerror(-error));
+		notes_set(&tracee->notes,
+			  note_new(tracee_pid(tracee), "probes-failed",
+				   "cannot attach probes to %s: %s; %s", path, strerror(-error),
+				   is_shortage(error)
+					   ? "this is tried again, but raise the tracer's limits"
+					   : "run `ncclbpf doctor`"));
+}
+
+/* Arms, and tries again for as long as a failure may pass. False if there is to be no window. */
+static bool arm_patiently(struct tracee *tracee)
+{
+	for (int tries = 0;; tries++) {
+		int error = arm(tracee);
+
+		if (!is_live(tracee))
+			return false;
+		if (tracee->phase == TRACEE_ARMING)
+			begin(tracee);
+		if (!error) {
+			notes_drop(&tracee->notes, tracee_pid(tracee), "probes-failed");
+			tracee->was_delayed |= tries;
+			if (tries)
+				TRACEE_NOTE(
+					tracee, "probes-delayed",
+					"its probes could not be attached for a while; its coverage shows for how long");
+			return true;
+		}
+		tracee->estimate_until_ns = 0;
+		if (error != -ENOENT || tries >= QUIET_RETRIES)
+			report_failure(tracee, error);
+		if (!is_shortage(error) && error != -EINTR &&
+		    (error != -ENOENT || tries >= QUIET_RETRIES))
+			return false;
+		sleep_until(tracee, now_ns() + RETRY_NS);
+		if (!is_live(tracee))
+			return false;
+	}
 }
 
 /* Keeps the open window until it must close, and gives the probes' load at its end. */
@@ -111,7 +167,7 @@ static double hold_window(struct tracee *tracee)
 			since = now;
 			cost_then = cost_so_far(tracee);
 		}
-		engine_wait(tracee->tracer, &tracee->wake_prober,
+		tracer_wait(tracee->tracer, &tracee->wake_prober,
 			    governor->windowed ? governor->close_ns : since + GOVERNOR_PERIOD_NS);
 		if (!is_live(tracee))
 			break;
@@ -129,8 +185,7 @@ static bool wait_for_window(struct tracee *tracee)
 		uint64_t wall = wall_ns(),
 			 start = now_ns() + next_instant(wall, tracee->governor.period_ns) - wall;
 
-		while (is_live(tracee) && now_ns() < start)
-			engine_wait(tracee->tracer, &tracee->wake_prober, start);
+		sleep_until(tracee, start);
 		if (!is_live(tracee))
 			return false;
 		accounts_charge(tracee, 0);
@@ -143,29 +198,22 @@ static bool run_window(struct tracee *tracee)
 {
 	const struct kernel *kernel = &tracee->tracer->kernel;
 	uint64_t cost_before = cost_so_far(tracee);
-	bool first = tracee->phase == TRACEE_ARMING;
-	int error = prober_arm(tracee);
+	bool first = !tracee->opened_ns;
 
-	if (!is_live(tracee))
+	if (!arm_patiently(tracee))
 		return false;
-	if (first)
-		begin(tracee);
-	if (error) {
-		report_failure(tracee, error);
-		return false;
-	}
 	accounts_open_window(tracee);
-	tracee->sample_wanted = true; /* for the state of threads that have no edge in it */
-	pthread_cond_signal(&tracee->wake_sampler);
+	tracee_notify(tracee, TRACEE_WINDOW_OPENED);
 	if (first)
-		log_debug("armed %zu probes in pid %d", tracee->uprobes.sites.len,
-			  tracee->uprobes.pid);
+		log_debug("armed %zu %sprobes in pid %d", tracee->uprobes.sites.len,
+			  tracee->keeps_probes_in ? "set-up " : "", tracee->uprobes.pid);
 
 	uint64_t overhead = cost_so_far(tracee) - cost_before;
 	double load = hold_window(tracee);
 	if (!is_live(tracee))
 		return false;
 	accounts_close_window(tracee);
+	tracee_notify(tracee, TRACEE_WINDOW_CLOSED);
 
 	uint64_t closed_ns = tracee->advanced_ns;
 	cost_before = cost_so_far(tracee);
@@ -185,8 +233,8 @@ static bool run_window(struct tracee *tracee)
 		return true;
 	accounts_advance(tracee);
 	tracee->estimate_until_ns = 0;
-	tracee_note(
-		tracee,
+	TRACEE_NOTE(
+		tracee, "probes-out",
 		"the probes are out for good, and only snapshots are used: this kernel takes too long to detach for any window to fit the budget; raise --budget, or use Linux 6.10 or later");
 	return false;
 }
@@ -196,8 +244,10 @@ void prober_run(void *data)
 	struct tracee *tracee = data;
 	struct tracer *tracer = tracee->tracer;
 
-	pthread_mutex_lock(&tracer->lock);
+	tracer_lock(tracer);
 	governor_init(&tracee->governor, tracer->options.budget, now_ns());
+	if (tracee->keeps_probes_in)
+		governor_keep_in(&tracee->governor);
 	if (is_live(tracee)) {
 		int error = kernel_add_sites(&tracer->kernel, &tracee->uprobes, tracee->index);
 
@@ -209,7 +259,7 @@ void prober_run(void *data)
 		if (error)
 			report_failure(tracee, error);
 	}
-	pthread_mutex_unlock(&tracer->lock);
+	tracer_unlock(tracer);
 
 	uprobes_disarm(&tracee->uprobes);
 	kernel_release_pending_ops(&tracer->kernel, tracee->index);

@@ -1,0 +1,18 @@
+/* The rules for a job that runs: what is wrong with it, in plain words and with the evidence. */
+#pragma once
+#include "model/finding.h"
+#include "model/reading.h"
+
+/* Every finding that one node's reading supports. */
+void find_in_reading(const struct reading *reading, finding_list *findings);
+
+typedef VEC(const struct rank_timing *) timing_refs;
+
+/* Takes ranks of any hosts and communicators. */
+void find_stragglers(const timing_refs *timings, finding_list *findings);
+/* Whether a thread with these totals spends a large part of its time waiting for a CPU. */
+bool is_starved(const uint64_t *totals);
+void add_mismatch(const struct mismatch *mismatch, finding_list *findings);
+
+/* Adds notes on how to take the reading's figures: estimates, and what cannot be seen. */
+void explain_reading(struct reading *reading);

@@ -1,0 +1,309 @@
+/* Ranks that no snapshot has: dead, unreadable, or on a host that sent nothing. */
+#include "analysis/hang/rules.h"
+#include "base/text.h"
+#include <inttypes.h>
+#include <string.h>
+
+enum { MAX_SAME_HOST = 256, MAX_IDLE_SHOWN = 16 };
+
+/* An absent rank whose host is known. */
+struct placed {
+	int rank;
+	const struct run *run; /* the snapshot of that host, or NULL */
+	const char *ip;
+};
+
+struct absence {
+	const struct communicator *comm;
+	VEC(struct placed) placed;  /* by rank */
+	size_t count, dead, unread; /* those on a host whose snapshot is whole; is not */
+	bool narrowed;		    /* such a snapshot was of chosen processes only */
+	bool errors, initializing, closing;
+};
+
+/* Hosts behind NAT, or on loopback, can have one address: then it says nothing. */
+static void place_neighbours(struct absence *absence, const struct member *member)
+{
+	size_t before = absence->placed.len, left = MAX_SAME_HOST;
+	char *next = member->state->same_host;
+
+	while (*next >= '0' && *next <= '9') {
+		long rank = strtol(next, &next, 10),
+		     last = *next == '-' ? strtol(next + 1, &next, 10) : rank;
+
+		for (; rank <= last && rank < member->state->key.size && left; rank++, left--) {
+			const struct member *other = comm_member(absence->comm, rank);
+
+			if (!other) {
+				*vec_push(&absence->placed) =
+					(struct placed){ rank, member->process->run, NULL };
+			} else if (strcmp(process_host(other->process),
+					  process_host(member->process)) != 0) {
+				absence->placed.len = before;
+				return;
+			}
+		}
+		next += *next == ',';
+	}
+}
+
+static int compare_ranks(const void *a, const void *b)
+{
+	return COMPARE(((const struct placed *)a)->rank, ((const struct placed *)b)->rank);
+}
+
+static int compare_placed(const void *left, const void *right)
+{
+	const struct placed *a = left, *b = right;
+
+	return compare_ranks(a, b) ?: COMPARE(!a->run, !b->run);
+}
+
+/* False if every rank is there. */
+static bool absence_find(const struct cluster *cluster, const struct communicator *comm,
+			 struct absence *absence)
+{
+	size_t kept = 0;
+
+	if (comm->ambiguous || comm->member_count >= (size_t)comm->size)
+		return false;
+	*absence = (struct absence){ .comm = comm,
+				     .count = comm->size - comm->member_count,
+				     .closing = true };
+	for_each_member (member, comm) {
+		if (member->state->same_host)
+			place_neighbours(absence, member);
+		absence->errors |= member_failed(member);
+		absence->initializing |= member->state->phase == PHASE_INITIALIZING;
+		absence->closing &= member->state->phase == PHASE_CLOSING;
+	}
+	for_each_end (end, comm) {
+		if (!end->peer && end->link->peer_ip)
+			*vec_push(&absence->placed) =
+				(struct placed){ end->op->peer,
+						 cluster_snapshot_at(cluster, end->link->peer_ip),
+						 end->link->peer_ip };
+	}
+	vec_sort(&absence->placed, compare_placed);
+	vec_for_each (placed, &absence->placed) {
+		if (kept && placed->rank == absence->placed.items[kept - 1].rank)
+			continue;
+		absence->placed.items[kept++] = *placed;
+		if (placed->run) {
+			*(placed->run->has_gaps ? &absence->unread : &absence->dead) += 1;
+			absence->narrowed |= !placed->run->whole_node;
+		}
+	}
+	absence->placed.len = kept;
+	return true;
+}
+
+static struct rank_id absent_id(const struct verdict *verdict, const struct absence *absence,
+				int rank)
+{
+	const struct placed key = { .rank = rank }, *placed = NULL;
+	struct rank_id who = rank_id_of(NULL, 0);
+
+	if (absence->placed.len)
+		placed = bsearch(&key, absence->placed.items, absence->placed.len, sizeof(key),
+				 compare_ranks);
+	who.host = placed && placed->run ? placed->run->host : NULL;
+	who.ip = placed ? placed->ip : NULL;
+	who.comm = absence->comm->hash;
+	who.rank = rank;
+	who.job_rank = absence->comm == verdict->job->comms.items[0] ? rank : NOT_KNOWN;
+	return who;
+}
+
+static void list_absent(struct verdict *verdict, const struct absence *absence,
+			struct rank_list *list)
+{
+	for (int rank = 0; rank < absence->comm->size && list->count < MAX_LISTED; rank++) {
+		if (!comm_member(absence->comm, rank))
+			list_rank(list, absent_id(verdict, absence, rank));
+	}
+	list->count = absence->count;
+}
+
+static void describe_waiters(struct verdict *verdict, const struct communicator *comm)
+{
+	verdict->comm = comm;
+	if (comm->absent.awaited_by)
+		add_evidence(verdict, "%s", wait_phrase(comm->absent.awaited_by).text);
+	for_each_member (member, comm) {
+		if (member_failed(member)) {
+			add_evidence(
+				verdict,
+				"an operation of rank %d has failed, as happens when a peer goes away",
+				member->rank);
+			break;
+		}
+	}
+}
+
+static void conclude_died(struct verdict *verdict, const struct absence *absence)
+{
+	vec_for_each (placed, &absence->placed) {
+		if (placed->run && !placed->run->has_gaps)
+			list_rank(&verdict->finding.culprits,
+				  absent_id(verdict, absence, placed->rank));
+	}
+	add_evidence(verdict, "its host sent a whole snapshot, in which no process has that rank%s",
+		     absence->narrowed ? "; but -p, --cgroup or --job may have left one out" : "");
+	describe_waiters(verdict, absence->comm);
+	if (absence->count > absence->dead)
+		add_evidence(verdict, "%zu more of the communicator's ranks are in no snapshot",
+			     absence->count - absence->dead);
+	conclude(
+		verdict, FINDING_MISSING,
+		"Read the end of that rank's log, and dmesg on its host for the OOM killer or an Xid.",
+		"%s died, or left the communicator", ranks_phrase(&verdict->finding.culprits).text);
+}
+
+static void conclude_silent(struct verdict *verdict, const struct absence *absence)
+{
+	list_absent(verdict, absence, &verdict->finding.culprits);
+	describe_waiters(verdict, absence->comm);
+	add_evidence(
+		verdict,
+		"no snapshot came from there, so a dead rank cannot be told from a host that is down or was not asked");
+	conclude(verdict, FINDING_MISSING,
+		 "Check that the host is up and that the command reached it, then run this again.",
+		 "the host of %s sent nothing", ranks_phrase(&verdict->finding.culprits).text);
+}
+
+/* Many absent ranks more likely mean that few hosts were asked. */
+static bool silence_tells(const struct cluster *cluster, const struct absence *absence)
+{
+	return !absence->unread && !absence->dead && !absence->initializing &&
+	       !cluster->fleet->local &&
+	       (2 * absence->count <= (size_t)absence->comm->size || cluster->fleet->hosts_failed);
+}
+
+/* A snapshot from inside a container, or of chosen processes, lacks ranks that are alive. */
+static bool death_tells(const struct absence *absence)
+{
+	return absence->dead && (absence->errors ||
+				 absence->dead + absence->narrowed <= absence->comm->member_count);
+}
+
+bool rule_died(const struct cluster *cluster, struct verdict *verdict)
+{
+	const struct job_view *job = verdict->job;
+	struct absence absence;
+
+	if (job->moving && !job->stuck)
+		return false;
+	vec_for_each (each, &job->comms) {
+		const struct communicator *comm = *each;
+
+		if (!absence_find(cluster, comm, &absence))
+			continue;
+		/* Waits over NVLink do not show. Of smaller groups, a program may leave some
+		 * behind. */
+		bool matters = comm->absent.awaited_by ||
+			       (!absence.closing && each == job->comms.items && !job->moving) ||
+			       (job->stuck && comm_is_one_node(comm) && comm->members->launches);
+		if (death_tells(&absence) && (absence.errors || (matters && !absence.narrowed)))
+			conclude_died(verdict, &absence);
+		else if (absence.errors && silence_tells(cluster, &absence))
+			conclude_silent(verdict, &absence);
+		vec_free(&absence.placed);
+		if (verdict->finding.summary)
+			return true;
+	}
+	return false;
+}
+
+static struct rank_id process_id(const struct seen_process *process)
+{
+	struct rank_id who = rank_id_of(process_host(process), 0);
+
+	who.pid = process->state.pid;
+	return who;
+}
+
+static void conclude_never_joined(const struct cluster *cluster, struct verdict *verdict,
+				  const struct absence *absence)
+{
+	const struct seen_process *like = absence->comm->members->process;
+
+	list_absent(verdict, absence, &verdict->finding.culprits);
+	describe_waiters(verdict, absence->comm);
+	add_evidence(
+		verdict,
+		"a rank that has not called ncclCommInitRank cannot be told from one that died or whose host sent nothing");
+	vec_for_each (each, &cluster->processes) {
+		const struct seen_process *process = *each;
+
+		if (!process->state.comms.len &&
+		    verdict->finding.candidates.count < MAX_IDLE_SHOWN &&
+		    !strcmp(process->state.name ?: "", like->state.name ?: "") &&
+		    !strcmp(job_name(&process->state.job), job_name(&like->state.job)))
+			list_rank(&verdict->finding.candidates, process_id(process));
+	}
+	if (verdict->finding.candidates.count)
+		add_evidence(verdict, "the candidates have loaded NCCL and have no communicator");
+	conclude(
+		verdict, FINDING_MISSING,
+		"See whether that rank started, and where its program is: `py-spy dump` or `gdb -p`.",
+		"%s never joined the communicator", ranks_phrase(&verdict->finding.culprits).text);
+}
+
+static void conclude_unread(const struct cluster *cluster, struct verdict *verdict,
+			    const struct absence *absence)
+{
+	const struct run *snapshot = NULL;
+
+	vec_for_each (placed, &absence->placed) {
+		if (placed->run && placed->run->has_gaps) {
+			snapshot = placed->run;
+			list_rank(&verdict->finding.candidates,
+				  absent_id(verdict, absence, placed->rank));
+		}
+	}
+	describe_waiters(verdict, absence->comm);
+	conclude(verdict, FINDING_INCONCLUSIVE,
+		 "Look at that host first, and take its snapshot again.",
+		 "the waits lead to %s, which could not be read",
+		 ranks_phrase(&verdict->finding.candidates).text);
+	vec_for_each (each, &cluster->processes) {
+		const struct seen_process *process = *each;
+
+		if (process->run == snapshot && process->state.problem.text)
+			add_evidence(verdict, "pid %d on %s (%s): %s", process->state.pid,
+				     process_host(process), run_state_names[process->state.state],
+				     process->state.problem.text);
+	}
+}
+
+bool rule_unseen(const struct cluster *cluster, struct verdict *verdict)
+{
+	struct absence absence;
+
+	vec_for_each (each, &verdict->job->comms) {
+		const struct communicator *comm = *each;
+
+		if (!comm->absent.awaited_by || !absence_find(cluster, comm, &absence))
+			continue;
+		if (absence.unread) {
+			conclude_unread(cluster, verdict, &absence);
+		} else if (death_tells(&absence)) {
+			conclude_died(verdict, &absence);
+		} else if (silence_tells(cluster, &absence)) {
+			conclude_silent(verdict, &absence);
+		} else if (absence.initializing &&
+			   2 * absence.count + cluster->fleet->local <= (size_t)comm->size) {
+			conclude_never_joined(cluster, verdict, &absence);
+		} else {
+			describe_waiters(verdict, comm);
+			conclude(
+				verdict, FINDING_INCONCLUSIVE, WHOLE_JOB_ADVICE,
+				"the job is stuck, and its waits lead to ranks that were not seen: %zu of %d",
+				absence.count, comm->size);
+		}
+		vec_free(&absence.placed);
+		return true;
+	}
+	return false;
+}

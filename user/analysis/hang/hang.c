@@ -1,0 +1,180 @@
+#include "analysis/hang/hang.h"
+#include "analysis/hang/rules.h"
+#include "base/text.h"
+#include <string.h>
+
+enum { VICTIM_RANGES = 64 };
+
+/* A cause comes before what it causes: a dead rank fails its peers' proxies, say. */
+static rule *const rules[] = {
+	rule_stopped, rule_died,     rule_proxy_error, rule_mismatch,	 rule_network,
+	rule_root,    rule_deadlock, rule_unseen,      rule_unexplained,
+};
+
+/* What a job in which nothing is stuck has shown, and what it has not. */
+struct quiet {
+	size_t unseen;
+	bool pending, one_node, glimpsed, erred;
+	const struct seen_process *incomplete;
+};
+
+static struct quiet survey(const struct job_view *job)
+{
+	const struct communicator *largest = job->comms.items[0];
+	struct quiet quiet = { .unseen = MAX((size_t)largest->size, largest->member_count) -
+					 largest->member_count };
+
+	vec_for_each (comm, &job->comms) {
+		quiet.one_node |= (*comm)->size > 1 && comm_is_one_node(*comm);
+		for_each_member (member, *comm) {
+			const struct run *snapshot = member->process->run;
+
+			quiet.pending |= member->has_stuck_end;
+			quiet.erred |= member_failed(member);
+			quiet.glimpsed |= snapshot->has_header && !snapshot->elapsed_ns;
+			if (member->process->incomplete)
+				quiet.incomplete = member->process;
+		}
+	}
+	return quiet;
+}
+
+static void conclude_quiet(struct verdict *verdict)
+{
+	const struct job_view *job = verdict->job;
+	struct quiet quiet = survey(job);
+
+	if (job->stuck || quiet.pending)
+		add_evidence(
+			verdict,
+			"some operations stood still throughout, waiting for ranks that are busy with others; if the job seems hung, run this again with a longer --wait");
+	if (quiet.unseen)
+		add_evidence(verdict, "%zu of the job's %d ranks %s not seen", quiet.unseen,
+			     job->comms.items[0]->size, quiet.unseen == 1 ? "was" : "were");
+	if (quiet.incomplete)
+		add_evidence(
+			verdict, "pid %d on %s was not seen in full: %s",
+			quiet.incomplete->state.pid, process_host(quiet.incomplete),
+			quiet.incomplete->state.problem.text
+				?: "records were lost, or its list of operations could not be read to the end");
+	if (quiet.erred)
+		add_evidence(verdict, "a communicator has recorded an error");
+	if (quiet.one_node)
+		add_evidence(
+			verdict,
+			"collectives within a node reach no proxy: their launches are counted, but their completion cannot be seen");
+
+	if (job->moving)
+		conclude(verdict, FINDING_HEALTHY, NULL, "the job is making progress");
+	else if (quiet.glimpsed)
+		conclude(verdict, FINDING_INCONCLUSIVE, "Run this again with --wait above 0.",
+			 "one reading cannot tell stuck from moving");
+	else if (quiet.unseen || quiet.incomplete)
+		conclude(
+			verdict, FINDING_INCONCLUSIVE, WHOLE_JOB_ADVICE,
+			"the ranks that were seen are idle; if the job is hung, they may be what the others wait for");
+	else
+		conclude(
+			verdict, FINDING_HEALTHY, NULL,
+			"the job is idle: no rank is seen to wait in NCCL, and none launched anything");
+}
+
+/* Each is listed under its largest communicator, by which the job's GPUs are sorted. */
+static void list_victims(struct verdict *verdict)
+{
+	const struct job_view *job = verdict->job;
+	int *ranks = xcalloc(job->gpus.len, sizeof(*ranks));
+	size_t count = 0;
+
+	for (size_t i = 0; i < job->gpus.len; i++) {
+		const struct gpu *gpu = job->gpus.items[i];
+		const struct communicator *comm = gpu->members[0]->comm;
+
+		if (gpu->waiting && !gpu->named)
+			ranks[count++] = gpu->members[0]->rank;
+		if (count &&
+		    (i + 1 == job->gpus.len || job->gpus.items[i + 1]->members[0]->comm != comm)) {
+			*vec_push(&verdict->finding.hang.victims) =
+				(struct victims){ comm->hash,
+						  text_ranges(ranks, count, VICTIM_RANGES), count };
+			count = 0;
+		}
+	}
+	free(ranks);
+}
+
+/* Each host times its own wait, so clocks need not agree. */
+static uint64_t shortest_wait(const struct job_view *job)
+{
+	uint64_t shortest = UINT64_MAX;
+
+	vec_for_each (gpu, &job->gpus) {
+		const struct run *snapshot = (*gpu)->process->run;
+
+		if (snapshot->has_header && (job->stuck ? (*gpu)->waiting : !job->moving))
+			shortest = MIN(shortest, snapshot->elapsed_ns);
+	}
+	return shortest == UINT64_MAX ? 0 : shortest;
+}
+
+static struct finding judge(const struct cluster *cluster, struct job_view *job)
+{
+	struct verdict verdict = { .job = job, .comm = job->comms.items[0] };
+	wait_list edges = { 0 };
+
+	waits_find(job, &edges);
+	graph_connect(&edges);
+	for (size_t i = 0; i < ARRAY_LEN(rules) && !verdict.finding.fault; i++)
+		verdict.finding.fault = rules[i](cluster, &verdict);
+	if (verdict.finding.fault)
+		list_victims(&verdict);
+	else
+		conclude_quiet(&verdict);
+	if (verdict.finding.fault || !job->moving)
+		verdict.finding.hang.still_ns = shortest_wait(job);
+	vec_free(&edges);
+	verdict.finding.comm = verdict.comm->hash;
+	verdict.finding.hang.job_comm = job->comms.items[0]->hash;
+	verdict.finding.hang.job_name = job_name(&job->gpus.items[0]->process->state.job);
+	verdict.finding.hang.ranks_seen = job->gpus.len;
+	verdict.finding.hang.comms_seen = job->comms.len;
+	return verdict.finding;
+}
+
+static struct finding judge_nothing(const struct cluster *cluster)
+{
+	struct verdict verdict = { 0 };
+
+	vec_for_each (each, &cluster->processes) {
+		const struct seen_process *process = *each;
+
+		if (process->state.problem.text)
+			add_evidence(&verdict, "pid %d on %s: %s", process->state.pid,
+				     process_host(process), process->state.problem.text);
+	}
+	conclude(
+		&verdict, FINDING_INCONCLUSIVE,
+		"`ncclbpf list` on a node of the job shows what can be seen there.",
+		"no communicator was seen: the job has not created one yet, has ended, or could not be read");
+	return verdict.finding;
+}
+
+static int compare_verdicts(const void *left, const void *right)
+{
+	const struct finding *a = left, *b = right;
+
+	return COMPARE(b->fault, a->fault) ?: COMPARE(a->kind, b->kind) ?: COMPARE(b->hang.ranks_seen, a->hang.ranks_seen) ?: COMPARE(a->comm, b->comm);
+}
+
+void find_hangs(const struct fleet *fleet, finding_list *findings)
+{
+	struct cluster cluster;
+
+	cluster_build(&cluster, fleet);
+	vec_for_each (job, &cluster.jobs)
+		*vec_push(findings) = judge(&cluster, job);
+	vec_sort(findings, compare_verdicts);
+	if (!cluster.jobs.len)
+		*vec_push(findings) = judge_nothing(&cluster);
+	cluster_free(&cluster);
+}

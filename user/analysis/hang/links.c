@@ -1,0 +1,96 @@
+#include "analysis/hang/links.h"
+
+/* From 2.27, a rank does not count collectives in which it has no part in the network. */
+static bool counts_every_collective(const struct member *member)
+{
+	return !member->state->shares_proxy &&
+	       (member->state->local_ranks == 1 ||
+		(member->state->has_launched && member->launches == member->state->proxied));
+}
+
+bool counts_align(const struct member *a, const struct member *b)
+{
+	return counts_every_collective(a) && counts_every_collective(b);
+}
+
+/* Operations take the same steps at both ends, so their ranges are equal or apart. */
+static bool disagree(const struct end *end, const struct end *other)
+{
+	const struct nccl_op *a = end->op, *b = other->op;
+	bool numbered = !a->p2p && counts_align(end->member, other->member);
+
+	if (a->base < op_limit(other->op) && b->base < op_limit(end->op))
+		return a->base != b->base || a->steps != b->steps || a->protocol != b->protocol ||
+		       (!a->p2p && (a->function != b->function || a->algorithm != b->algorithm)) ||
+		       (numbered && a->op_count != b->op_count);
+	if (!numbered)
+		return false;
+	if (end_is_ahead(end)) /* yet the far rank has been through this collective */
+		return !other->member->state->moved && !other->process->incomplete &&
+		       other->member->state->proxied > a->op_count / 2;
+	return b->steps &&
+	       (b->base > a->base ? b->op_count <= a->op_count : b->op_count >= a->op_count);
+}
+
+static bool stood_still(const struct end *end)
+{
+	return end->link->motion == MOTION_STUCK || end->link->motion == MOTION_IDLE;
+}
+
+/* The sender has offered a step, the receiver has a buffer for it, and it does not get across. */
+static bool network_holds_data(const struct end *send, const struct end *receive)
+{
+	const struct nccl_op *out = send->op, *in = receive->op;
+	uint64_t arrived = in->base + in->received;
+
+	if (!stood_still(send) || !stood_still(receive))
+		return false;
+	/* More arrived than was sent: the hosts were read at different times. */
+	if (in->protocol == PROTOCOL_SIMPLE && in->received &&
+	    arrived > out->base + out->transmitted)
+		return false;
+	bool unfinished = (out->transmitted > out->done || out->data_ready) &&
+			  op_has_buffer(out, in, out->done);
+	bool lost = in->posted > in->received && out->base + out->done > arrived;
+	bool unflushed = in->received > in->transmitted;
+	return unfinished || lost || unflushed;
+}
+
+/*
+ * With PXN, ranks of one node share a network connection to a peer, on which a send can wait for
+ * its neighbour's. So a receiver that still awaits one such sender tells nothing about the others.
+ */
+static void excuse_shared_connections(struct communicator *comm)
+{
+	uint64_t *waiting_channels = xcalloc(comm->member_count, sizeof(*waiting_channels));
+
+	for_each_end (end, comm) {
+		if (end->op->p2p && !end->stalled && end->peer && end->peer->local &&
+		    end_wait(end) == OP_NO_DATA)
+			waiting_channels[end->member - comm->members] |= UINT64_C(1)
+									 << end->op->channel;
+	}
+	for_each_end (end, comm) {
+		/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): only pairs are stalled. */
+		if (end->op->p2p && !end->op->send && end->stalled && end->other->member->local &&
+		    waiting_channels[end->member - comm->members] >> end->op->channel & 1)
+			end->stalled = end->other->stalled = false;
+	}
+	free(waiting_channels);
+}
+
+void links_judge(struct communicator *comm)
+{
+	for_each_end (end, comm) {
+		struct end *other = end->other;
+
+		if (end->link->motion != MOTION_STUCK || !other)
+			continue;
+		if (disagree(end, other))
+			end->mismatched = other->mismatched = true;
+		else if (end->op->send ? network_holds_data(end, other)
+				       : network_holds_data(other, end))
+			end->stalled = other->stalled = true;
+	}
+	excuse_shared_connections(comm);
+}

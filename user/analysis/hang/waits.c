@@ -1,0 +1,408 @@
+/* Turns what stands still in a job into edges. docs/snapshots.md gives the rules in words. */
+#include "analysis/hang/channel_work.h"
+#include "analysis/hang/wait_graph.h"
+
+/* Far above any algorithm's ends on one channel of one node; it bounds the work on bad input. */
+enum { MAX_WORK_ENDS = 1024 };
+
+static void add_edge(wait_list *edges, struct wait edge)
+{
+	struct gpu *gpu = edge.from->gpu;
+
+	if (gpu) {
+		gpu->waiting = true;
+		gpu->running |= edge.begun;
+	}
+	*vec_push(edges) = edge;
+}
+
+static void set_opaque(struct gpu *gpu, const char *why)
+{
+	gpu->opaque = gpu->opaque ?: why;
+}
+
+static void survey_ends(struct job_view *job, struct communicator *comm)
+{
+	for_each_member (member, comm)
+		member->oldest_op = UINT64_MAX;
+	for_each_end (end, comm) {
+		struct member *member = end->member;
+
+		if (end->link->motion == MOTION_MOVED) {
+			job->moving = member->gpu->busy = true;
+			comm->moving |= !end->op->p2p;
+		}
+		member->has_stuck_end |= end->link->motion == MOTION_STUCK;
+		if (!end->op->finished && !end->op->p2p)
+			member->oldest_op = MIN(member->oldest_op, end->op->op_count);
+	}
+}
+
+static void survey_members(struct job_view *job, struct communicator *comm)
+{
+	for_each_member (member, comm) {
+		struct gpu *gpu = member->gpu;
+		bool initializing =
+			member->state->phase == PHASE_INITIALIZING && !member->state->moved;
+
+		job->moving |= member->state->moved;
+		/* A CPU goes on launching behind a stalled GPU, so that alone is no progress. */
+		gpu->busy |= comm->moving || (member->state->moved && !member->has_stuck_end &&
+					      !member->state->shares_proxy);
+		gpu->waiting |= initializing || member->state->proxy.others_stuck ||
+				(comm->ambiguous && member->has_stuck_end);
+		if (member->state->phase == PHASE_ABORTED)
+			set_opaque(gpu, "has aborted a communicator; its log should say why");
+		if (initializing)
+			set_opaque(gpu, "is still initialising a communicator");
+		if (member->state->proxy.others_stuck)
+			set_opaque(
+				gpu,
+				"waits in CollNet or a copy engine, whose operations name no peer");
+		if (comm->ambiguous && (member->has_stuck_end || member->state->connecting.len))
+			set_opaque(
+				gpu,
+				"shares its communicator's hash and rank with another; give the snapshots of one job, taken at one time");
+		if (member->process->incomplete)
+			set_opaque(gpu, "was not seen in full");
+	}
+	/* With PXN its sends may be in a neighbour's process, and over NVLink it waits unseen. */
+	vec_for_each (node, &comm->nodes) {
+		bool whole = (int)node->members.len == node->members.items[0]->state->local_ranks;
+
+		vec_for_each (member, &node->members)
+			whole &= !(*member)->process->incomplete;
+		vec_for_each (member, &node->members) {
+			if (!whole)
+				set_opaque((*member)->gpu,
+					   "shares its node with a rank that was not seen in full");
+		}
+	}
+}
+
+static struct vertex *vertex_of(struct communicator *comm, struct member *member)
+{
+	return member ? &member->gpu->vertex : &comm->absent;
+}
+
+/* The peer has no such operation, and yet its counts do not say that it never made the call. */
+static bool may_have_called(const struct end *end)
+{
+	const struct member *waiter = end->member, *peer = end->peer;
+
+	if (end->op->p2p || waiter->state->shares_proxy || peer->state->shares_proxy)
+		return false;
+	if (counts_align(waiter, peer))
+		return peer->state->proxied > end->op->op_count / 2;
+	return waiter->state->has_launched && waiter->state->proxied <= waiter->launches &&
+	       peer->launches >= waiter->launches;
+}
+
+static void add_link_wait(wait_list *edges, struct vertex *from, const struct end *end, bool begun)
+{
+	struct communicator *comm = end->member->comm;
+	struct member *peer = end->peer;
+	struct wait edge = { from,  vertex_of(comm, peer), end->op->send ? WAIT_ROOM : WAIT_DATA,
+			     begun, end->member,	   end };
+
+	if (peer && end_is_ahead(end)) {
+		edge.reason = WAIT_CALL;
+		if (may_have_called(end))
+			set_opaque(
+				peer->gpu,
+				"has launched as many collectives as its peer, but has no operation for their link: a mismatch, or lost data");
+		/* Graph replays are not counted as launches. */
+		peer->lags |= begun && !end->op->p2p && peer->oldest_op == UINT64_MAX &&
+			      end->member->state->proxied > end->member->launches;
+	}
+	if (!end->op->p2p && (!comm->blocked || (COMPARE(begun, op_begun(comm->blocked->op))
+							 ?: COMPARE(comm->blocked->op->op_count,
+								    end->op->op_count)) > 0))
+		comm->blocked = end;
+	add_edge(edges, edge);
+}
+
+static void add_channel(wait_list *edges, struct channel_work *work)
+{
+	const struct end *first = work->ends[0];
+	struct node *node = first->op->p2p ? NULL : first->member->local;
+	struct gpu *gpu = first->member->gpu;
+	bool stuck = false;
+
+	for (size_t i = 0; i < work->count; i++) {
+		if (work->ends[i]->link->motion == MOTION_MOVED)
+			return;
+		stuck |= work->ends[i]->link->motion == MOTION_STUCK;
+	}
+	if (!stuck)
+		return;
+	const struct end *owed = work_owed(work);
+	for (size_t i = 0; i < work->count; i++) {
+		struct end *end = work->ends[i];
+
+		end->member->gpu->waiting |= !end->op->finished;
+		if (!end->op->p2p) {
+			end->member->begun |= op_begun(end->op);
+			end->member->comm->begun |= work->begun || end_wait(end) == OP_DATA_UNREAD;
+		}
+		if (!owed && work_waits_on(work, end))
+			add_link_wait(edges, node ? &node->vertex : &gpu->vertex, end,
+				      end->op->p2p ? op_begun(end->op) : work->begun);
+	}
+	if (node) {
+		node->blocked |= !owed;
+		node->untouched |= work->untouched;
+		node->owed = node->owed ?: owed;
+	} else if (owed) {
+		if (!gpu->owed || (gpu->owed->op->send && !owed->op->send))
+			gpu->owed = owed;
+		gpu->halted_midway |= first->op->p2p ? op_begun(owed->op) : work->begun;
+	}
+}
+
+static int compare_channels(const struct end *a, const struct end *b)
+{
+	bool by_node = !a->op->p2p && a->member->local && b->member->local;
+
+	return COMPARE(a->op->p2p, b->op->p2p) ?: COMPARE(a->op->channel, b->op->channel) ?:
+	       COMPARE(!a->member->local, !b->member->local) ?:
+	       (by_node ? COMPARE(a->member->state->node, b->member->state->node) : COMPARE(a->op->rank, b->op->rank));
+}
+
+static int compare_channel_ends(const void *left, const void *right)
+{
+	const struct end *a = *(struct end *const *)left, *b = *(struct end *const *)right;
+
+	return compare_channels(a, b) ?: COMPARE(a->op->op_count, b->op->op_count) ?: COMPARE(a, b);
+}
+
+/* A GPU does a communicator's collectives in order, and likewise a channel's sends and receives. */
+static void add_channels(wait_list *edges, struct communicator *comm)
+{
+	VEC(struct end *) due = { 0 };
+
+	for_each_end (end, comm) {
+		if (end->op->p2p ? !end->op->finished
+				 : !comm->moving && end->op->steps &&
+					   end->op->op_count == end->member->oldest_op)
+			*vec_push(&due) = end;
+	}
+	vec_sort(&due, compare_channel_ends);
+	for (size_t first = 0, next; first < due.len; first = next) {
+		struct channel_work work = { .ends = due.items + first };
+
+		for (next = first;
+		     next < due.len && !compare_channels(due.items[first], due.items[next]);
+		     next++) {
+			const struct nccl_op *op = due.items[next]->op;
+
+			work.count += work.count < MAX_WORK_ENDS &&
+				      (!op->p2p || op->op_count == work.ends[0]->op->op_count);
+		}
+		add_channel(edges, &work);
+	}
+	vec_free(&due);
+}
+
+static void add_laggards(wait_list *edges, struct communicator *comm, struct wait edge)
+{
+	edge.from = &comm->laggards;
+	for_each_member (member, comm) {
+		if (member->lags) {
+			edge.to = &member->gpu->vertex;
+			add_edge(edges, edge);
+			comm->laggard_count++;
+		}
+	}
+}
+
+/* A collective that stands still waits for every rank that has not launched it. */
+static void add_unlaunched(wait_list *edges, struct communicator *comm)
+{
+	struct member *holder = comm->blocked->member;
+	int64_t due = INT64_MAX; /* launches that it takes to be in it; never too many */
+
+	for_each_member (member, comm) {
+		if (member->oldest_op != UINT64_MAX)
+			due = MIN(due, (int64_t)(member->launches - member->state->proxied +
+						 member->oldest_op / 2 + 1));
+	}
+	for_each_member (member, comm) {
+		int64_t short_by = due - (int64_t)member->launches;
+
+		if (member->oldest_op != UINT64_MAX || member->process->incomplete)
+			continue;
+		if (member->state->local_ranks == 1 && holder->state->local_ranks == 1)
+			member->lags = member->state->proxied <= holder->oldest_op / 2;
+		else /* older versions count graph replays, but only on ranks that use the network
+		      */
+			member->lags |= member->state->has_launched ? short_by > 0 : short_by == 1;
+	}
+	struct wait edge = { holder->local ? &holder->local->vertex : &holder->gpu->vertex,
+			     &comm->laggards,
+			     WAIT_CALL,
+			     holder->begun,
+			     holder,
+			     comm->blocked };
+	add_laggards(edges, comm, edge);
+	if (comm->laggard_count)
+		add_edge(edges, edge);
+}
+
+/* Where no operation shows, a rank that has launched more than another must wait for it. */
+static void add_launch_gaps(wait_list *edges, const struct job_view *job, struct communicator *comm)
+{
+	const struct member *first = comm->members, *leader = NULL;
+	uint64_t least = UINT64_MAX;
+
+	for_each_member (member, comm) {
+		bool counts = member->state->has_launched ||
+			      (comm_is_one_node(comm) && !member->state->shares_proxy);
+
+		/* Hosts that stop watching early are read at different times. */
+		if (!counts || (job->moving && member->process->run != first->process->run))
+			return;
+		least = MIN(least, member->launches);
+	}
+	for_each_member (member, comm) {
+		if (member->launches == least && member->state->moved)
+			return;
+		if (member->launches > least && !member->state->moved)
+			leader = member;
+	}
+	if (!leader)
+		return;
+	for_each_member (member, comm) {
+		member->lags = member->launches == least;
+		if (!member->lags)
+			add_edge(edges, (struct wait){ &member->gpu->vertex, &comm->laggards,
+						       WAIT_BEHIND, .waiter = member });
+	}
+	add_laggards(edges, comm, (struct wait){ .reason = WAIT_BEHIND, .waiter = leader });
+}
+
+static void add_connecting(wait_list *edges, struct communicator *comm)
+{
+	for_each_member (member, comm) {
+		struct wait edge = { &member->gpu->vertex, &comm->absent, WAIT_CONNECT, true,
+				     .waiter = member };
+
+		if (member->state->moved)
+			continue;
+		if (member->state->phase == PHASE_INITIALIZING &&
+		    comm->member_count < (size_t)comm->size)
+			add_edge(edges, edge);
+		vec_for_each (rank, &member->state->connecting) {
+			struct member *peer = comm_member(comm, *rank);
+
+			edge.to = vertex_of(comm, peer);
+			edge.begun = !peer || !peer->state->connecting.len;
+			add_edge(edges, edge);
+		}
+	}
+}
+
+static bool is_suspect(const struct node *node, const struct member *member)
+{
+	/* A send that is untouched shows that some GPU has not begun, which clears those that have.
+	 */
+	return node->owed && !node->blocked && !(node->untouched && member->begun);
+}
+
+/* The ranks of a node wait with it, and it waits for those that are not there. */
+static void join_node(wait_list *edges, struct node *node)
+{
+	struct member *first = node->members.items[0];
+	struct wait edge = { .from = &node->vertex, .reason = WAIT_LOCAL, .waiter = first };
+
+	if ((int)node->members.len < first->state->local_ranks) {
+		edge.to = &first->comm->absent;
+		add_edge(edges, edge);
+	}
+	vec_for_each (each, &node->members) {
+		struct member *member = *each;
+
+		edge.to = &member->gpu->vertex;
+		if (member->lags)
+			add_edge(edges, (struct wait){ edge.from, edge.to, WAIT_CALL,
+						       first->comm->begun, first, node->owed });
+		else if (!is_suspect(node, member))
+			add_edge(edges, (struct wait){ edge.to, edge.from, WAIT_LOCAL,
+						       member->begun, .waiter = member });
+	}
+}
+
+/* A node that has all it needs waits for its suspects: for those busy elsewhere, if any are. */
+static void blame_node(wait_list *edges, struct node *node)
+{
+	bool explained = false;
+
+	vec_for_each (member, &node->members)
+		explained |=
+			(*member)->lags || (is_suspect(node, *member) && (*member)->gpu->running);
+	vec_for_each (each, &node->members) {
+		struct member *member = *each;
+		struct vertex *gpu = &member->gpu->vertex;
+
+		if (member->lags || !is_suspect(node, member))
+			continue;
+		member->gpu->suspect = member;
+		member->gpu->waiting = true;
+		if (explained && !member->gpu->running)
+			add_edge(edges,
+				 (struct wait){ gpu, &node->vertex, WAIT_LOCAL, .waiter = member });
+		else
+			add_edge(edges, (struct wait){ &node->vertex, gpu, WAIT_LOCAL,
+						       member->comm->begun, member, node->owed });
+	}
+}
+
+static void add_comm_waits(wait_list *edges, const struct job_view *job, struct communicator *comm)
+{
+	bool pending = false, shared = false;
+
+	links_judge(comm);
+	add_channels(edges, comm);
+	add_connecting(edges, comm);
+	for_each_member (member, comm) {
+		pending |= member->oldest_op != UINT64_MAX;
+		shared |= member->state->shares_proxy;
+	}
+	/* A shared proxy's operations do not say which communicator they are for. */
+	if (!comm->moving && (shared || !pending))
+		add_launch_gaps(edges, job, comm);
+	else if (comm->blocked)
+		add_unlaunched(edges, comm);
+	vec_for_each (node, &comm->nodes) {
+		/* The one rank that uses the network may be the one that has not launched. */
+		vec_for_each (member, &node->members)
+			node->blocked |= (*member)->lags && comm->blocked && !shared && !node->owed;
+		if (node->owed || node->blocked)
+			join_node(edges, node);
+	}
+}
+
+void waits_find(struct job_view *job, wait_list *edges)
+{
+	size_t kept = 0;
+
+	vec_for_each (comm, &job->comms) {
+		survey_ends(job, *comm);
+		survey_members(job, *comm);
+	}
+	vec_for_each (comm, &job->comms) {
+		if (!(*comm)->ambiguous)
+			add_comm_waits(edges, job, *comm);
+	}
+	vec_for_each (comm, &job->comms) {
+		vec_for_each (node, &(*comm)->nodes)
+			blame_node(edges, node);
+	}
+	vec_for_each (edge, edges) {
+		if (!edge->from->gpu || !edge->from->gpu->halted_midway)
+			edges->items[kept++] = *edge;
+	}
+	edges->len = kept;
+	vec_for_each (gpu, &job->gpus)
+		job->stuck |= (*gpu)->waiting;
+}

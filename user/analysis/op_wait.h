@@ -1,0 +1,42 @@
+/* The one rule for what an operation waits for. Samples and the hang rules both go by it. */
+#pragma once
+#include "model/process_state.h"
+
+enum op_wait {
+	OP_FINISHED,
+	/* For the rank's own GPU: */
+	OP_DATA_UNREAD, /* a receive whose data has arrived, and which the GPU has not read */
+	OP_ROOM_UNUSED, /* a send that has room, which the GPU has not filled */
+	/* For the peer or the network: */
+	OP_NO_DATA,  /* a receive with nothing for the GPU to read */
+	OP_NO_ROOM,  /* a send whose buffer is full */
+	OP_FLUSHING, /* a send that has all its data, and has yet to get it across */
+};
+
+/* In each, `far` is the operation at the connection's other end, or NULL if that is not seen. */
+enum op_wait op_wait(const struct nccl_op *op, const struct nccl_op *far);
+/* The steps of a receive that have surely arrived. */
+uint64_t op_delivered(const struct nccl_op *op, const struct nccl_op *far);
+/* Whether the far end has yet to be given the operation that this end works on. */
+bool op_is_ahead(const struct nccl_op *op, const struct nccl_op *far);
+/* Whether the receiver has a buffer for this step of the send. */
+bool op_has_buffer(const struct nccl_op *send, const struct nccl_op *far, uint64_t step);
+
+/* Whether the GPU has done any of it. */
+static inline bool op_begun(const struct nccl_op *op)
+{
+	return op->send ? op->transmitted || op->data_ready : op->done;
+}
+
+/* The connection's step at which it ends. */
+static inline uint64_t op_limit(const struct nccl_op *op)
+{
+	return op->base + op->steps;
+}
+
+/* In a ring every rank starts by sending. Broadcast and Reduce are chains, where only one does. */
+static inline bool op_is_full_ring(const struct nccl_op *op)
+{
+	return op->algorithm == ALGORITHM_RING && op->function >= FUNC_ALL_GATHER &&
+	       op->function <= FUNC_ALL_REDUCE;
+}

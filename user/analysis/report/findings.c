@@ -1,0 +1,198 @@
+/* The findings that take several hosts to see, and those that the nodes made alone. */
+#include "analysis/report/report.h"
+#include <string.h>
+
+/* A stretch of calls, and who made it. */
+struct made_calls {
+	const struct call_stretch *stretch;
+	const struct call_sample *sample;
+	const struct reading *reading;
+};
+
+typedef VEC(struct made_calls) made_calls_list;
+
+static uint64_t end_of(const struct call_stretch *stretch)
+{
+	return stretch->first + stretch->length;
+}
+
+static int compare_arguments(const struct call_stretch *left, const struct call_stretch *right)
+{
+	return COMPARE(left->count, right->count) ?: COMPARE(left->type, right->type);
+}
+
+static int compare_collectives(const struct made_calls *left, const struct made_calls *right)
+{
+	return COMPARE(left->sample->who.comm, right->sample->who.comm)
+		       ?: COMPARE(left->sample->function, right->sample->function);
+}
+
+static int compare_by_start(const void *a, const void *b)
+{
+	const struct made_calls *left = a, *right = b;
+
+	return compare_collectives(left, right)
+		       ?: COMPARE(left->stretch->first, right->stretch->first);
+}
+
+static int compare_by_arguments(const void *a, const void *b)
+{
+	const struct made_calls *left = a, *right = b;
+
+	return compare_arguments(left->stretch, right->stretch)
+		       ?: COMPARE(left->sample->who.rank, right->sample->who.rank);
+}
+
+/* Sets the first call that stretches with different arguments share, and how many they do. */
+static void find_disagreement(const struct made_calls *all, size_t count, struct mismatch *mismatch)
+{
+	const struct call_stretch *farthest = all->stretch; /* that reaches farthest so far */
+	uint64_t other_end = 0; /* how far any with other arguments reaches */
+	uint64_t counted_end = 0;
+
+	for (const struct made_calls *each = all + 1; each < all + count; each++) {
+		const struct call_stretch *stretch = each->stretch;
+		bool differs = compare_arguments(stretch, farthest);
+		uint64_t from = MAX(stretch->first, counted_end);
+		uint64_t to = MIN(end_of(stretch), differs ? end_of(farthest) : other_end);
+
+		if (from < to) {
+			mismatch->sequence = mismatch->calls ? mismatch->sequence : from;
+			mismatch->calls += to - from;
+			counted_end = to;
+		}
+		if (differs)
+			other_end = MAX(other_end, MIN(end_of(stretch), end_of(farthest)));
+		if (end_of(stretch) > end_of(farthest))
+			farthest = stretch;
+	}
+}
+
+/* Of what was passed to the first such call, the most and the least common. Reorders `all`. */
+static void tally(struct made_calls *all, size_t count, struct mismatch *mismatch)
+{
+	struct variant *most = &mismatch->variants[0], *least = &mismatch->variants[1];
+	size_t present = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		if (all[i].stretch->first <= mismatch->sequence &&
+		    mismatch->sequence < end_of(all[i].stretch))
+			all[present++] = all[i];
+	}
+	qsort(all, present, sizeof(*all), compare_by_arguments);
+	for (size_t first = 0, end = 0; first < present; first = end) {
+		while (end < present && !compare_arguments(all[first].stretch, all[end].stretch))
+			end++;
+		struct variant variant = { all[first].stretch->count, all[first].stretch->type,
+					   end - first, all[first].sample->who };
+
+		reading_identify(all[first].reading, &variant.first);
+
+		if (variant.ranks > most->ranks) {
+			struct variant second = *most;
+
+			*most = variant;
+			variant = second;
+		}
+		if (variant.ranks && (!least->ranks || variant.ranks < least->ranks))
+			*least = variant;
+	}
+}
+
+/* What a finding is about, so that a node's and the fleet's are not both shown. */
+struct topic {
+	uint64_t kind, comm, function, sequence;
+};
+
+static struct topic topic_of_mismatch(uint64_t comm, const struct mismatch *mismatch)
+{
+	return (struct topic){ FINDING_CALL_MISMATCH, comm, mismatch->function,
+			       mismatch->sequence };
+}
+
+static struct topic topic_of(const struct finding *finding)
+{
+	return finding->kind == FINDING_CALL_MISMATCH
+		       ? topic_of_mismatch(finding->comm, &finding->mismatch)
+		       : (struct topic){ finding->kind, .comm = finding->comm };
+}
+
+static void add_mismatches(finding_list *findings, const struct fleet *fleet,
+			   const struct hashmap *known)
+{
+	made_calls_list all = { 0 };
+
+	vec_for_each (run, &fleet->runs) {
+		vec_for_each (sample, &(*run)->reading.call_samples) {
+			vec_for_each (stretch, &sample->stretches)
+				*vec_push(&all) =
+					(struct made_calls){ stretch, sample, &(*run)->reading };
+		}
+	}
+	vec_sort(&all, compare_by_start);
+	for (size_t first = 0, end = 0; first < all.len; first = end) {
+		const struct call_sample *sample = all.items[first].sample;
+		struct mismatch mismatch = { .comm = sample->who.comm,
+					     .function = sample->function };
+
+		while (end < all.len && !compare_collectives(&all.items[first], &all.items[end]))
+			end++;
+		find_disagreement(all.items + first, end - first, &mismatch);
+
+		struct topic topic = topic_of_mismatch(mismatch.comm, &mismatch);
+		if (!mismatch.calls || hashmap_get(known, KEY(topic)))
+			continue;
+		tally(all.items + first, end - first, &mismatch);
+		add_mismatch(&mismatch, findings);
+	}
+	vec_free(&all);
+}
+
+/* The share of the time that is lost. */
+static double loss_of(const struct finding *finding)
+{
+	if (finding->kind == FINDING_PROXY_STARVED)
+		return (double)finding->starvation.runnable_ns /
+		       MAX(finding->starvation.time_ns, 1);
+	return finding->kind == FINDING_STRAGGLER ? finding->straggler.share : 0;
+}
+
+static int compare_findings(const void *left, const void *right)
+{
+	const struct finding *a = left, *b = right;
+
+	return COMPARE(b->fault, a->fault) ?: COMPARE(a->kind, b->kind) ?: COMPARE(loss_of(b), loss_of(a));
+}
+
+/*
+ * The fleet's straggler replaces a node's, having seen more. A node's mismatch replaces the
+ * fleet's, which knows only one rank of each host.
+ */
+void report_add_findings(struct report *report, struct fleet *fleet, const timing_refs *timings)
+{
+	finding_list *found = &report->findings;
+	struct hashmap topics = { 0 };
+
+	find_stragglers(timings, found);
+	vec_for_each (finding, found) {
+		struct topic topic = topic_of(finding);
+
+		hashmap_add(&topics, KEY(topic));
+	}
+	vec_for_each (run, &fleet->runs) {
+		vec_for_each (finding, &(*run)->findings) {
+			struct topic topic = topic_of(finding);
+
+			if (finding->kind == FINDING_CALL_MISMATCH)
+				hashmap_add(&topics, KEY(topic));
+			if (finding->kind == FINDING_STRAGGLER && hashmap_get(&topics, KEY(topic)))
+				finding_free(finding);
+			else
+				*vec_push(found) = *finding;
+		}
+		vec_free(&(*run)->findings);
+	}
+	add_mismatches(found, fleet, &topics);
+	vec_sort(found, compare_findings);
+	hashmap_free(&topics, NULL);
+}

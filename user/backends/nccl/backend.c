@@ -1,0 +1,284 @@
+/* NCCL and RCCL in the tracer: what their probes' events and keyed stats mean. */
+#include "backends/nccl/fields.h"
+#include "backends/nccl/sampler.h"
+#include "model/nccl_rows.h"
+
+enum { MAX_WAITING_HINTS = 256, LAST_STEP_VERSION = 22700 };
+
+static const uint64_t BLOCKED_NS = 3 * NS_PER_SEC;
+/* Samples that come this many times more rarely than they should, for long enough, get a note. */
+static const double COARSE = 1.8;
+static const uint64_t COARSE_FOR_NS = NS_PER_SEC / 2;
+
+struct call_log node_calls;
+
+void set_offsets(struct tracee *tracee, bool usable)
+{
+	static const enum nccl_field ids[AT_COUNT] = {
+#define X(id) FIELD_##id,
+		PROBED_FIELDS(X)
+#undef X
+	};
+	const struct image *image = tracee->module.image;
+	const struct field *fields = image->layout.fields;
+	struct control *control = tracee->control;
+
+	control->sub_size = usable && fields[FIELD_ARGS_SUBS].size ? fields[FIELD_SUB].size : 0;
+	control->transferred_grows = image->version_code < LAST_STEP_VERSION;
+	for (int i = 0; i < AT_COUNT; i++)
+		control->offsets[i] =
+			usable && fields[ids[i]].size ? fields[ids[i]].offset : NO_OFFSET;
+}
+
+static bool adopt(struct tracee *tracee)
+{
+	const struct image *image = tracee->module.image;
+	struct sampler *sampler = tracee->part = xcalloc(1, sizeof(*sampler));
+
+	sampler->tracee = tracee;
+	sampler->collector = collector_new(tracee_pid(tracee), &tracee->module);
+	set_offsets(tracee, sampler->collector);
+	if (sampler->collector && !image->layout.fields[FIELD_SHARED_GRAPH_PLANS].size)
+		TRACEE_NOTE(
+			tracee, "calls-unnumbered",
+			"calls are not compared across ranks: that needs NCCL 2.26 or later, which numbers them");
+	return sampler->collector;
+}
+
+static bool is_busy(const struct tracee *tracee)
+{
+	const struct sampler *sampler = tracee->part;
+
+	return !sampler->has_stopped && !tracee->library->row.blocked_ns &&
+	       (!sampler->has_tried || sampler->all_wanted);
+}
+
+static void free_sampler(struct tracee *tracee)
+{
+	struct sampler *sampler = tracee->part;
+
+	collector_free(sampler->collector);
+	hashmap_free(&sampler->ranks, free);
+	vec_free(&sampler->unsampled);
+	vec_free(&sampler->proxies);
+	vec_free(&sampler->awake);
+	vec_free(&sampler->hints);
+	note_free(&sampler->limitation);
+	free(sampler);
+}
+
+/* ---- Calls ---- */
+
+static struct rank *hear_of_call(struct sampler *sampler, uint64_t comm, int number)
+{
+	struct rank *rank = rank_find(sampler, comm, number, true);
+
+	rank->called_ns = now_ns();
+	if (rank->proxy)
+		sampler_wake(sampler, rank->proxy);
+	return rank;
+}
+
+static void on_event(struct tracee *tracee, const struct event *event)
+{
+	struct sampler *sampler = tracee->part;
+	const struct call_event *call = (const struct call_event *)event;
+
+	if (event->type != EVENT_CALL) {
+		if (sampler->collector && sampler->hints.len < MAX_WAITING_HINTS)
+			*vec_push(&sampler->hints) = *event;
+		pthread_cond_signal(&tracee->wake_worker);
+	} else if (call->function < FUNC_COLLECTIVE_COUNT &&
+		   !call_log_add(
+			   &node_calls,
+			   &(struct call){ hear_of_call(sampler, event->value, call->rank)->who,
+					   call->function, call->type, call->count, call->launched,
+					   call->graphed })) {
+		TRACEE_NOTE(
+			tracee, "calls-limit",
+			"some calls were not compared across ranks: a group had over 256 calls of one collective, or a communicator over 256 ranks on this node");
+	}
+}
+
+static void leave(struct sampler *sampler, const struct rank *rank, bool all_seen)
+{
+	uint64_t keep_ns = sampler->tracee->tracer->options.keep_ended_ns, now = now_ns();
+
+	call_log_leave(&node_calls, &rank->who, all_seen, now);
+	if (keep_ns && now > keep_ns)
+		call_log_expire(&node_calls, now - keep_ns);
+}
+
+/* Frees what is kept for the communicators that are gone, once their last events are in. */
+static void retire_ranks(struct sampler *sampler, uint64_t drained_ns)
+{
+	struct tracee *tracee = sampler->tracee;
+
+	for (size_t i = sampler->unsampled.len; i--;) {
+		struct rank *rank = sampler->unsampled.items[i];
+		uint64_t key[] = { rank->who.comm, rank->who.rank };
+
+		if (!rank->gone_ns || rank->gone_ns >= drained_ns)
+			continue;
+		leave(sampler, rank,
+		      tracee->window && tracee->opened_ns < rank->called_ns &&
+			      !tracee->control->lost[LOSS_RING]);
+		keyed_retire_comm(tracee, rank->who.comm);
+		hashmap_remove(&sampler->ranks, KEY(key));
+		vec_swap_remove(&sampler->unsampled, i);
+		free(rank);
+	}
+}
+
+static void leave_all(struct sampler *sampler)
+{
+	const struct tracee *tracee = sampler->tracee;
+
+	vec_for_each (rank, &sampler->unsampled)
+		leave(sampler, *rank, false);
+	vec_for_each (account, &tracee->accounts) {
+		const struct row *row = &(*account)->row;
+		const struct rank *rank =
+			row->type == &rank_rows
+				? rank_find(sampler, row->who.comm, row->who.rank, false)
+				: NULL;
+
+		if (rank)
+			leave(sampler, rank, false);
+	}
+}
+
+static void on_change(struct tracee *tracee, enum tracee_change change)
+{
+	struct sampler *sampler = tracee->part;
+
+	sampler->search_wanted |= change == TRACEE_THREADS_CHANGED;
+	/* For the state of the threads that have no edge in the window. */
+	sampler->sample_wanted |= change == TRACEE_WINDOW_OPENED;
+	sampler->all_wanted |= change == TRACEE_LAST_READING;
+	if (change == TRACEE_HAS_ENDED)
+		leave_all(sampler);
+	pthread_cond_signal(&tracee->wake_worker);
+}
+
+static void tick(struct tracee *tracee, uint64_t drained_ns)
+{
+	struct sampler *sampler = tracee->part;
+	uint64_t now = now_ns(), reading = sampler->reading_ns ? now - sampler->reading_ns : 0;
+
+	tracee->library->row.blocked_ns = reading >= BLOCKED_NS ? reading : 0;
+	if (reading >= BLOCKED_NS)
+		TRACEE_NOTE(
+			tracee, "sampler-blocked",
+			"a read of its memory has been blocked for over 3 s, so samples are missing and a hang would not show; it may be stuck in the kernel or in a driver");
+	sampler_check_edges(sampler, now);
+	retire_ranks(sampler, drained_ns);
+}
+
+/* ---- Rows ---- */
+
+static struct account *open_keyed(struct tracee *tracee, const struct stats_key *key)
+{
+	struct account *account =
+		account_new(tracee, key->kind == KEY_PEER ? &peer_rows : &call_rows);
+	struct row *row = &account->row;
+
+	row->who.comm = key->comm;
+	row->who.rank = key->rank;
+	if (key->kind == KEY_PEER) {
+		row->tags[PEER_DIRECTION] = key->send;
+		row->tags[PEER_RANK] = key->peer;
+		row->tags[PEER_ALGORITHM] = key->algorithm;
+		row->tags[PEER_PROTOCOL] = key->protocol;
+		return account;
+	}
+	row->tags[CALL_OP] = key->collective;
+	row->tags[CALL_DATATYPE] = key->type;
+	if (key->comm)
+		hear_of_call(tracee->part, key->comm, key->rank);
+	return account;
+}
+
+/* Whose communicator and GPU it is, where the key does not say. */
+static void identify(struct tracee *tracee, struct row *row)
+{
+	const struct thread *thread =
+		row->type == &peer_rows ? thread_find(tracee->process, row->tid) : NULL;
+
+	if (thread && thread->account) {
+		row->who.comm = thread->account->row.who.comm;
+		row->who.rank = row->who.rank < 0 ? thread->account->row.who.rank : row->who.rank;
+	}
+
+	const struct rank *rank = rank_find(tracee->part, row->who.comm, row->who.rank, false);
+	if (!rank || !rank->account)
+		return;
+	row->who.gpu = rank->who.gpu;
+	rank->account->row.sends |= row->type == &peer_rows && row->tags[PEER_DIRECTION] &&
+				    row->tags[PEER_ALGORITHM] != ALGORITHM_SEND_RECV;
+}
+
+static void collect_keyed(struct tracee *tracee, struct account *account)
+{
+	if (account->row.who.gpu == NOT_KNOWN && tracee->process)
+		identify(tracee, &account->row);
+	keyed_estimate_unknown(account, TOTAL_BYTES, TOTAL_SIZED);
+}
+
+/* A layout from the table is only a claim: until memory confirms it, counts stand alone. */
+static void keep_only_counts(struct reading *reading, size_t first_row)
+{
+	size_t kept = first_row;
+
+	for (struct row *row = reading->rows.items + first_row;
+	     row < reading->rows.items + reading->rows.len; row++) {
+		if (row->type == &peer_rows || (row->type == &call_rows && row->who.rank >= 0)) {
+			row_free(row);
+			row->who.rank = NOT_KNOWN;
+			row->who.comm = row->seen[TOTAL_SIZED] = row->seen[TOTAL_BYTES] =
+				row->filled[TOTAL_BYTES] = 0;
+		}
+		if (row->type != &peer_rows)
+			reading->rows.items[kept++] = *row;
+	}
+	reading->rows.len = kept;
+}
+
+static void read_tracee(const struct tracee *tracee, struct reading *reading, size_t first_row)
+{
+	const struct sampler *sampler = tracee->part;
+	uint64_t nominal = tracee->tracer->options.sample_ns;
+	double period = (double)sampler->busy_time_ns / MAX(sampler->busy_samples, 1);
+
+	if (!tracee->library->row.confirmed)
+		keep_only_counts(reading, first_row);
+	notes_append(&reading->notes, note_copy(&sampler->limitation));
+	if (sampler->busy_time_ns >= COARSE_FOR_NS && period > COARSE * nominal)
+		NOTE(&reading->notes, tracee_pid(tracee), "sampling-coarse",
+		     "its memory was sampled every %.1f ms, not every %g, as many communicators are in use or the tracer is short of CPU; a straggler that is late by under %.0f ms may be missed",
+		     period / NS_PER_MS, (double)nominal / NS_PER_MS, 3 * period / NS_PER_MS);
+}
+
+static void read_calls(struct tracer *tracer, struct reading *reading)
+{
+	uint64_t keep_ns = tracer->options.keep_ended_ns;
+
+	if (keep_ns && tracer->read_ns > keep_ns)
+		call_log_expire(&node_calls, tracer->read_ns - keep_ns);
+	call_log_read(&node_calls, reading);
+}
+
+static const struct row_type *const rows[] = { &proxy_rows, &call_rows, &peer_rows, &rank_rows,
+					       NULL };
+
+const struct library_type nccl_library = { "NCCL", .has_ranks = true, .rows = rows };
+const struct library_type rccl_library = { "RCCL", .has_ranks = true, .rows = rows };
+
+#define SHARED_HOOKS                                                                        \
+	.thread_rows = &proxy_rows, .adopt = adopt, .run = sampler_run, .is_busy = is_busy, \
+	.free = free_sampler, .on_event = on_event, .on_change = on_change, .tick = tick,   \
+	.open_keyed = open_keyed, .collect_keyed = collect_keyed, .read = read_tracee
+
+/* The two have one log of calls, which is read once. */
+const struct backend nccl_backend = { SHARED_HOOKS, .read_host = read_calls };
+const struct backend rccl_backend = { SHARED_HOOKS };

@@ -1,0 +1,174 @@
+/* Reading one ncclComm. */
+#include "backends/nccl/known.h"
+#include <string.h>
+
+enum { MASKS_PER_READ = 512 };
+
+static uint64_t channel_address(const struct collector *collector, uint64_t comm, int channel)
+{
+	return comm + field_of(collector, FIELD_COMM_CHANNELS).offset +
+	       (uint64_t)channel * field_of(collector, FIELD_CHANNEL).size;
+}
+
+/* An initialised communicator's members must be in range, and agree with what it points to. */
+static bool is_coherent(struct collector *collector, struct nccl_comm *comm)
+{
+	const struct comm_state *state = &comm->state;
+	struct memory *memory = &collector->memory;
+	uint64_t owner, shared_proxy, proxy_rank, proxy_ranks;
+	int size = state->key.size;
+
+	if (state->rank >= size || state->nodes < 1 || state->nodes > size || state->node < 0 ||
+	    state->node >= state->nodes || state->local_ranks < 1 || state->local_ranks > size)
+		return false;
+	memory_want_field(memory, comm->shared, FIELD_SHARED_OWNER, &owner);
+	memory_want_field(memory, comm->shared, FIELD_SHARED_PROXY, &shared_proxy);
+	memory_want_field(memory, comm->proxy_address, FIELD_PROXY_RANK, &proxy_rank);
+	memory_want_field(memory, comm->proxy_address, FIELD_PROXY_RANKS, &proxy_ranks);
+	if (!memory_fetch(memory) || shared_proxy != comm->proxy_address)
+		return false;
+	/* A child may come to lie where its destroyed parent did. */
+	comm->created_proxy = owner == comm->address && (int)proxy_rank == state->rank &&
+			      (int)proxy_ranks == size;
+	return proxy_rank < proxy_ranks && proxy_ranks >= (uint64_t)size;
+}
+
+enum comm_check comm_examine(struct collector *collector, struct nccl_comm *comm)
+{
+	struct memory *memory = &collector->memory;
+	struct comm_state *state = &comm->state;
+	uint64_t address = comm->address, init_state, hash, magic, end_magic, bootstrap_magic;
+	uint64_t rank, size, gpu, node, nodes, local_ranks, closing;
+
+	/* A state of success vouches for what is read after it, and the magic for what is read
+	 * before. */
+	memory_want_field(memory, address, FIELD_COMM_INIT_STATE, &init_state);
+	memory_want_field(memory, address, FIELD_COMM_HASH, &hash);
+	memory_want_field(memory, address, FIELD_COMM_BOOTSTRAP_MAGIC, &bootstrap_magic);
+	memory_want_field(memory, address, FIELD_COMM_RANK, &rank);
+	memory_want_field(memory, address, FIELD_COMM_RANKS, &size);
+	memory_want_field(memory, address, FIELD_COMM_NVML_DEV, &gpu);
+	memory_want_field(memory, address, FIELD_COMM_NODE, &node);
+	memory_want_field(memory, address, FIELD_COMM_NODES, &nodes);
+	memory_want_field(memory, address, FIELD_COMM_LOCAL_RANKS, &local_ranks);
+	memory_want_field(memory, address, FIELD_COMM_PROXY, &comm->proxy_address);
+	memory_want_field(memory, address, FIELD_COMM_SHARED, &comm->shared);
+	memory_want_field(memory, address, FIELD_COMM_DESTROY_FLAG, &closing);
+	memory_want_field(memory, address, FIELD_COMM_END_MAGIC, &end_magic);
+	memory_want_field(memory, address, FIELD_COMM_START_MAGIC, &magic);
+	memory_fetch(memory);
+	if (magic != COMM_MAGIC)
+		return COMM_ABSENT;
+	if (end_magic != COMM_MAGIC || size > MAX_RANKS || rank >= MAX(size, 1))
+		return COMM_CONTRADICTS;
+
+	/* Older versions compute the hash only once every rank has joined. */
+	state->key.hash = hash ?: bootstrap_magic;
+	state->key.size = size;
+	state->rank = rank;
+	state->gpu = (int)gpu;
+	comm->initializing = init_state || !size;
+	state->phase = comm->initializing ? PHASE_INITIALIZING : PHASE_READY;
+	if (comm->initializing)
+		return COMM_VALID;
+	state->node = (int)node;
+	state->nodes = (int)nodes;
+	state->local_ranks = (int)local_ranks;
+	if (!is_coherent(collector, comm))
+		return closing ? COMM_ABSENT : COMM_CONTRADICTS;
+	/* Before 2.26, seqNumber counts only while a profiler plugin is loaded. */
+	state->has_launched =
+		collector->image->version_code >= 22600 &&
+		field_of(collector, FIELD_COMM_SEQUENCE).size >= sizeof(state->launched);
+	return COMM_VALID;
+}
+
+static int ring_distance(const struct comm_state *comm, int peer)
+{
+	int apart = abs(peer - comm->rank);
+
+	return MIN(apart, comm->key.size - apart);
+}
+
+/* Keeps the nearest peers, in order. */
+static void add_connecting(struct comm_state *comm, int peer)
+{
+	size_t at = 0;
+
+	vec_for_each (known, &comm->connecting) {
+		if (*known == peer)
+			return;
+		at += ring_distance(comm, *known) <= ring_distance(comm, peer);
+	}
+	if (at == MAX_CONNECTING)
+		return;
+	if (comm->connecting.len < MAX_CONNECTING)
+		vec_push(&comm->connecting);
+	memmove(comm->connecting.items + at + 1, comm->connecting.items + at,
+		(comm->connecting.len - 1 - at) * sizeof(peer));
+	comm->connecting.items[at] = peer;
+}
+
+/* A peer's mask of channels is set when a call needs them, and cleared when both ends are done. */
+static void read_connecting(struct memory *memory, uint64_t masks, struct comm_state *comm)
+{
+	uint64_t some[MASKS_PER_READ];
+
+	for (int first = 0; first < comm->key.size; first += MASKS_PER_READ) {
+		int count = MIN(comm->key.size - first, MASKS_PER_READ);
+
+		if (!memory_read(memory, masks + first * sizeof(*some), some,
+				 count * sizeof(*some)))
+			return;
+		for (int i = 0; i < count; i++) {
+			if (some[i] && first + i != comm->rank)
+				add_connecting(comm, first + i);
+		}
+	}
+}
+
+void comm_read_detail(struct collector *collector, struct nccl_comm *comm)
+{
+	struct memory *memory = &collector->memory;
+	struct comm_state *state = &comm->state;
+	uint64_t result, abort_flag, destroyed, finalized, sends, receives;
+
+	uint32_t aborted;
+
+	memory_want_field(memory, comm->address, FIELD_COMM_ASYNC_RESULT, &result);
+	memory_want_field(memory, comm->address, FIELD_COMM_ABORT_FLAG, &abort_flag);
+	memory_want_field(memory, comm->address, FIELD_COMM_DESTROY_FLAG, &destroyed);
+	memory_want_field(memory, comm->address, FIELD_COMM_FINALIZE_CALLED, &finalized);
+	memory_want_field(memory, comm->address, FIELD_COMM_CONNECT_SEND, &sends);
+	memory_want_field(memory, comm->address, FIELD_COMM_CONNECT_RECV, &receives);
+	memory_fetch(memory);
+	memory_read(memory, abort_flag, &aborted, sizeof(aborted));
+
+	state->error = result == RESULT_IN_PROGRESS ? 0 : (int)result;
+	state->shares_proxy = !comm->initializing &&
+			      (!comm->created_proxy || (comm->proxy && comm->proxy->users > 1));
+	state->phase = aborted			? PHASE_ABORTED
+		       : destroyed || finalized ? PHASE_CLOSING
+		       : comm->initializing	? PHASE_INITIALIZING
+						: PHASE_READY;
+	state->connecting.len = 0;
+	if (state->phase == PHASE_READY) {
+		read_connecting(memory, sends, state);
+		read_connecting(memory, receives, state);
+	}
+}
+
+int comm_tree_parent(struct collector *collector, const struct nccl_proxy *proxy,
+		     const struct nccl_op *op)
+{
+	enum nccl_field field = op->algorithm == ALGORITHM_TREE ? FIELD_CHANNEL_TREE_UP
+								: FIELD_CHANNEL_NVLS_TREE_UP;
+
+	vec_for_each (comm, &proxy->comms) {
+		if ((*comm)->created_proxy)
+			return (int)memory_field(
+				&collector->memory,
+				channel_address(collector, (*comm)->address, op->channel), field);
+	}
+	return NOT_KNOWN;
+}

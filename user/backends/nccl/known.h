@@ -1,0 +1,80 @@
+/* The collector's insides. */
+#pragma once
+#include "backends/nccl/collector.h"
+#include "backends/nccl/fields.h"
+#include "backends/nccl/threads.h"
+
+#define COMM_MAGIC UINT64_C(0x0280028002800280)
+
+enum { MAX_COMMS = 1024 }; /* a process; as many proxies */
+
+typedef VEC(uint64_t) address_list;
+
+/* A private anonymous mapping. No other kind is searched; see memory_is_resident(). */
+struct region {
+	uint64_t start, end;
+	enum { REGION_ANONYMOUS, REGION_HEAP, REGION_STACK } kind;
+};
+
+typedef VEC(struct region) region_list;
+
+/* A search through memory, which takes several steps in a large process. */
+struct scan {
+	uint64_t wanted; /* stands for the proxies whose communicators it looks for */
+	region_list left;
+	int64_t budget; /* bytes */
+};
+
+struct collector {
+	struct nccl_state state;
+	struct hashmap comm_at, proxy_at; /* by address */
+	bool has_destroyed;
+
+	struct memory memory;
+	const struct image *image;
+	char *path;
+	uint64_t bias;
+	struct extent args, sub; /* the members that we read of an operation */
+	bool usable;		 /* the layout has what every reading needs */
+	bool over_limit;
+	bool contradicted, overlooked; /* the layout is, by a communicator; by a proxy */
+
+	struct thread_table threads;
+	int searches_due;	 /* that must look at the threads again */
+	uint32_t followed_order; /* of the last thread that they have been through */
+	address_list proxy_hints, comm_hints;
+	struct scan scan;
+};
+
+static inline struct field field_of(const struct collector *collector, enum nccl_field field)
+{
+	return collector->image->layout.fields[field];
+}
+
+/* comm.c */
+enum comm_check { COMM_ABSENT, COMM_CONTRADICTS, COMM_VALID };
+/* Reads what does not change once it is initialised. */
+enum comm_check comm_examine(struct collector *collector, struct nccl_comm *comm);
+void comm_read_detail(struct collector *collector, struct nccl_comm *comm);
+/* The rank's parent in the tree that the operation uses; NOT_KNOWN if that is not known. */
+int comm_tree_parent(struct collector *collector, const struct nccl_proxy *proxy,
+		     const struct nccl_op *op);
+
+/* operations.c */
+bool operations_prepare(struct collector *collector);
+/* `first` is the head of the proxy's list. */
+void operations_read(struct collector *collector, struct nccl_proxy *proxy, uint64_t first,
+		     bool all);
+
+/* search.c */
+/* Ties it to its proxy, if that has been found, and gives it its order. */
+void comm_link(struct collector *collector, struct nccl_comm *comm);
+bool comms_are_missing(const struct collector *collector);
+
+/* scan.c: communicators' magic numbers */
+int regions_read(pid_t pid, region_list *regions);
+void scan_stacks(struct collector *collector, const region_list *regions, address_list *found);
+void scan_own_mappings(struct collector *collector, const region_list *regions,
+		       address_list *found);
+void scan_start(struct collector *collector, const region_list *regions);
+void scan_continue(struct collector *collector, address_list *found);

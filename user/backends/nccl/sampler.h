@@ -1,0 +1,91 @@
+/*
+ * The sampler: a tracee's worker, which reads NCCL's memory and costs the job no probe hit.
+ *
+ * A rank can have hundreds of communicators and use three. So each sample reads only the proxies
+ * that are awake, with their communicators. The others rest: they are read in turn, a few at a
+ * time, and wake when that reading, a call or an edge shows work.
+ *
+ * The tracer's lock guards all this. Only the worker touches the collector and what it has found.
+ */
+#pragma once
+#include "analysis/call_log.h"
+#include "backends/nccl/collector.h"
+#include "trace/engine.h"
+
+/* One rank of one communicator, known from its calls or from samples. */
+struct rank {
+	struct rank_id who;
+	struct account *account;     /* NULL until it is sampled, and once it is gone */
+	struct sampled_proxy *proxy; /* or NULL */
+	uint64_t called_ns;	     /* when we last heard of a call */
+	uint64_t gone_ns;	     /* when it was found to be destroyed, or 0 */
+
+	uint64_t launched;
+	uint64_t skipped,
+		candidate; /* collectives that never reached the proxy; a new such count */
+	struct slow_collective current;
+	uint32_t current_samples;
+	bool current_is_whole; /* it has been sampled from its start */
+	uint64_t entered_ns;
+};
+
+struct sampled_proxy {
+	struct nccl_proxy *proxy;
+	pid_t tid;
+	bool awake;
+	bool has_slept;	    /* since it was last read, so its last samples may be long ago */
+	uint64_t read_ns;   /* 0 before the first */
+	uint64_t quiet_ns;  /* up to when it is known to have had no work, while it rests */
+	uint64_t busy_ns;   /* when it last had some */
+	uint64_t moved_ns;  /* when its operations last moved, or it had none */
+	uint64_t linger_ns; /* for how long it stays awake without work */
+	uint64_t work, fingerprint,
+		edges; /* each changes with: launches, steps, its thread's hits */
+};
+
+typedef VEC(struct sampled_proxy *) proxy_list;
+
+/* The backend's part of a tracee. */
+struct sampler {
+	struct tracee *tracee;
+	struct collector *collector;  /* NULL without a layout */
+	struct hashmap ranks;	      /* by communicator and rank */
+	VEC(struct rank *) unsampled; /* those of them without an account */
+	proxy_list proxies, awake;
+	size_t next_resting;
+	bool has_unserved; /* communicators without a proxy, which every sample reads */
+
+	VEC(struct event) hints;
+	bool search_wanted, sample_wanted, all_wanted;
+	bool has_tried, has_stopped;
+	uint64_t sampled_ns; /* when the latest sample began */
+	uint64_t traced_ns;  /* likewise the first since the probes went in */
+	uint64_t busy_ns;    /* when the process last did anything */
+	uint64_t reading_ns; /* since when the worker has been reading, or 0 */
+	struct note limitation;
+
+	uint64_t busy_time_ns, busy_samples; /* which give the period that it really has */
+};
+
+/* What the ranks of all tracees have passed to their calls. */
+extern struct call_log node_calls;
+
+/* backend.c */
+/* Tells the programs where the members of NCCL's structures are, or that they may not be read. */
+void set_offsets(struct tracee *tracee, bool usable);
+
+/* sampler.c */
+void sampler_run(void *tracee);
+void sampler_wake(struct sampler *sampler, struct sampled_proxy *sampled);
+/* Wakes the proxies whose threads have hit a probe. */
+void sampler_check_edges(struct sampler *sampler, uint64_t now);
+
+/* samples.c */
+/* The one with this communicator and rank; if there is none, a new one or NULL. */
+struct rank *rank_find(struct sampler *sampler, uint64_t comm, int number, bool add);
+/* Adds what has just been read to the rows. A sample stands for at most `most_ns`. */
+void samples_take(struct sampler *sampler, const proxy_list *read, uint64_t time_ns,
+		  uint64_t most_ns);
+/* Ends the rows of a communicator or a proxy that the collector is about to free. */
+void samples_end_comm(struct sampler *sampler, struct nccl_comm *comm, uint64_t now);
+void samples_end_thread(struct sampler *sampler, struct sampled_proxy *sampled);

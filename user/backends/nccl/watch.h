@@ -1,0 +1,13 @@
+/* Takes a snapshot: watches this node's ranks for long enough to tell stuck from moving. */
+#pragma once
+#include "model/fleet.h"
+#include "proc/discovery/target.h"
+
+#define DEFAULT_WAIT_SECONDS 10
+#define MAX_WAIT_SECONDS 86400
+
+/*
+ * The caller frees it with run_free(). It ends early once everything has been seen to move.
+ * NULL, after saying why, if the processes could not be listed.
+ */
+struct run *watch_node(const struct target *target, uint64_t wait_ns);

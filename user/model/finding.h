@@ -1,0 +1,101 @@
+/* A finding: what is wrong with a job, who is at fault, the evidence, and what to do. */
+#pragma once
+#include "model/calls.h"
+#include "model/row.h"
+
+enum finding_kind {
+	/* Of the hang rules, from snapshots. A cause comes before what it can cause. */
+	FINDING_STOPPED,
+	FINDING_MISSING,
+	FINDING_PROXY_ERROR,
+	FINDING_HUNG_MISMATCH, /* ranks hang because their operations differ */
+	FINDING_NETWORK_STALLED,
+	FINDING_NOT_LAUNCHED,
+	FINDING_GPU_STALLED,
+	FINDING_DEADLOCK,
+	FINDING_INCONCLUSIVE,
+	FINDING_HEALTHY,
+	/* From tracing. */
+	FINDING_CALL_MISMATCH, /* ranks passed different counts or types, and may run on */
+	FINDING_STRAGGLER,
+	FINDING_PROXY_STARVED,
+	FINDING_KIND_COUNT
+};
+
+enum { MAX_LISTED = 1024 };
+
+struct rank_list {
+	VEC(struct rank_id) listed; /* of a hang, the first MAX_LISTED */
+	size_t count;
+};
+
+/* The channels on which one rank's data does not reach another. */
+struct stalled_link {
+	struct rank_id from, to;
+	uint64_t channels; /* as bits */
+};
+
+/* The ranks of one communicator that only wait. */
+struct victims {
+	uint64_t comm;
+	char *ranks; /* as ranges */
+	size_t count;
+};
+
+struct hang_evidence {
+	/* The job that was judged. Without any communicator, ranks_seen is 0. */
+	uint64_t job_comm;
+	const char *job_name; /* not owned; "" if it has none */
+	size_t ranks_seen, comms_seen;
+	uint64_t still_ns; /* for how long nothing moved; 0 if that is not known */
+	VEC(char *) lines; /* in words */
+	VEC(struct stalled_link) links;
+	VEC(struct victims) victims;
+};
+
+struct straggler_evidence {
+	bool rotating;	      /* no one rank is at fault */
+	uint64_t late;	      /* collectives; 0 if only the sum of the delays was seen */
+	uint64_t collectives; /* that were judged */
+	uint64_t delay_ns;    /* on average */
+	double share;	      /* of the time, which the others lost */
+};
+
+struct starvation_evidence {
+	bool by_quota; /* or else by other threads */
+	pid_t thread;
+	uint64_t time_ns, runnable_ns, throttled_ns;
+	int allowed_cpus;
+	struct preemptor preemptor;
+};
+
+struct finding {
+	enum finding_kind kind;
+	bool fault;    /* the job hangs or computes wrongly, which gives exit status 3 */
+	uint64_t comm; /* in which the evidence lies, and ranks are numbered; 0 if not known */
+	struct rank_list culprits;
+	struct rank_list candidates; /* where the evidence singles out none of them */
+	char *summary;
+	char *advice; /* or NULL */
+	union {
+		struct hang_evidence hang;
+		struct mismatch mismatch;
+		struct straggler_evidence straggler;
+		struct starvation_evidence starvation;
+	};
+};
+
+typedef VEC(struct finding) finding_list;
+
+static inline bool finding_is_of_hang(const struct finding *finding)
+{
+	return finding->kind <= FINDING_HEALTHY;
+}
+
+/* As in JSON: "straggler". The two kinds of mismatch have one name. */
+const char *finding_name(enum finding_kind kind);
+void rank_list_add(struct rank_list *list, struct rank_id who);
+/* As rank_phrase() for one; "ranks 2-3 on n1" or "40 ranks" for more. */
+struct phrase ranks_phrase(const struct rank_list *ranks);
+void finding_free(struct finding *finding);
+void findings_free(finding_list *findings);

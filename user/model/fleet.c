@@ -1,0 +1,285 @@
+#include "model/fleet.h"
+#include "model/row_type.h"
+
+struct run *fleet_run(struct fleet *fleet, uint64_t id)
+{
+	struct run **run = (struct run **)hashmap_slot(&fleet->runs_by_id, KEY(id));
+
+	if (!*run) {
+		*run = *vec_push(&fleet->runs) = xcalloc(1, sizeof(**run));
+		(*run)->kind = fleet->kind;
+		(*run)->id = id;
+	}
+	return *run;
+}
+
+struct seen_process *run_add_process(struct run *run, pid_t pid)
+{
+	struct seen_process *process = *vec_push(&run->processes) = xcalloc(1, sizeof(*process));
+
+	process->run = run;
+	process->state.pid = pid;
+	return process;
+}
+
+struct seen_process *fleet_process(struct fleet *fleet, uint64_t run, pid_t pid)
+{
+	const uint64_t key[] = { run, pid };
+
+	if (fleet->latest && fleet->latest->state.pid == pid && fleet->latest->run->id == run)
+		return fleet->latest;
+
+	void **process = hashmap_slot(&fleet->processes_by_id, KEY(key));
+	if (!*process) {
+		*process = run_add_process(fleet_run(fleet, run), pid);
+		fleet->process_count++;
+	}
+	return fleet->latest = *process;
+}
+
+/* ---- Snapshots ---- */
+
+static int compare_comms(const void *left, const void *right)
+{
+	const struct comm_state *a = left, *b = right;
+
+	return COMPARE(a->key.hash, b->key.hash) ?: COMPARE(a->rank, b->rank) ?: COMPARE(a->key.order, b->key.order) ?: COMPARE(a->proxy.tid, b->proxy.tid);
+}
+
+/* Returns whether a record was lost. A link that came twice is dropped when links are paired. */
+static bool drop_repeats(struct seen_process *process)
+{
+	typeof(process->state.comms) *comms = &process->state.comms;
+	size_t kept = 0;
+
+	vec_sort(&process->records, compare_u64);
+	bool lost = !process->described || (int64_t)vec_unique(&process->records, compare_u64) !=
+						   process->records_promised;
+	vec_free(&process->records);
+
+	vec_sort(comms, compare_comms);
+	vec_for_each (comm, comms) {
+		if (kept && !compare_comms(comm, &comms->items[kept - 1]))
+			comm_state_free(comm);
+		else
+			comms->items[kept++] = *comm;
+	}
+	comms->len = kept;
+	return lost;
+}
+
+static void judge_snapshot(struct run *run)
+{
+	run->complete = run->has_header && (int64_t)run->processes.len == run->promised;
+	vec_for_each (each, &run->processes) {
+		struct seen_process *process = *each;
+		bool lost = drop_repeats(process);
+
+		process->incomplete = lost || process->state.problem.text;
+		run->complete &= !lost;
+		run->has_gaps |= process->incomplete;
+		vec_for_each (comm, &process->state.comms)
+			process->incomplete |= comm->proxy.partial;
+	}
+	run->has_gaps |= !run->complete;
+}
+
+/* By pid, and of two snapshots of one process the better first: the whole one, then the later. */
+static int compare_sightings(const void *left, const void *right)
+{
+	const struct seen_process *a = *(struct seen_process *const *)left,
+				  *b = *(struct seen_process *const *)right;
+
+	return COMPARE(a->state.pid, b->state.pid) ?: COMPARE(a->incomplete, b->incomplete) ?: COMPARE(b->run->wall_ns, a->run->wall_ns) ?: COMPARE(a->run->id, b->run->id);
+}
+
+/*
+ * srun starts a snapshot for every task, so a host often sends several. Containers can share a
+ * host name and a pid, so two sightings are of one process only if they also share a rank.
+ */
+static void supersede_processes(struct run **runs, size_t count)
+{
+	VEC(struct seen_process *) all = { 0 };
+	struct hashmap ranks = { 0 };
+
+	for (size_t i = 0; count > 1 && i < count; i++) {
+		vec_for_each (process, &runs[i]->processes)
+			*vec_push(&all) = *process;
+	}
+	vec_sort(&all, compare_sightings);
+	vec_for_each (process, &all) {
+		vec_for_each (comm, &(*process)->state.comms) {
+			const uint64_t key[] = { (*process)->state.pid, comm->key.hash,
+						 comm->rank };
+			void **first = hashmap_slot(&ranks, KEY(key));
+
+			*first = *first ?: *process;
+			(*process)->superseded |= *first != *process;
+		}
+	}
+	hashmap_free(&ranks, NULL);
+	vec_free(&all);
+}
+
+/* ---- Traces ---- */
+
+/* Keeps the items for which the expression holds, which may use `item`, and frees the others. */
+#define KEEP_IF(vec, holds, free_item)                        \
+	do {                                                  \
+		size_t kept = 0;                              \
+		vec_for_each (item, vec) {                    \
+			if (holds)                            \
+				(vec)->items[kept++] = *item; \
+			else                                  \
+				free_item;                    \
+		}                                             \
+		(vec)->len = kept;                            \
+	} while (0)
+
+/* False if the library is not of the chosen job, or its record was lost. */
+static bool tie(const struct hashmap *libraries, uint64_t parent, struct rank_id *who)
+{
+	const struct row *library = hashmap_get(libraries, KEY(parent));
+
+	who->pid = library ? library->who.pid : 0;
+	return library;
+}
+
+static bool tie_row(const struct hashmap *libraries, struct row *row)
+{
+	const struct row *library = hashmap_get(libraries, KEY(row->parent));
+
+	if (!row_has_process(row))
+		return libraries->len;
+	if (library) {
+		row->job = library->job;
+		row->library = library->library;
+	}
+	return tie(libraries, row->parent, &row->who);
+}
+
+static bool has_pid(const struct hashmap *pids, const char *job, pid_t pid)
+{
+	return pids->len && (!job || !pid || hashmap_get(pids, KEY(pid)));
+}
+
+static pid_t first_culprit(const struct finding *finding)
+{
+	return finding->culprits.listed.len ? finding->culprits.listed.items->pid : 0;
+}
+
+/* Stored rows and timings name only their library's row, which has the process and the job. */
+static void choose_job(struct run *run, const char *job)
+{
+	struct reading *reading = &run->reading;
+	struct hashmap libraries = { 0 }, pids = { 0 };
+
+	vec_for_each (row, &reading->rows) {
+		if (row->type != &library_rows || (job && !job_matches(&row->job, job)))
+			continue;
+
+		void **copy = hashmap_slot(&libraries, KEY(row->parent));
+		*copy = memcpy(*copy ?: xcalloc(1, sizeof(*row)), row, sizeof(*row));
+		hashmap_add(&pids, KEY(row->who.pid));
+	}
+	KEEP_IF(&reading->rows, tie_row(&libraries, item), row_free(item));
+	KEEP_IF(&reading->timings, tie(&libraries, item->parent, &item->who),
+		vec_free(&item->slow));
+	KEEP_IF(&reading->call_samples, has_pid(&pids, job, item->who.pid),
+		vec_free(&item->stretches));
+	KEEP_IF(&reading->notes, has_pid(&pids, job, item->pid), note_free(item));
+	KEEP_IF(&run->findings, has_pid(&pids, job, first_culprit(item)), finding_free(item));
+	reading_number_ranks(reading);
+	vec_for_each (finding, &run->findings) {
+		vec_for_each (culprit, &finding->culprits.listed)
+			reading_identify(reading, culprit);
+	}
+	run->traced = pids.len;
+	run->complete = run->in_order + (int64_t)run->others.len + 1 == run->promised;
+	hashmap_free(&libraries, free);
+	hashmap_free(&pids, NULL);
+}
+
+/* The runs are of one host, with the one to trust first. Each process is to count once. */
+static void supersede_traces(struct run **runs, size_t count)
+{
+	struct hashmap taken = { 0 };
+
+	for (struct run **each = runs; count > 1 && each < runs + count; each++) {
+		struct run *run = *each;
+
+		vec_for_each (row, &run->reading.rows)
+			run->superseded |= row->type == &library_rows &&
+					   hashmap_get(&taken, KEY(row->who.pid));
+		if (run->superseded) {
+			reading_free(&run->reading);
+			findings_free(&run->findings);
+			run->traced = 0;
+		}
+		vec_for_each (row, &run->reading.rows)
+			hashmap_add(&taken, KEY(row->who.pid));
+	}
+	hashmap_free(&taken, NULL);
+}
+
+/* ---- Both ---- */
+
+/* By host, and on each the run to trust first: whole, of more processes, later. */
+static int compare_runs(const void *left, const void *right)
+{
+	const struct run *a = *(struct run *const *)left, *b = *(struct run *const *)right;
+
+	return strverscmp(run_host(a), run_host(b)) ?: COMPARE(b->complete, a->complete) ?: COMPARE(b->traced, a->traced) ?: COMPARE(b->wall_ns, a->wall_ns) ?: COMPARE(a->id, b->id);
+}
+
+void fleet_finish(struct fleet *fleet, const char *job)
+{
+	struct run **runs = fleet->runs.items;
+
+	hashmap_free(&fleet->processes_by_id, NULL);
+	vec_for_each (run, &fleet->runs) {
+		if (fleet->kind == RUN_OF_SNAPSHOT)
+			judge_snapshot(*run);
+		else
+			choose_job(*run, job);
+	}
+	vec_sort(&fleet->runs, compare_runs);
+	for (size_t first = 0, end = 0; first < fleet->runs.len; first = end) {
+		while (end < fleet->runs.len && !strcmp(run_host(runs[first]), run_host(runs[end])))
+			end++;
+		(fleet->kind == RUN_OF_SNAPSHOT ? supersede_processes
+						: supersede_traces)(runs + first, end - first);
+	}
+}
+
+void run_free(struct run *run)
+{
+	vec_for_each (ip, &run->ips)
+		free(*ip);
+	vec_for_each (process, &run->processes) {
+		process_state_free(&(*process)->state);
+		vec_free(&(*process)->records);
+		free(*process);
+	}
+	vec_free(&run->ips);
+	vec_free(&run->processes);
+	hashmap_free(&run->others, NULL);
+	reading_free(&run->reading);
+	findings_free(&run->findings);
+	free(run->host);
+}
+
+void fleet_free(struct fleet *fleet)
+{
+	vec_for_each (run, &fleet->runs) {
+		run_free(*run);
+		free(*run);
+	}
+	vec_for_each (host, &fleet->counting_hosts)
+		free(*host);
+	vec_free(&fleet->runs);
+	vec_free(&fleet->counting_hosts);
+	hashmap_free(&fleet->runs_by_id, NULL);
+	hashmap_free(&fleet->processes_by_id, NULL);
+	hashmap_free(&fleet->libraries, NULL);
+}

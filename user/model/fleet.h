@@ -1,0 +1,83 @@
+/* What many hosts have printed, as it was read: the input of `diagnose` and of `report`. */
+#pragma once
+#include "base/hashmap.h"
+#include "model/finding.h"
+#include "model/process_state.h"
+#include "model/reading.h"
+
+enum run_kind { RUN_OF_SNAPSHOT, RUN_OF_TRACE, RUN_KIND_COUNT };
+
+/* A process in a snapshot. */
+struct seen_process {
+	struct process_state state;
+	struct run *run;
+	bool described;		  /* its own record came */
+	int64_t records_promised; /* of communicators and links */
+	VEC(uint64_t) records;	  /* a number for each that came, equal for repeats */
+	/* Set by fleet_finish(). */
+	bool incomplete; /* so what is not there is no evidence */
+	bool superseded; /* by a better snapshot of it */
+};
+
+/* The output of one command on one host: a snapshot, or the end of a trace. */
+struct run {
+	enum run_kind kind;
+	uint64_t id;
+	char *host;	     /* NULL if every record that names it was lost */
+	bool has_header;     /* its first record came, which has the next three */
+	uint64_t wall_ns;    /* when it ended */
+	uint64_t elapsed_ns; /* for how long it was to watch, or has traced */
+	int64_t promised;    /* the processes of a snapshot; the records of a trace */
+
+	/* Of a snapshot. */
+	uint64_t watched_ns;
+	bool whole_node; /* no option chose the processes */
+	VEC(char *) ips;
+	VEC(struct seen_process *) processes;
+
+	/* Of a trace. */
+	struct reading reading;
+	finding_list findings;
+	/* The numbers of its records that came: all from 1 up to this, and then these. */
+	int in_order;
+	struct hashmap others;
+
+	/* Set by fleet_finish(). */
+	bool complete;	 /* none of its records was lost */
+	bool has_gaps;	 /* for that or another reason, a rank may be there and not show */
+	bool superseded; /* by another trace that has one of its processes */
+	size_t traced;	 /* the processes of the chosen job that it has; 0 if it is superseded */
+};
+
+struct fleet {
+	enum run_kind kind; /* that is wanted; records of the other are only counted */
+	VEC(struct run *) runs;
+	struct hashmap runs_by_id, processes_by_id;
+	struct seen_process *latest;	 /* of the last record, which the next is likely to be of */
+	size_t process_count, row_count; /* for the limits on input */
+	struct hashmap libraries;
+	VEC(char *) counting_hosts; /* that printed counters; with repeats */
+	bool has_other_runs;	    /* of the kind that is not wanted */
+	bool has_reports;	    /* the output of `report` itself */
+	bool local;		    /* it was read on this node, and not from files */
+	bool hosts_failed;	    /* the fan-out tool said so of some */
+};
+
+/* Each finds it, or adds an empty one. */
+struct run *fleet_run(struct fleet *fleet, uint64_t id);
+struct seen_process *fleet_process(struct fleet *fleet, uint64_t run, pid_t pid);
+struct seen_process *run_add_process(struct run *run, pid_t pid);
+
+/*
+ * Once, after the last record. Finds what was lost, and drops what came twice. Of traces it keeps
+ * only the processes of `job`, unless that is NULL. Leaves the runs in the order of their hosts.
+ */
+void fleet_finish(struct fleet *fleet, const char *job);
+
+void run_free(struct run *run);
+void fleet_free(struct fleet *fleet);
+
+static inline const char *run_host(const struct run *run)
+{
+	return run->host ?: "(unknown host)";
+}

@@ -1,0 +1,38 @@
+#include "model/process_state.h"
+
+const char *const motion_names[MOTION_COUNT] = { "idle", "stuck", "new", "moved" };
+const char *const run_state_names[RUN_STATE_COUNT] = {
+	"running", "stopped", "traced", "frozen", "disk-wait", "exited",
+};
+const char *const phase_names[PHASE_COUNT] = { "ready", "initializing", "closing", "aborted" };
+
+uint64_t comm_launched(const struct comm_state *comm)
+{
+	uint64_t sum = 0;
+
+	for (int function = 0; function < FUNC_COLLECTIVE_COUNT; function++)
+		sum += comm->launched[function];
+	return sum;
+}
+
+void comm_state_free(struct comm_state *comm)
+{
+	vec_free(&comm->connecting);
+	free(comm->same_host);
+	free(comm->proxy.blocked_in);
+}
+
+void process_state_free(struct process_state *process)
+{
+	vec_for_each (comm, &process->comms)
+		comm_state_free(comm);
+	vec_for_each (link, &process->links)
+		free(link->peer_ip);
+	vec_free(&process->comms);
+	vec_free(&process->links);
+	vec_free(&process->threads);
+	note_free(&process->problem);
+	free(process->name);
+	free(process->version);
+	free(process->disk_wait);
+}

@@ -1,0 +1,139 @@
+/*
+ * The state of one process's ranks. The collector reads it from memory, a snapshot stores it, and
+ * the reader of snapshots gives it back in the same form.
+ */
+#pragma once
+#include "model/job.h"
+#include "model/nccl.h"
+#include "model/note.h"
+#include "model/rank.h"
+
+enum comm_phase { PHASE_READY, PHASE_INITIALIZING, PHASE_CLOSING, PHASE_ABORTED, PHASE_COUNT };
+
+/* What a connection did while it was watched. */
+enum motion {
+	MOTION_IDLE,  /* had no work */
+	MOTION_STUCK, /* had work from the first reading to the last, and advanced no step */
+	MOTION_NEW,   /* was given work meanwhile, and has advanced no step of it */
+	MOTION_MOVED,
+	MOTION_COUNT
+};
+
+/* A process's state at every reading; if that varied, it is running. */
+enum run_state {
+	RUN_RUNNING,
+	RUN_STOPPED,
+	RUN_TRACED,
+	RUN_FROZEN,
+	RUN_DISK_WAIT,
+	RUN_EXITED,
+	RUN_STATE_COUNT
+};
+
+extern const char *const phase_names[PHASE_COUNT];
+extern const char *const motion_names[MOTION_COUNT];
+extern const char *const run_state_names[RUN_STATE_COUNT];
+
+/*
+ * One direction of one channel with one peer: the operation that its connection is working on.
+ * Data moves in steps. The connection counts them from its start, and the operation takes `steps`
+ * of them from `base` on. The four counters say how many of those have reached each stage:
+ *
+ *                a send                          a receive
+ *   posted       the GPU has room for it         the network has a buffer for it
+ *   received     (not used)                      it has arrived
+ *   transmitted  the network has taken it        the GPU may read it
+ *   done         the network has finished it     the GPU has read it
+ */
+struct nccl_op {
+	uint64_t op_count; /* local to the rank: twice the collective's number; odd for send/recv */
+	uint64_t base;
+	uint32_t steps, posted, received, transmitted, done;
+	uint32_t queued; /* at least this many operations wait behind it */
+	int rank, peer;	 /* with PXN, `rank` is not the proxy's own */
+	int channel;
+	int device;				     /* the network plugin's number for the NIC */
+	uint8_t function, algorithm, protocol, type; /* NCCL's numbers, or UNKNOWN_NUMBER */
+	uint8_t chunk_steps;
+	bool send;
+	bool p2p;	      /* on the connection for send/recv, not the one for collectives */
+	bool idle;	      /* the proxy's last pass advanced no step of it */
+	bool data_ready;      /* a send whose next FIFO slot the GPU has filled */
+	bool fifo_unreadable; /* so data_ready says nothing */
+	bool finished;	  /* the connection has no work; this was its last, with done == steps */
+	bool from_parent; /* a receive of a tree, from the rank's parent */
+};
+
+typedef VEC(struct nccl_op) op_list;
+
+/* This process's end of one connection. */
+struct link_state {
+	uint64_t comm; /* that the ranks are in: the one that created the proxy */
+	struct nccl_op op;
+	enum motion motion;
+	char *peer_ip; /* or NULL; one of the links with a peer is enough to have it */
+};
+
+struct proxy_state {
+	pid_t tid;	    /* of its progress thread, in our PID namespace; 0 if it has none */
+	int error;	    /* an ncclResult_t, or 0 */
+	uint32_t other_ops; /* of CollNet and of copy engines, which name no peer */
+	bool others_stuck;
+	bool gone;	  /* its progress thread ended though nobody asked it to */
+	bool dropped_op;  /* it freed an operation unfinished */
+	bool partial;	  /* its list could not be read to the end */
+	char *blocked_in; /* the kernel function in which it slept throughout, with work; or NULL */
+};
+
+/* One rank of one communicator. */
+struct comm_state {
+	struct comm_key key;
+	int rank;
+	int gpu;	       /* NVML's index, as nvidia-smi shows it */
+	int nodes;	       /* 0 if not known */
+	int node, local_ranks; /* its node's number, and how many ranks are on it; 0 until ready */
+	enum comm_phase phase;
+	int error;	   /* an ncclResult_t, or 0 */
+	bool moved;	   /* a count or the phase changed while it was watched */
+	bool shares_proxy; /* with communicators that were split from it, or it from them */
+	bool has_launched; /* false where this version does not count launches */
+	uint64_t launched[FUNC_COLLECTIVE_COUNT];
+	uint64_t proxied; /* collectives handed to the proxy: the next one's op_count / 2 */
+	/* The first peers that it has yet to connect to, in the order in which NCCL tries them. */
+	VEC(int) connecting;
+	char *same_host;	  /* ranks with its IP address, as ranges; or NULL */
+	struct proxy_state proxy; /* on the communicator that created it */
+};
+
+enum { MAX_CONNECTING = 16, KERNEL_FUNCTION_SIZE = 64 };
+
+struct thread_status {
+	pid_t tid;
+	char state;			     /* as ps shows it; 0 if the thread is gone */
+	char function[KERNEL_FUNCTION_SIZE]; /* where in the kernel it sleeps, or "" */
+	uint64_t cpu_ticks;		     /* user and system */
+};
+
+typedef VEC(struct thread_status) thread_status_list;
+
+struct process_state {
+	pid_t pid;
+	enum run_state state;
+	char *name, *version; /* of the process and of its NCCL; or NULL */
+	struct job job;
+	char *disk_wait;     /* the kernel function of a thread in state D, or NULL */
+	struct note problem; /* what could not be seen */
+	VEC(struct comm_state) comms;
+	VEC(struct link_state) links;
+	thread_status_list threads; /* stored for people, and not read back */
+};
+
+/* The sum of `launched`. */
+uint64_t comm_launched(const struct comm_state *comm);
+void comm_state_free(struct comm_state *comm);
+void process_state_free(struct process_state *process);
+
+static inline bool run_state_is_halted(enum run_state state)
+{
+	return state == RUN_STOPPED || state == RUN_TRACED || state == RUN_FROZEN;
+}

@@ -1,0 +1,51 @@
+/* How long a rank spends inside and outside collectives: the evidence for stragglers. */
+#pragma once
+#include "model/rank.h"
+
+/* One collective that took long enough to be sampled twice, as one rank went through it. */
+struct slow_collective {
+	uint64_t index;			/* in the communicator's order, the same on every rank */
+	uint32_t outside_us, inside_us; /* before the rank joined it, and from then to its end */
+	uint32_t proven_us;		/* from the first sample inside it to the last */
+	uint64_t began_ns;		/* on the rank's own count of sampled time */
+};
+
+enum { MAX_SLOW_COLLECTIVES = 128 };
+/* A rank with fewer samples has no sampled figure worth comparing. */
+enum { MIN_SAMPLES = 20 };
+
+typedef VEC(struct slow_collective) slow_collective_list;
+
+/* The latest slow collectives of one rank's row, oldest first. */
+struct slow_history {
+	uint64_t row;
+	uint64_t sampled_ns; /* the rank's count of sampled time, now */
+	slow_collective_list collectives;
+};
+
+/* One rank of one communicator over some stretch of time. */
+struct rank_timing {
+	struct rank_id who;
+	uint64_t row, parent; /* the ids of its row, if it has one, and of its library's */
+	int comm_size, comm_nodes;
+	uint32_t comm_order;
+	bool sends;	   /* it has been seen to send, so its arrivals can be told */
+	bool numbers_rank; /* its communicator gives its GPU's number in the job */
+	uint64_t samples, launched;
+	uint64_t sampled_ns, inside_ns, inside_not_ring_ns, elsewhere_ns;
+	slow_collective_list slow; /* by index */
+	uint64_t slow_ns;	   /* the last part of sampled_ns, from which they all are kept */
+	uint64_t slow_until_ns;	   /* the end of that part, on the count that began_ns is on */
+};
+
+typedef VEC(struct rank_timing) timing_list;
+
+static inline struct comm_key timing_comm_key(const struct rank_timing *timing)
+{
+	return (struct comm_key){ timing->comm_size, timing->comm_order, timing->who.comm };
+}
+
+static inline bool timing_is_observable(const struct rank_timing *timing)
+{
+	return timing->sends && timing->samples >= MIN_SAMPLES && timing->sampled_ns;
+}

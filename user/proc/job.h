@@ -1,0 +1,11 @@
+/* Finds which job a process belongs to. */
+#pragma once
+#include "model/job.h"
+#include <sys/types.h>
+
+/* From the cgroup alone, which does not wait for the process's memory. */
+void job_from_cgroup(pid_t pid, struct job *job);
+/* The same from the text of /proc/PID/cgroup. */
+void job_parse_cgroups(const char *text, struct job *job);
+/* From the cgroup and, where that names no Slurm job, the environment. */
+void job_identify(pid_t pid, struct job *job);

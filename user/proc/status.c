@@ -1,0 +1,180 @@
+#include "proc/status.h"
+#include "base/file.h"
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { PF_FORKNOEXEC = 0x00000040, PF_KTHREAD = 0x00200000 };
+enum { MAX_ENVIRONMENT_BYTES = 8 << 20 };
+
+static int gone_or(int error)
+{
+	return error == -ENOENT ? -ESRCH : error;
+}
+
+static int parse_stat(const char *text, ssize_t length, struct process_stat *stat)
+{
+	/* The name may hold anything, brackets included. */
+	const char *open = strchr(text, '('), *close = strrchr(text, ')');
+	uint64_t user, system;
+	unsigned flags;
+
+	if (length < 0)
+		return gone_or(length);
+	if (!open || !close ||
+	    sscanf(close,
+		   ") %c %d %*d %*d %*d %*d %u %*u %*u %*u %*u %" SCNu64 " %" SCNu64
+		   " %*d %*d %*d %*d %u %*d %" SCNu64,
+		   &stat->state, &stat->parent, &flags, &user, &system, &stat->threads,
+		   &stat->start_ticks) != 7)
+		return -ESRCH;
+	snprintf(stat->name, sizeof(stat->name), "%.*s", (int)(close - open - 1), open + 1);
+	stat->kernel_thread = flags & PF_KTHREAD;
+	stat->forked = flags & PF_FORKNOEXEC;
+	stat->cpu_ticks = user + system;
+	return 0;
+}
+
+int thread_stat(pid_t pid, pid_t tid, struct process_stat *stat)
+{
+	char text[1024];
+
+	return parse_stat(text, file_read(text, sizeof(text), "/proc/%d/task/%d/stat", pid, tid),
+			  stat);
+}
+
+/* The first thread's file has the same fields, and does not add up thousands of threads' times. */
+int process_stat(pid_t pid, struct process_stat *stat)
+{
+	return thread_stat(pid, pid, stat);
+}
+
+int64_t status_number(pid_t pid, const char *key, int base)
+{
+	char text[8192];
+	ssize_t length = pid ? file_read(text, sizeof(text), "/proc/%d/status", pid)
+			     : file_read(text, sizeof(text), "/proc/self/status");
+	const char *value = file_value(text, key);
+
+	if (length < 0)
+		return gone_or(length);
+	return value ? (int64_t)(strtoull(value, NULL, base) & INT64_MAX) : -ENODATA;
+}
+
+static int list_numbers(const char *path, pid_list *numbers)
+{
+	may_block();
+
+	DIR *folder = opendir(path);
+	if (!folder)
+		return gone_or(-errno);
+	for (struct dirent *entry; (entry = readdir(folder));) {
+		if (entry->d_name[0] >= '0' && entry->d_name[0] <= '9')
+			*vec_push(numbers) = strtol(entry->d_name, NULL, 10);
+	}
+	closedir(folder);
+	return 0;
+}
+
+int processes_list(pid_list *pids)
+{
+	return list_numbers("/proc", pids);
+}
+
+int threads_list(pid_t pid, pid_list *tids)
+{
+	return list_numbers(text_label("/proc/%d/task", pid).text, tids);
+}
+
+void environment_read(pid_t pid, const char *const *names, char **values, size_t count)
+{
+	char *text = xreallocarray(NULL, MAX_ENVIRONMENT_BYTES, 1);
+	ssize_t length = file_read(text, MAX_ENVIRONMENT_BYTES, "/proc/%d/environ", pid);
+
+	memset(values, 0, count * sizeof(*values));
+	for (ssize_t at = 0; at < length; at += strlen(text + at) + 1) {
+		for (size_t i = 0; i < count; i++) {
+			size_t size = strlen(names[i]);
+
+			if (!values[i] && !strncmp(text + at, names[i], size) &&
+			    text[at + size] == '=')
+				values[i] = xstrdup(text + at + size + 1);
+		}
+	}
+	explicit_bzero(text, MAX(length, 0)); /* a child in the sandbox gets a copy of our heap */
+	free(text);
+}
+
+bool sched_totals_read(pid_t pid, pid_t tid, struct sched_totals *totals)
+{
+	char text[96];
+
+	file_read(text, sizeof(text), "/proc/%d/task/%d/schedstat", pid, tid);
+	/* A kernel that keeps no such accounts prints zeros. */
+	return sscanf(text, "%" SCNu64 " %" SCNu64 " %" SCNu64, &totals->on_cpu_ns,
+		      &totals->runnable_ns, &totals->timeslices) == 3 &&
+	       totals->timeslices;
+}
+
+bool proc_is_ours(void)
+{
+	char status[8192];
+
+	/* It lists an id for each namespace from that of /proc down to ours. */
+	file_read(status, sizeof(status), "/proc/self/status");
+	const char *ids = file_value(status, "NSpid:");
+	return ids && ids[strspn(ids, "0123456789")] == '\n';
+}
+
+int64_t own_namespace(const char *kind)
+{
+	struct stat file;
+
+	return stat(text_label("/proc/self/ns/%s", kind).text, &file) ? -errno
+								      : (int64_t)file.st_ino;
+}
+
+int own_program_open(void)
+{
+	int fd = open("/proc/self/exe", O_PATH | O_CLOEXEC);
+
+	return fd < 0 ? -errno : fd;
+}
+
+int own_descriptor_count(void)
+{
+	pid_list open = { 0 };
+	int count =
+		list_numbers("/proc/self/fd", &open) ?: (int)open.len - 1; /* less the list's own */
+
+	vec_free(&open);
+	return count;
+}
+
+struct label descriptor_path(int fd)
+{
+	return text_label("/proc/self/fd/%d", fd);
+}
+
+struct label root_path(pid_t pid)
+{
+	return text_label("/proc/%d/root", pid);
+}
+
+int ptrace_scope(void)
+{
+	char text[8];
+
+	file_read(text, sizeof(text), "/proc/sys/kernel/yama/ptrace_scope");
+	return strtol(text, NULL, 10);
+}
+
+bool kernel_has_uprobe_events(void)
+{
+	return !access("/sys/bus/event_source/devices/uprobe/type", R_OK);
+}

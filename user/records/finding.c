@@ -1,0 +1,257 @@
+/* A finding as a "verdict" record, and back. */
+#include "model/nccl.h"
+#include "records/parts.h"
+#include <limits.h>
+
+static void put_rank(struct json *record, const char *key, const struct rank_id *who, bool in_full)
+{
+	json_begin_object(record, key);
+	json_put_known(record, "rank", who->rank);
+	json_put_text(record, "host", who->host);
+	json_put_known(record, "pid", who->pid ?: NOT_KNOWN);
+	json_put_known(record, "gpu", who->gpu);
+	if (in_full && who->comm)
+		json_put_hash(record, "comm", who->comm);
+	if (in_full && who->job_rank != NOT_KNOWN)
+		json_put_int(record, "job_rank", who->job_rank);
+	if (who->ip)
+		json_put_text(record, "ip", who->ip);
+	if (in_full && (who->rank == NOT_KNOWN || !who->pid))
+		json_put_text(record, "reason",
+			      who->pid		       ? "the process has no rank yet"
+			      : who->rank != NOT_KNOWN ? "no snapshot has this rank"
+						       : "the evidence singles out only the host");
+	json_end(record);
+}
+
+static void put_ranks(struct json *record, const char *key, const struct rank_list *ranks,
+		      size_t most, bool in_full)
+{
+	json_begin_array(record, key);
+	for (size_t i = 0; i < MIN(ranks->listed.len, most); i++)
+		put_rank(record, NULL, &ranks->listed.items[i], in_full);
+	json_end(record);
+}
+
+static void put_link(struct json *record, const struct stalled_link *link)
+{
+	json_begin_object(record, NULL);
+	put_rank(record, "from", &link->from, true);
+	put_rank(record, "to", &link->to, true);
+	json_begin_array(record, "channels");
+	for (int channel = 0; channel < MAX_CHANNELS; channel++) {
+		if (link->channels >> channel & 1)
+			json_put_int(record, NULL, channel);
+	}
+	json_end(record);
+	json_end(record);
+}
+
+static void put_hang(struct json *record, const struct hang_evidence *hang)
+{
+	if (hang->ranks_seen) {
+		json_put_hash(record, "job_comm", hang->job_comm);
+		json_put_int(record, "ranks_seen", hang->ranks_seen);
+		if (*hang->job_name)
+			json_put_text(record, "job", hang->job_name);
+	}
+	json_begin_array(record, "links");
+	vec_for_each (link, &hang->links)
+		put_link(record, link);
+	json_end(record);
+	json_begin_array(record, "victims");
+	vec_for_each (victims, &hang->victims) {
+		json_begin_object(record, NULL);
+		json_put_hash(record, "comm", victims->comm);
+		json_put_text(record, "ranks", victims->ranks);
+		json_put_int(record, "count", victims->count);
+		json_end(record);
+	}
+	json_end(record);
+	json_begin_array(record, "evidence");
+	vec_for_each (line, &hang->lines)
+		json_put_text(record, NULL, *line);
+	json_end(record);
+	if (hang->still_ns)
+		json_put_int(record, "no_progress", hang->still_ns);
+}
+
+static void put_mismatch(struct json *record, const struct mismatch *mismatch)
+{
+	json_put_text(record, "op", nccl_function_name(mismatch->function));
+	json_put_int(record, "sequence", mismatch->sequence);
+	json_put_int(record, "calls", mismatch->calls);
+	json_begin_array(record, "variants");
+	for (size_t i = 0; i < ARRAY_LEN(mismatch->variants); i++) {
+		const struct variant *variant = &mismatch->variants[i];
+
+		json_begin_object(record, NULL);
+		json_put_int(record, "rank", variant->first.rank);
+		json_put_int(record, "ranks", variant->ranks);
+		json_put_int(record, "count", variant->count);
+		json_put_text(record, "datatype", nccl_type_name(variant->type));
+		json_end(record);
+	}
+	json_end(record);
+}
+
+static void put_straggler(struct json *record, const struct straggler_evidence *straggler)
+{
+	json_put_bool(record, "rotating", straggler->rotating);
+	json_put_known(record, "late", straggler->late ? (int64_t)straggler->late : NOT_KNOWN);
+	json_put_int(record, "collectives", straggler->collectives);
+	json_put_int(record, "delay", straggler->delay_ns);
+	json_put_real(record, "share", straggler->share);
+}
+
+static void put_starvation(struct json *record, const struct starvation_evidence *starvation)
+{
+	json_put_int(record, "thread", starvation->thread);
+	json_put_int(record, "time", starvation->time_ns);
+	json_put_int(record, "runnable", starvation->runnable_ns);
+	json_put_int(record, "throttled", starvation->throttled_ns);
+	json_put_int(record, "allowed_cpus", starvation->allowed_cpus);
+	json_put_text(record, "cause", starvation->by_quota ? "quota" : "contention");
+	if (!starvation->preemptor.share)
+		return;
+	json_begin_object(record, "rival");
+	json_put_real(record, "share", starvation->preemptor.share);
+	json_put_text(record, "name", starvation->preemptor.name);
+	json_put_known(record, "pid", starvation->preemptor.pid ?: NOT_KNOWN);
+	json_end(record);
+}
+
+static void put_finding(struct json *record, const struct finding *finding, size_t most,
+			bool in_full)
+{
+	json_put_text(record, "verdict", finding_name(finding->kind));
+	json_put_bool(record, "fault", finding->fault);
+	if (finding->comm || (finding_is_of_hang(finding) && finding->hang.ranks_seen))
+		json_put_hash(record, "comm", finding->comm);
+	put_ranks(record, "culprits", &finding->culprits, most, in_full);
+	if (in_full || most < finding->culprits.count)
+		json_put_int(record, "culprit_count", finding->culprits.count);
+	if (in_full) {
+		put_ranks(record, "candidates", &finding->candidates, most, in_full);
+		json_put_int(record, "candidate_count", finding->candidates.count);
+	}
+	json_put_text(record, "summary", finding->summary);
+	if (finding->advice)
+		json_put_text(record, "advice", finding->advice);
+	if (finding_is_of_hang(finding)) {
+		put_hang(record, &finding->hang);
+		return;
+	}
+	json_begin_object(record, "figures");
+	if (finding->kind == FINDING_CALL_MISMATCH)
+		put_mismatch(record, &finding->mismatch);
+	else if (finding->kind == FINDING_STRAGGLER)
+		put_straggler(record, &finding->straggler);
+	else
+		put_starvation(record, &finding->starvation);
+	json_end(record);
+}
+
+void finding_put_json(struct json *record, const struct finding *finding)
+{
+	put_finding(record, finding, SIZE_MAX, true);
+}
+
+void finding_put_short(struct json *record, const struct finding *finding, size_t most)
+{
+	put_finding(record, finding, most, false);
+}
+
+/* ---- Reading ---- */
+
+static void get_mismatch(struct fields *figures, struct mismatch *mismatch)
+{
+	const struct json_value *variants[ARRAY_LEN(mismatch->variants)] = { 0 };
+
+	mismatch->function =
+		number_named(field_text(figures, "op"), nccl_function_name, FUNC_COLLECTIVE_COUNT);
+	mismatch->sequence = field_optional(figures, "sequence", INT64_MAX, 0);
+	mismatch->calls = field_optional(figures, "calls", INT64_MAX, 0);
+	value_items(field_get(figures, "variants"), variants, ARRAY_LEN(variants));
+	for (size_t i = 0; i < ARRAY_LEN(variants); i++) {
+		struct fields each = { variants[i], figures->problem };
+		struct variant *variant = &mismatch->variants[i];
+
+		variant->first = rank_id_of(NULL, 0);
+		variant->first.rank = field_number(&each, "rank", NOT_KNOWN, INT_MAX);
+		variant->ranks = field_number(&each, "ranks", 0, MAX_RANKS);
+		variant->count = field_number(&each, "count", INT64_MIN, INT64_MAX);
+		variant->type =
+			number_named(field_text(&each, "datatype"), nccl_type_name, UNKNOWN_NUMBER);
+		figures->problem = each.problem;
+	}
+}
+
+static void get_straggler(struct fields *figures, struct straggler_evidence *straggler)
+{
+	straggler->rotating = field_flag(figures, "rotating");
+	straggler->late = field_optional(figures, "late", INT64_MAX, 0);
+	straggler->collectives = field_optional(figures, "collectives", INT64_MAX, 0);
+	straggler->delay_ns = field_optional(figures, "delay", INT64_MAX, 0);
+	straggler->share = field_real(figures, "share", 0);
+}
+
+static void get_starvation(struct fields *figures, struct starvation_evidence *starvation)
+{
+	struct fields who = { field_get(figures, "rival"), NULL };
+	struct preemptor *preemptor = &starvation->preemptor;
+
+	starvation->by_quota = !strcmp(field_text(figures, "cause"), "quota");
+	starvation->thread = field_optional(figures, "thread", INT_MAX, 0);
+	starvation->time_ns = field_optional(figures, "time", INT64_MAX, 0);
+	starvation->runnable_ns = field_optional(figures, "runnable", INT64_MAX, 0);
+	starvation->throttled_ns = field_optional(figures, "throttled", INT64_MAX, 0);
+	starvation->allowed_cpus = field_optional(figures, "allowed_cpus", INT_MAX, 0);
+	preemptor->share = field_real(&who, "share", 0);
+	preemptor->pid = field_optional(&who, "pid", INT_MAX, 0);
+	text_clean_into(preemptor->name, sizeof(preemptor->name), field_text(&who, "name"));
+	field_require(figures, !who.problem);
+}
+
+void finding_from_fields(struct fields *fields, struct finding *finding)
+{
+	const struct json_value *culprits = field_get(fields, "culprits");
+	const char *name = field_text(fields, "verdict");
+
+	*finding = (struct finding){ .kind = FINDING_CALL_MISMATCH,
+				     .fault = field_flag(fields, "fault"),
+				     .comm = field_get(fields, "comm") ? field_hash(fields, "comm")
+								       : 0,
+				     .summary = field_copy(fields, "summary"),
+				     .advice = field_copy(fields, "advice") };
+	while (finding->kind + 1 < FINDING_KIND_COUNT &&
+	       strcmp(name, finding_name(finding->kind)) != 0)
+		finding->kind++;
+	if (strcmp(name, finding_name(finding->kind)) != 0)
+		field_refuse(fields, *name ? FIELD_TOO_NEW : FIELD_MALFORMED);
+	value_for_each (each, culprits) {
+		struct fields culprit = { each, fields->problem };
+		struct rank_id who = rank_id_of(NULL, field_number(&culprit, "pid", 0, INT_MAX));
+
+		who.comm = finding->comm;
+		who.rank = field_optional(&culprit, "rank", MAX_RANKS, NOT_KNOWN);
+		who.gpu = field_optional(&culprit, "gpu", INT_MAX, NOT_KNOWN);
+		rank_list_add(&finding->culprits, who);
+		fields->problem = culprit.problem;
+	}
+	finding->culprits.count =
+		MAX(finding->culprits.count,
+		    (size_t)field_optional(fields, "culprit_count", MAX_RANKS, 0));
+
+	struct fields figures = { field_get(fields, "figures"), fields->problem };
+	if (finding->kind == FINDING_CALL_MISMATCH)
+		get_mismatch(&figures, &finding->mismatch);
+	else if (finding->kind == FINDING_STRAGGLER)
+		get_straggler(&figures, &finding->straggler);
+	else
+		get_starvation(&figures, &finding->starvation);
+	fields->problem = figures.problem;
+	field_require(fields, finding->summary && *finding->summary &&
+				      json_is(culprits, VALUE_ARRAY) &&
+				      json_is(figures.record, VALUE_OBJECT));
+}

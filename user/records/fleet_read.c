@@ -1,0 +1,92 @@
+/* Hands each record to the reader of its type. */
+#include "base/log.h"
+#include "records/parts.h"
+
+enum { MAX_PROCESSES = 1 << 22, MAX_ROWS = 1 << 25 };
+
+/* The most frequent come first. */
+static const struct record_type {
+	const char *name;
+	enum run_kind kind;
+	record_reader *read;
+} record_types[] = {
+	{ "link", RUN_OF_SNAPSHOT, read_link },
+	{ "comm", RUN_OF_SNAPSHOT, read_comm },
+	{ "pace", RUN_OF_TRACE, read_timing },
+	{ "totals", RUN_OF_TRACE, read_totals },
+	{ "process", RUN_OF_SNAPSHOT, read_process },
+	{ "witness", RUN_OF_TRACE, read_call_sample },
+	{ "note", RUN_OF_TRACE, read_note },
+	{ "verdict", RUN_OF_TRACE, read_finding },
+	{ "snapshot", RUN_OF_SNAPSHOT, read_snapshot },
+	{ "run", RUN_OF_TRACE, read_run },
+};
+
+/* To name a host whose output ends before the records of its run. */
+static void add_counting_host(struct fleet *fleet, const struct fields *fields)
+{
+	const char *host = field_text(fields, "host");
+	size_t count = fleet->counting_hosts.len;
+
+	if (*host && (!count || strcmp(fleet->counting_hosts.items[count - 1], host) != 0))
+		*vec_push(&fleet->counting_hosts) = field_copy(fields, "host");
+}
+
+static const char *add_record(void *context, const struct record *record)
+{
+	struct fleet *fleet = context;
+	struct fields fields = { .record = record->object };
+	const struct record_type *type = record_types, *end = type + ARRAY_LEN(record_types);
+
+	if (!strcmp(record->type, "counter")) {
+		add_counting_host(fleet, &fields);
+		return NULL;
+	}
+	while (type < end && strcmp(type->name, record->type) != 0)
+		type++;
+	fleet->has_reports |= type == end && !strcmp(record->type, "fleet");
+	fleet->has_other_runs |= type < end && type->kind != fleet->kind &&
+				 (type->read == read_snapshot || type->read == read_run);
+	/* Other commands print verdicts and notes too, which belong to no run. */
+	if (fleet->kind == RUN_OF_TRACE && !field_get(&fields, "run"))
+		return NULL;
+	if (type == end || type->kind != fleet->kind)
+		return fleet->kind == RUN_OF_TRACE ? FIELD_TOO_NEW : NULL;
+	if (fleet->process_count + fleet->runs.len >= MAX_PROCESSES || fleet->row_count >= MAX_ROWS)
+		return "the input has more than 4 million processes or 33 million links";
+	type->read(fleet, &fields);
+	return fields.problem;
+}
+
+/* Counters are most of a trace's output, and only their host is of use. */
+static bool has_enough(const struct json_value *record, const char *key)
+{
+	return !strcmp(key, "host") && value_member(record, "schema") &&
+	       !strcmp(value_text(value_member(record, "type")), "counter");
+}
+
+struct input fleet_input(struct fleet *fleet)
+{
+	return (struct input){ .on_record = add_record,
+			       .context = fleet,
+			       .tree.has_enough = fleet->kind == RUN_OF_TRACE ? has_enough : NULL };
+}
+
+static void take_local_record(void *input, struct json *record)
+{
+	size_t length;
+	const char *text = json_finish(record, &length), *problem = input_take(input, text, length);
+
+	if (problem)
+		log_warning("left out a record of this node: %s", problem);
+	json_free(record);
+}
+
+void fleet_add_local(struct fleet *fleet, const struct run *snapshot)
+{
+	struct input input = fleet_input(fleet);
+
+	snapshot_write(snapshot, take_local_record, &input);
+	input_free(&input);
+	fleet->local = true;
+}

@@ -1,0 +1,63 @@
+/*
+ * Reads our JSON lines as they come back from many nodes: behind the prefixes of srun, pdsh, clush
+ * and kubectl, among banners and error lines, cut short or run together. A bad line costs only
+ * itself, and is counted.
+ */
+#pragma once
+#include "base/hashmap.h"
+#include "base/json.h"
+#include "base/json_tree.h"
+
+/* A host that the fan-out tool, or ncclbpf there, reported an error for. Both are cleaned text. */
+struct failed_host {
+	char *host; /* as the line has it: a name, a set such as n[3-5], a pod or a task number */
+	char *message;
+};
+
+struct record {
+	const char *type;
+	const struct json_value *object;
+};
+
+struct input {
+	/*
+	 * Called for each record of schema 1, which is released afterwards. Returns NULL, or static
+	 * text that says why the record is of no use; it then counts as damaged.
+	 */
+	const char *(*on_record)(void *context, const struct record *record);
+	void *context;
+	struct json_tree tree; /* of the record being read */
+
+	uint64_t records;     /* that on_record() accepted */
+	uint64_t damaged;     /* records that could not be used */
+	uint64_t other_lines; /* with no record and no error that we know: banners, say */
+	char *first_damaged, *first_other; /* "FILE:LINE: why or what", or NULL */
+	VEC(struct failed_host) failed;	   /* each once, by name; complete after input_finish() */
+
+	/* The last message of ncclbpf from each origin, and the origins that records came from. */
+	VEC(struct failed_host *) messages;
+	struct hashmap message_of_origin, origins;
+};
+
+/*
+ * Reads a file, or standard input for "-", adding to the counts. If it cannot be read, or is not
+ * text that we can use, prints why and returns -errno.
+ */
+int input_read(struct input *input, const char *path);
+/* The same from an open descriptor, which messages call `name`. */
+int input_read_fd(struct input *input, int fd, const char *name);
+
+/* Hands one record to on_record(), without counting it. NULL, or why it is of no use. */
+const char *input_take(struct input *input, const char *text, size_t length);
+
+/*
+ * After the last file. A host on which ncclbpf said something and printed no record has failed,
+ * whatever the words were.
+ */
+void input_finish(struct input *input);
+/* Warns of skipped lines and failed hosts on standard error. */
+void input_report(const struct input *input);
+/* Adds "skipped_lines", "damaged_records" and "failed_hosts" to a record. */
+void input_put_json(struct json *record, const struct input *input);
+
+void input_free(struct input *input);

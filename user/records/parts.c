@@ -1,0 +1,98 @@
+#include "records/parts.h"
+#include "model/row_type.h"
+
+const char *const stored_features[] = { "edges", "operations", "collectives", "counter-api" };
+
+const enum total stored_totals[] = {
+	TOTAL_LIFETIME,	 TOTAL_COVERED,	     TOTAL_BLIND,     TOTAL_PERTURBED, TOTAL_COST,
+	TOTAL_LOST,	 TOTAL_COUNT,	     TOTAL_BYTES,     TOTAL_SIZED,     TOTAL_TIMED,
+	TOTAL_DURATION,	 TOTAL_ACTIVE,	     TOTAL_IDLE,      TOTAL_SLEEP,     TOTAL_APPEND,
+	TOTAL_UNKNOWN,	 TOTAL_ACTIVATIONS,  TOTAL_SLEEPS,    TOTAL_PHASES,    TOTAL_SAMPLED,
+	TOTAL_WAIT_GPU,	 TOTAL_WAIT_NETWORK, TOTAL_ACCOUNTED, TOTAL_ON_CPU,    TOTAL_RUNNABLE,
+	TOTAL_THROTTLED, TOTAL_TAIL_CALLS,   TOTAL_EMPTY,
+};
+
+static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+static uint8_t places[256]; /* of each character in `digits`, from 1 */
+
+__attribute__((constructor)) static void find_places(void)
+{
+	for (int i = 0; digits[i]; i++)
+		places[(unsigned char)digits[i]] = i + 1;
+}
+
+char *pack_number(char *end, uint64_t number)
+{
+	for (; number >= 32; number /= 32)
+		*end++ = digits[32 + number % 32];
+	*end++ = digits[number];
+	*end = '\0';
+	return end;
+}
+
+/* Without a branch on where numbers end, which cannot be predicted and would double the time. */
+ssize_t unpack_numbers(const char *text, uint64_t *numbers, size_t most)
+{
+	uint64_t number = 0, shift = 0;
+	size_t count = 0;
+
+	for (; *text; text++) {
+		uint64_t digit = places[(unsigned char)*text] - 1, goes_on = digit / 32;
+
+		if (digit >= 64 || count == most || shift >= 64)
+			return -1;
+		numbers[count] = number |= digit % 32 << shift;
+		count += 1 - goes_on;
+		number *= goes_on;
+		shift = (shift + 5) * goes_on;
+	}
+	return shift ? -1 : (ssize_t)count;
+}
+
+void job_put_json(struct json *record, const struct job *job)
+{
+	if (!job_name(job)[0])
+		return;
+	json_put_text(record, "job", job_name(job));
+	if (job->slurm_step[0])
+		json_put_text(record, "step", job->slurm_step);
+	if (job->pod[0])
+		json_put_text(record, "pod", job->pod);
+	if (job->container[0])
+		json_put_text(record, "container", job->container);
+	json_put_text(record, "job_source", job->from_environment ? "environment" : "cgroup");
+}
+
+void job_from_fields(const struct fields *fields, struct job *job)
+{
+	const char *name = field_text(fields, "job");
+
+	text_clean_into(job->slurm_step, sizeof(job->slurm_step), field_text(fields, "step"));
+	text_clean_into(job->pod, sizeof(job->pod), field_text(fields, "pod"));
+	text_clean_into(job->container, sizeof(job->container), field_text(fields, "container"));
+	if (strcmp(name, job_name(job)) != 0)
+		text_clean_into(job->slurm_job, sizeof(job->slurm_job), name);
+	job->from_environment = !strcmp(field_text(fields, "job_source"), "environment");
+}
+
+void tags_put_json(struct json *record, const struct row *row)
+{
+	struct tag tags[MAX_TAGS];
+	size_t count = row_tags(row, 0, tags);
+
+	for (size_t i = 0; i < count; i++) {
+		if (tags[i].is_number)
+			json_put_int(record, tags[i].name, strtoll(tags[i].value, NULL, 10));
+		else
+			json_put_text(record, tags[i].name, tags[i].value);
+	}
+}
+
+void note_put_json(struct json *record, const struct note *note)
+{
+	if (note->pid)
+		json_put_int(record, "pid", note->pid);
+	if (note->code[0])
+		json_put_text(record, "code", note->code);
+	json_put_text(record, "text", note->text);
+}

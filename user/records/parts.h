@@ -1,0 +1,52 @@
+/* What the files that read and write records share among themselves. */
+#pragma once
+#include "records/fields.h"
+#include "records/records.h"
+
+/* So that sums of a few cannot overflow. */
+#define MAX_TOTAL (INT64_C(1) << 62)
+
+/* Each reads one record into the fleet, or leaves the fleet as it was and sets a problem. */
+typedef void record_reader(struct fleet *fleet, struct fields *fields);
+
+record_reader read_snapshot, read_process, read_comm, read_link; /* snapshot_read.c */
+record_reader read_run, read_totals, read_timing, read_call_sample, read_finding,
+	read_note; /* summary_read.c */
+
+void job_from_fields(const struct fields *fields, struct job *job);
+/* Of a trace. If `fields` then has a problem, the finding is only fit to free. */
+void finding_from_fields(struct fields *fields, struct finding *finding);
+/* As finding_put_json() does, with only the members that release 0.1.0 has, and `most` culprits. */
+void finding_put_short(struct json *record, const struct finding *finding, size_t most);
+
+/* The places in a row of a link's "channels". */
+enum {
+	COLUMN_CHANNEL,
+	COLUMN_MOTION,
+	COLUMN_BASE,
+	COLUMN_STEPS,
+	/* The row of a connection with no work ends here. */
+	COLUMN_POSTED,
+	COLUMN_RECEIVED,
+	COLUMN_TRANSMITTED,
+	COLUMN_DONE,
+	COLUMN_READY,
+	COLUMN_QUEUED,
+	COLUMN_COUNT
+};
+
+/* What "lacks" calls each enum feature, by its bit. */
+extern const char *const stored_features[4];
+/* The order of "seen" and "filled". Stored files depend on it: only ever append. */
+extern const enum total stored_totals[28];
+
+/*
+ * Long lists of numbers are packed into a string, 5 bits a base64 character, the lowest first, with
+ * the sixth bit set on all but a number's last. That is short, and is read many times faster than
+ * a JSON array.
+ */
+enum { MAX_PACKED_NUMBER = 13 }; /* characters */
+/* Appends a number and a NUL, and returns the address of the NUL. */
+char *pack_number(char *end, uint64_t number);
+/* Gives how many there were, or -1 if the text is damaged or has more than `most`. */
+ssize_t unpack_numbers(const char *text, uint64_t *numbers, size_t most);

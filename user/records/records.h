@@ -1,0 +1,31 @@
+/*
+ * The one writer and the one reader of stored data. It is a stream of JSON records, which
+ * docs/snapshots.md and docs/fleet.md describe. srun splits lines at 1,024 bytes, so no record is
+ * longer: lists are packed, or spread over several.
+ */
+#pragma once
+#include "base/json.h"
+#include "model/fleet.h"
+#include "records/input.h"
+
+enum { MAX_RECORD_BYTES = 1024 };
+
+/* Takes one record, and frees it. */
+typedef void record_sink(void *context, struct json *record);
+
+/* Gives the records of a snapshot. */
+void snapshot_write(const struct run *snapshot, record_sink *sink, void *context);
+/* Prints the records that end a trace. `interval` is that of the last one printed, or 0. */
+void summary_write(FILE *stream, const struct reading *reading, const finding_list *findings,
+		   uint64_t interval);
+
+/* An input that adds what it reads to the fleet, whose `kind` says which runs are wanted. */
+struct input fleet_input(struct fleet *fleet);
+/* Adds a snapshot of this node by way of its records, so that it is judged as a stored one is. */
+void fleet_add_local(struct fleet *fleet, const struct run *snapshot);
+
+/* Parts of records, which the views print too. */
+void job_put_json(struct json *record, const struct job *job);
+void tags_put_json(struct json *record, const struct row *row);
+void note_put_json(struct json *record, const struct note *note);
+void finding_put_json(struct json *record, const struct finding *finding);

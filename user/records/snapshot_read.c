@@ -1,0 +1,249 @@
+/* Reads a snapshot's records. Every value is checked: a file may be damaged, or anyone's. */
+#include "records/parts.h"
+#include <limits.h>
+
+enum { MAX_IPS = 64, IP_SIZE = 64, NCCL_NAMES = 16 };
+
+#define MAX_COUNT (INT64_MAX / 8) /* so that sums of a few cannot overflow */
+
+/* 0 if it is not there. */
+static int64_t optional(struct fields *fields, const char *key, int64_t min, int64_t max)
+{
+	const struct json_value *value = field_get(fields, key);
+
+	return value ? field_check(fields, value, min, max) : 0;
+}
+
+static unsigned word(struct fields *fields, const char *text, const char *const *names,
+		     unsigned count)
+{
+	for (unsigned i = 0; i < count; i++) {
+		if (!strcasecmp(text, names[i]))
+			return i;
+	}
+	field_refuse(fields, FIELD_MALFORMED);
+	return 0;
+}
+
+/* A later NCCL may have names that we lack. */
+static uint8_t nccl_number(const struct fields *fields, const char *key,
+			   const char *(*name_of)(unsigned))
+{
+	const char *text = field_text(fields, key);
+	int number = *text && strcmp(text, "unknown") != 0 ? number_named(text, name_of, NCCL_NAMES)
+							   : NOT_KNOWN;
+
+	return number == NOT_KNOWN ? UNKNOWN_NUMBER : number;
+}
+
+/* The process that a record is about; NULL if it, or anything read from it so far, is bad. */
+static struct seen_process *process_of(struct fleet *fleet, struct fields *fields)
+{
+	uint64_t id = field_hash(fields, "id");
+	pid_t pid = field_number(fields, "pid", 1, INT_MAX);
+
+	return fields->problem ? NULL : fleet_process(fleet, id, pid);
+}
+
+/* Counts a record by what it is about, which no other record of its process is. */
+static void count_record(struct seen_process *process, uint64_t comm, int rank, uint64_t detail)
+{
+	*vec_push(&process->records) = scramble(scramble(comm + rank) + detail);
+}
+
+void read_snapshot(struct fleet *fleet, struct fields *fields)
+{
+	uint64_t id = field_hash(fields, "id"), time = field_number(fields, "time", 0, INT64_MAX);
+	uint64_t wait_ns = field_number(fields, "wait", 0, INT64_MAX);
+	int64_t processes = field_number(fields, "processes", 0, INT_MAX);
+	const struct json_value *ips[MAX_IPS];
+	size_t ip_count = value_items(field_get(fields, "ips"), ips, MAX_IPS);
+
+	field_require(fields, json_is(field_get(fields, "host"), VALUE_TEXT));
+	struct run *run = fields->problem ? NULL : fleet_run(fleet, id);
+	if (!run || run->has_header)
+		return;
+	run->has_header = true;
+	run->host = run->host ?: field_copy(fields, "host");
+	run->whole_node = field_flag(fields, "whole_node");
+	run->wall_ns = time;
+	run->elapsed_ns = wait_ns;
+	run->promised = processes;
+	for (size_t i = 0; i < MIN(ip_count, MAX_IPS); i++) {
+		char ip[IP_SIZE];
+
+		text_clean_into(ip, sizeof(ip), value_text(ips[i]));
+		*vec_push(&run->ips) = xstrdup(ip);
+	}
+}
+
+void read_process(struct fleet *fleet, struct fields *fields)
+{
+	enum run_state state =
+		word(fields, field_text(fields, "state"), run_state_names, RUN_STATE_COUNT);
+	int64_t records = field_number(fields, "records", 0, INT_MAX);
+	struct seen_process *seen = process_of(fleet, fields);
+
+	if (!seen || seen->described)
+		return;
+
+	struct process_state *process = &seen->state;
+	seen->described = true;
+	seen->records_promised = records;
+	seen->run->host = seen->run->host ?: field_copy(fields, "host");
+	process->state = state;
+	process->name = field_copy(fields, "name");
+	process->version = field_copy(fields, "nccl");
+	process->disk_wait = field_copy(fields, "disk_wait");
+	process->problem =
+		(struct note){ .pid = process->pid, .text = field_copy(fields, "problem") };
+	text_clean_into(process->problem.code, NOTE_CODE_SIZE, field_text(fields, "problem_code"));
+	job_from_fields(fields, &process->job);
+	/* This record is written after the others of its process. */
+	vec_trim(&process->comms);
+	vec_trim(&process->links);
+}
+
+static void get_counts(struct fields *fields, struct comm_state *comm)
+{
+	const struct json_value *launched = field_get(fields, "launched"),
+				*counts[FUNC_COLLECTIVE_COUNT] = { 0 };
+
+	comm->proxied = optional(fields, "proxied", 0, MAX_COUNT);
+	comm->has_launched = launched;
+	value_items(launched, counts, ARRAY_LEN(counts));
+	for (size_t i = 0; launched && i < FUNC_COLLECTIVE_COUNT; i++)
+		comm->launched[i] = field_check(fields, counts[i], 0, MAX_COUNT);
+}
+
+static struct proxy_state get_proxy(struct fields *of_comm)
+{
+	struct fields fields = { field_get(of_comm, "proxy"), NULL };
+
+	if (!fields.record)
+		return (struct proxy_state){ 0 };
+
+	struct proxy_state proxy = {
+		.tid = optional(&fields, "tid", 0, INT_MAX),
+		.error = optional(&fields, "error", INT_MIN, INT_MAX),
+		.other_ops = optional(&fields, "other_ops", 0, UINT32_MAX),
+		.others_stuck = field_flag(&fields, "others_stuck"),
+		.gone = field_flag(&fields, "gone"),
+		.dropped_op = field_flag(&fields, "dropped_op"),
+		.partial = field_flag(&fields, "partial"),
+		.blocked_in = field_copy(&fields, "blocked_in"),
+	};
+	field_require(of_comm, !fields.problem);
+	return proxy;
+}
+
+void read_comm(struct fleet *fleet, struct fields *fields)
+{
+	const struct json_value *connecting[MAX_CONNECTING];
+	size_t connecting_count =
+		value_items(field_get(fields, "connecting"), connecting, MAX_CONNECTING);
+	const char *phase = field_text(fields, "phase");
+	struct comm_state comm = {
+		.key.hash = field_hash(fields, "comm"),
+		.key.size = field_number(fields, "size", 0, MAX_RANKS),
+		.key.order = optional(fields, "order", 0, UINT32_MAX),
+		.gpu = field_number(fields, "gpu", INT_MIN, INT_MAX),
+		.phase = *phase ? word(fields, phase, phase_names, PHASE_COUNT) : PHASE_READY,
+		.node = optional(fields, "node", 0, MAX_RANKS),
+		.local_ranks = optional(fields, "local_ranks", 1, MAX_RANKS),
+		.error = optional(fields, "error", INT_MIN, INT_MAX),
+		.moved = field_flag(fields, "moved"),
+		.shares_proxy = field_flag(fields, "shares_proxy"),
+		.same_host = field_copy(fields, "same_host"),
+		.proxy = get_proxy(fields),
+	};
+
+	comm.rank = field_number(fields, "rank", 0, MAX(comm.key.size - 1, 0));
+	get_counts(fields, &comm);
+	for (size_t i = 0; i < MIN(connecting_count, MAX_CONNECTING); i++)
+		*vec_push(&comm.connecting) =
+			field_check(fields, connecting[i], 0, comm.key.size - 1);
+
+	struct seen_process *process = process_of(fleet, fields);
+	if (!process) {
+		comm_state_free(&comm);
+		return;
+	}
+	*vec_push(&process->state.comms) = comm;
+	count_record(process, comm.key.hash, comm.rank,
+		     (uint64_t)comm.key.order << 32 | comm.proxy.tid);
+	fleet->row_count++;
+}
+
+static void get_channel(struct fields *fields, const struct json_value *row,
+			struct link_state *link)
+{
+	const struct json_value *cells[COLUMN_COUNT] = { 0 };
+	size_t count = value_items(row, cells, ARRAY_LEN(cells));
+	struct nccl_op *op = &link->op;
+
+	op->channel = field_check(fields, cells[COLUMN_CHANNEL], 0, MAX_CHANNELS - 1);
+	link->motion = word(fields, value_text(cells[COLUMN_MOTION]), motion_names, MOTION_COUNT);
+	op->base = field_check(fields, cells[COLUMN_BASE], 0, MAX_COUNT);
+	op->steps = field_check(fields, cells[COLUMN_STEPS], 0, INT_MAX);
+	op->finished = count == COLUMN_POSTED;
+	if (op->finished) {
+		op->posted = op->received = op->transmitted = op->done = op->steps;
+		field_require(fields, link->motion == MOTION_IDLE || link->motion == MOTION_MOVED);
+		return;
+	}
+	op->posted = field_check(fields, cells[COLUMN_POSTED], 0, op->steps + FIFO_STEPS);
+	op->received = field_check(fields, cells[COLUMN_RECEIVED], 0, op->posted);
+	op->transmitted = field_check(fields, cells[COLUMN_TRANSMITTED], 0, op->posted);
+	op->done = field_check(fields, cells[COLUMN_DONE], 0, op->transmitted);
+	op->data_ready = json_is(cells[COLUMN_READY], VALUE_TRUE);
+	op->fifo_unreadable = json_is(cells[COLUMN_READY], VALUE_NULL);
+	op->queued = field_check(fields, cells[COLUMN_QUEUED], 0, INT_MAX);
+}
+
+void read_link(struct fleet *fleet, struct fields *fields)
+{
+	const struct json_value *rows[MAX_CHANNELS];
+	size_t count = value_items(field_get(fields, "channels"), rows, MAX_CHANNELS);
+	bool send = field_get(fields, "to");
+	struct link_state link = {
+		.comm = field_hash(fields, "comm"),
+		.op.rank = field_number(fields, "rank", 0, MAX_RANKS),
+		.op.peer = field_number(fields, send ? "to" : "from", 0, MAX_RANKS),
+		.op.send = send,
+		.op.p2p = field_flag(fields, "p2p"),
+		.op.op_count = field_number(fields, "op", 0, MAX_COUNT),
+		.op.function = nccl_number(fields, "call", nccl_function_name),
+		.op.algorithm = nccl_number(fields, "algo", nccl_algorithm_name),
+		.op.protocol = nccl_number(fields, "proto", nccl_protocol_name),
+		.op.type = nccl_number(fields, "dtype", nccl_type_name),
+		.op.chunk_steps = optional(fields, "chunk", 1, FIFO_STEPS) ?: 1,
+		.op.device = optional(fields, "nic", INT_MIN, INT_MAX),
+		.op.from_parent = field_flag(fields, "parent"),
+	};
+
+	field_require(fields, count && count <= MAX_CHANNELS);
+	struct seen_process *process = process_of(fleet, fields);
+	if (!process)
+		return;
+
+	typeof(process->state.links) *links = &process->state.links;
+	size_t first = links->len;
+	for (size_t i = 0; i < count; i++) {
+		struct link_state *added = vec_push(links);
+
+		*added = link;
+		get_channel(fields, rows[i], added);
+	}
+	if (fields->problem) {
+		links->len = first;
+		return;
+	}
+	links->items[first].peer_ip = field_copy(fields, "peer_ip");
+
+	uint64_t way = (uint64_t)link.op.peer << 2 | link.op.send << 1 | link.op.p2p;
+	count_record(process, ~link.comm, link.op.rank,
+		     (way * MAX_CHANNELS + links->items[first].op.channel) ^ link.op.op_count
+										     << 32);
+	fleet->row_count += count;
+}
