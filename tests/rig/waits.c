@@ -12,7 +12,7 @@
 
 enum { LONGEST_POLL_MS = 50 };
 
-_Atomic bool waits_connecting;
+_Atomic bool waits_connecting, waits_patient;
 
 static ssize_t yield_if_empty(ssize_t result)
 {
@@ -33,7 +33,8 @@ int accept(int fd, __SOCKADDR_ARG address, socklen_t *length)
 
 int poll(struct pollfd *fds, nfds_t count, int timeout_ms)
 {
-	struct timespec timeout = { .tv_nsec = MIN(timeout_ms, LONGEST_POLL_MS) * NS_PER_MS };
+	int ms = waits_patient ? timeout_ms : MIN(timeout_ms, LONGEST_POLL_MS);
+	struct timespec timeout = { ms / 1000, ms % 1000 * NS_PER_MS };
 	int ready = ppoll(fds, count, timeout_ms < 0 ? NULL : &timeout, NULL);
 
 	if (!ready && !timeout_ms && waits_connecting)
