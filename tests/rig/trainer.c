@@ -2,6 +2,7 @@
 #include "control.h"
 #include "fail.h"
 #include "options.h"
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <string.h>
@@ -58,8 +59,19 @@ static void add_mappings(void)
 	}
 }
 
+static void map_file(void)
+{
+	int fd = open(options.map_file, O_RDONLY | O_CLOEXEC);
+
+	if (fd < 0 || mmap(NULL, 1, PROT_READ, MAP_PRIVATE, fd, 0) == MAP_FAILED)
+		die("%s: %m", options.map_file);
+	close(fd);
+}
+
 void trainer_grow(void)
 {
+	if (options.map_file)
+		map_file();
 	fill_heap();
 	if (options.mappings)
 		add_mappings();
