@@ -8,6 +8,8 @@
  *   edges N                N edges, Active and Idle in turn, as fast as they come
  *   operations N           N operations, which are two events each
  *   calls N                N calls of AllReduce
+ *   alltoall RANKS RANK    as that rank, a send of 4 KiB to every other and a receive from it
+ *   comms N FIRST          a call with each of three types on N communicators, numbered from FIRST
  *   loop MS GAP            edges for MS milliseconds with GAP ns of work between them, watching
  *                          the clock for time taken from the thread
  *   paced MS RATE PERCENT  RATE edges a second by the clock, active for PERCENT of the time
@@ -17,6 +19,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <ctime>
+#include <map>
 #include <pthread.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -103,6 +106,47 @@ static int next_of_calls()
 	return 0;
 }
 
+static int next_of_comms()
+{
+	static thread_local std::map<int64_t, ncclComm> comms;
+	const int int8 = 0, int32 = 2, float32 = 7;
+
+	for (int64_t number = task.rate; number < task.rate + task.amount; number++) {
+		ncclComm *each = &comms.try_emplace(number, comm).first->second;
+
+		each->commHash = comm.commHash + 1 + number;
+		for (int type : { int8, int32, float32 }) {
+			ncclAllReduce(nullptr, nullptr, 1024, type, 0, each, nullptr);
+			work.calls++;
+		}
+	}
+	return 0;
+}
+
+static int next_of_alltoall()
+{
+	return work.steps < 2 * (task.amount - 1) ? OPERATION : 0;
+}
+
+/* NCCL has a connection for each peer and direction, and gives sends and receives odd numbers. */
+void describe_operation(ncclProxyOp *op, ncclProxyArgs *args)
+{
+	static thread_local std::map<std::pair<int, bool>, ncclProxyConnection> connections;
+
+	if (work.next != next_of_alltoall)
+		return;
+	int rank = task.rate, peer = (rank + (work.ops + 1) / 2) % task.amount;
+	bool send = work.ops % 2;
+
+	op->connection = &connections[{ peer, send }];
+	*op->connection = { send, 2 };
+	op->opCount |= 1;
+	op->nbytes = 4096;
+	op->nsteps = op->sliceSteps = op->chunkSteps = 1;
+	args->subs[0].peer = peer;
+	args->subs[0].rank = rank;
+}
+
 static bool is_probed()
 {
 	return memcmp(unprobed_code, (const void *)ncclProxyProgress, sizeof(unprobed_code)) != 0;
@@ -171,6 +215,8 @@ static const struct {
 	{ "edges", [] { return work.steps < task.amount ? alternate() : 0; } },
 	{ "operations", [] { return work.steps < task.amount ? (int)OPERATION : 0; } },
 	{ "calls", next_of_calls },
+	{ "alltoall", next_of_alltoall },
+	{ "comms", next_of_comms },
 	{ "loop", next_of_loop },
 	{ "paced", next_of_paced },
 };

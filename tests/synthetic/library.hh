@@ -59,6 +59,8 @@ enum { OPERATION = 1, STOP };
 
 /* The driver's: what the calling proxy thread is to do next. */
 extern "C" int next_step();
+/* The driver's: changes the operation that is about to be posted, if the task has its own. */
+extern "C" void describe_operation(ncclProxyOp *op, ncclProxyArgs *args);
 
 extern "C" int ncclAllReduce(void *, void *, long count, int type, int, ncclComm *comm, void *);
 void *ncclProxyProgress(void *state);

@@ -33,12 +33,12 @@ void *ncclProxyProgress(void *argument)
 	auto *state = static_cast<ncclProxyState *>(argument);
 	ncclProxyConnection connection = { 1, 2 };
 	/* A send of a two-rank ring's AllReduce of 4 KiB. */
-	ncclProxyOp op = { &connection, 1 << 20, 0, 1 << 21, 1 << 22, 4096, 8, 2, 4 };
+	const ncclProxyOp ring_send = { &connection, 1 << 20, 0, 1 << 21, 1 << 22, 4096, 8, 2, 4 };
+	ncclProxyOp op;
 	ncclProxyArgs args = {};
+	long count = 0;
 
-	args.subs[0].peer = args.pattern = args.algorithm = 1;
 	args.protocol = 2;
-	args.coll = 4;
 	note("[Proxy Progress] Failed to set CUDA device %d", state->tpRank);
 	for (int step; (step = next_step()) != STOP;) {
 		switch (step) {
@@ -49,14 +49,21 @@ void *ncclProxyProgress(void *argument)
 			REPORT(APPEND);
 			REPORT(APPEND_END);
 		case OPERATION:
-			op.opCount += 2;
+			op = ring_send;
+			op.opCount = count += 2;
+			args.subs[0].peer = args.pattern = args.algorithm = 1;
+			args.coll = 4;
+			describe_operation(&op, &args);
 			/* NCCL calls it from three places, and the planner expects them all. */
 			ncclProxyOpToArgs(&op, &args, 0);
 			if (args.nsubs > 1) {
 				ncclProxyOpToArgs(&op, &args, 1);
 				ncclProxyOpToArgs(&op, &args, 2);
 			}
-			sendProxyProgress(state, &args);
+			if (op.connection->send)
+				sendProxyProgress(state, &args);
+			else
+				recvProxyProgress(state, &args);
 		}
 	}
 	return nullptr;
