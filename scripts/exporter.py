@@ -102,11 +102,19 @@ class Exporter:
     def scrape(self) -> Metrics:
         return Metrics(self.get("/metrics"))
 
-    def scrape_until(self, condition: Callable[[Metrics], object], what: str) -> Metrics:
+    def scrape_until(
+        self, condition: Callable[[Metrics], object], what: str, timeout: float = 60
+    ) -> Metrics:
         def matching() -> list[Metrics]:
             return [metrics] if condition(metrics := self.scrape()) else []
 
-        return tool.wait_until(matching, what)[0]
+        return tool.wait_until(matching, what, timeout)[0]
+
+    def wait_probed(self, pids: Sequence[int]) -> None:
+        """Waits until each of these processes has had its probes in."""
+        self.scrape_until(
+            lambda m: all(m.sum("covered_seconds_total", pid=pid) for pid in pids), "the probes"
+        )
 
     def stop(self) -> int:
         self.process.send_signal(signal.SIGTERM)

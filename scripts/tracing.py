@@ -45,14 +45,14 @@ class Attach:
         """What it has printed so far."""
         return tool.records(self._out.read_text().rpartition("\n")[0], kind)
 
-    def wait_until(self, condition: Callable[[], Any], what: str) -> Any:
+    def wait_until(self, condition: Callable[[], Any], what: str, timeout: float = 60) -> Any:
         def check() -> Any:
             ended = self.process.poll() is not None
             result = condition()
             assert result or not ended, f"attach ended before {what}:\n{self.messages()}"
             return result
 
-        return tool.wait_until(check, what)
+        return tool.wait_until(check, what, timeout)
 
     def wait_ready(self) -> None:
         """Waits until it follows the target, which need not have a library yet."""
@@ -100,6 +100,22 @@ def total(records: list[Record], name: str, **fields: Any) -> Any:
 
 def notes(records: list[Record]) -> str:
     return "\n".join(note["text"] for note in select(records, "note"))
+
+
+def noted(records: list[Record], *codes: str) -> set[int | None]:
+    """The pids that have a note with one of these codes; None stands for a note without a pid."""
+    found = select(records, "note")
+    assert all("code" in note for note in found), f"a note has no code: {found}"
+    return {note.get("pid") for note in found if note["code"] in codes}
+
+
+def descriptors(pid: int) -> dict[int, str]:
+    """The fdinfo of each open descriptor, less those that are closed while they are listed."""
+    found = {}
+    for path in Path(f"/proc/{pid}/fdinfo").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            found[int(path.name)] = path.read_text()
+    return found
 
 
 @contextlib.contextmanager
