@@ -10,7 +10,7 @@ from pathlib import Path
 import wheels
 from rig import Job, stripped_copy
 from tool import NCCLBPF
-from tracing import Attach
+from tracing import Attach, descriptors
 
 from bench.table import Row
 
@@ -43,9 +43,9 @@ def memory(job: Job, *arguments: object) -> tuple[float, float]:
     with Attach("-p", job.pid, *arguments) as tracer:
         tracer.wait_armed(RANKS)
         time.sleep(3)
-        folder = Path(f"/proc/{tracer.process.pid}")
-        own = megabytes((folder / "status").read_text(), "RssAnon", "RssShmem")
-        infos = [info.read_text() for info in (folder / "fdinfo").iterdir()]
+        status = Path(f"/proc/{tracer.process.pid}/status").read_text()
+        own = megabytes(status, "RssAnon", "RssShmem")
+        infos = descriptors(tracer.process.pid).values()
         maps = re.findall(r"memlock:\s+(\d+)\nmap_id:\s+(\d+)", "".join(infos))
         tracer.stop()
     return own, sum(int(size) for size, _ in set(maps)) / 1e6
