@@ -1,20 +1,18 @@
 """The exporter's own CPU time among 2,000 other processes, and the time of a scrape."""
 
 import contextlib
-import ctypes
 import dataclasses
 import json
-import os
 import statistics
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import wheels
 from exporter import Exporter
 from rig import Job
 
+from bench._cpu import cpu_seconds
 from bench.table import Row
 
 OTHERS = 2000
@@ -24,21 +22,12 @@ SCRAPE_SECONDS = 15  # twice as often as the shipped configuration
 SHARED_READING_SECONDS = 0.25  # scrapes closer together would be answered from one reading
 
 
-def cpu_seconds(exporter: Exporter) -> float:
-    """Of all its threads, ended ones too, and of the children that examined files for it."""
-    pid, clock = exporter.process.pid, ctypes.c_int()
-    assert ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) == 0
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    children = (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
-    return time.clock_gettime(clock.value) + children
-
-
 def percent_of_a_core(exporter: Exporter) -> float:
-    used, began = cpu_seconds(exporter), time.monotonic()
+    used, began = cpu_seconds(exporter.process.pid), time.monotonic()
     for _ in range(SECONDS // SCRAPE_SECONDS):
         time.sleep(SCRAPE_SECONDS)
         exporter.get("/metrics")
-    return 100 * (cpu_seconds(exporter) - used) / (time.monotonic() - began)
+    return 100 * (cpu_seconds(exporter.process.pid) - used) / (time.monotonic() - began)
 
 
 def scrape_ms(exporter: Exporter) -> tuple[float, float]:
@@ -46,21 +35,21 @@ def scrape_ms(exporter: Exporter) -> tuple[float, float]:
     times, used = [], 0.0
     for _ in range(15):
         time.sleep(SHARED_READING_SECONDS)
-        used -= cpu_seconds(exporter)
+        used -= cpu_seconds(exporter.process.pid)
         began = time.perf_counter()
         exporter.get("/metrics")
         times.append(1000 * (time.perf_counter() - began))
-        used += cpu_seconds(exporter)
+        used += cpu_seconds(exporter.process.pid)
     return statistics.median(times), 1000 * used / len(times)
 
 
 def ms_for_each_new_process(exporter: Exporter) -> float:
     """One after another, as the commands of a shell script."""
-    count, used = 100, cpu_seconds(exporter)
+    count, used = 100, cpu_seconds(exporter.process.pid)
     for _ in range(count):
         subprocess.run(["sleep", "0.03"], check=True)
     time.sleep(2)
-    return 1000 * (cpu_seconds(exporter) - used) / count
+    return 1000 * (cpu_seconds(exporter.process.pid) - used) / count
 
 
 def with_a_job(exporter: Exporter) -> list[Row]:
