@@ -143,6 +143,8 @@ static size_t read_pieces(struct memory *memory, const struct piece *pieces, siz
 	struct iovec local[PIECES_PER_CALL], remote[PIECES_PER_CALL];
 	size_t whole = 0;
 
+	if (!count)
+		return 0;
 	for (size_t i = 0; i < count; i++) {
 		local[i] = (struct iovec){ pieces[i].into, pieces[i].size };
 		remote[i] = (struct iovec){ (void *)pieces[i].address, pieces[i].size };
