@@ -20,15 +20,16 @@ static void print_field(const struct summary *summary, const char *text, const c
 	fprintf(summary->stream, "\"%s", ending);
 }
 
-/* Blanks and equals signs are spelt as \xNN, so that no value can pass for further labels. */
+/* A value that could pass for further labels has its blanks and equals signs spelt as \xNN. */
 static void append(char *list, size_t size, const char *name, const char *value)
 {
 	size_t used = strlen(list);
+	const char *escaped = strchr(value + strcspn(value, " "), '=') ? " =" : "";
 
 	used += snprintf(list + used, size - used, "%s%s=", used ? " " : "", name);
 	for (; *value && used < size; value++)
-		used += snprintf(list + used, size - used, strchr(" =", *value) ? "\\x%02x" : "%c",
-				 *value);
+		used += snprintf(list + used, size - used,
+				 strchr(escaped, *value) ? "\\x%02x" : "%c", *value);
 }
 
 static void list_labels(char *list, size_t size, const struct figure *figure)
