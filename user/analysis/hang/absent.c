@@ -160,7 +160,7 @@ static void conclude_died(struct verdict *verdict, const struct absence *absence
 		"%s died, or left the communicator", ranks_phrase(&verdict->finding.culprits).text);
 }
 
-static void conclude_silent(struct verdict *verdict, const struct absence *absence)
+static void conclude_host_silent(struct verdict *verdict, const struct absence *absence)
 {
 	list_absent(verdict, absence, &verdict->finding.culprits);
 	describe_waiters(verdict, absence->comm);
@@ -173,7 +173,7 @@ static void conclude_silent(struct verdict *verdict, const struct absence *absen
 }
 
 /* Many absent ranks more likely mean that few hosts were asked. */
-static bool silence_tells(const struct cluster *cluster, const struct absence *absence)
+static bool silence_is_evidence(const struct cluster *cluster, const struct absence *absence)
 {
 	return !absence->unread && !absence->dead && !absence->initializing &&
 	       !cluster->fleet->local &&
@@ -181,7 +181,7 @@ static bool silence_tells(const struct cluster *cluster, const struct absence *a
 }
 
 /* A snapshot from inside a container, or of chosen processes, lacks ranks that are alive. */
-static bool death_tells(const struct absence *absence)
+static bool death_is_evident(const struct absence *absence)
 {
 	return absence->dead && (absence->errors ||
 				 absence->dead + absence->narrowed <= absence->comm->member_count);
@@ -204,10 +204,11 @@ bool rule_died(const struct cluster *cluster, struct verdict *verdict)
 		bool matters = comm->absent.awaited_by ||
 			       (!absence.closing && each == job->comms.items && !job->moving) ||
 			       (job->stuck && comm_is_one_node(comm) && comm->members->launches);
-		if (death_tells(&absence) && (absence.errors || (matters && !absence.narrowed)))
+		if (death_is_evident(&absence) &&
+		    (absence.errors || (matters && !absence.narrowed)))
 			conclude_died(verdict, &absence);
-		else if (absence.errors && silence_tells(cluster, &absence))
-			conclude_silent(verdict, &absence);
+		else if (absence.errors && silence_is_evidence(cluster, &absence))
+			conclude_host_silent(verdict, &absence);
 		vec_free(&absence.placed);
 		if (verdict->finding.summary)
 			return true;
@@ -288,10 +289,10 @@ bool rule_unseen(const struct cluster *cluster, struct verdict *verdict)
 			continue;
 		if (absence.unread) {
 			conclude_unread(cluster, verdict, &absence);
-		} else if (death_tells(&absence)) {
+		} else if (death_is_evident(&absence)) {
 			conclude_died(verdict, &absence);
-		} else if (silence_tells(cluster, &absence)) {
-			conclude_silent(verdict, &absence);
+		} else if (silence_is_evidence(cluster, &absence)) {
+			conclude_host_silent(verdict, &absence);
 		} else if (absence.initializing &&
 			   2 * absence.count + cluster->fleet->local <= (size_t)comm->size) {
 			conclude_never_joined(cluster, verdict, &absence);

@@ -2,8 +2,8 @@
 
 /* Some of a work's ends, summed up. */
 struct data_flow {
-	const struct end *fed, *open; /* the open send is the one furthest behind */
-	bool starved, full;
+	const struct end *unread, *unfilled; /* the open send is the one furthest behind */
+	bool no_data, no_room;
 	unsigned receives, sends;
 	uint64_t delivered, consumed; /* the least of any receive */
 };
@@ -18,18 +18,18 @@ static void flow_add(struct data_flow *flow, const struct end *end)
 		return;
 	if (end->op->send) {
 		flow->sends++;
-		flow->full |= wait == OP_NO_ROOM;
+		flow->no_room |= wait == OP_NO_ROOM;
 		if (wait == OP_ROOM_UNUSED &&
-		    (!flow->open || end->op->transmitted < flow->open->op->transmitted))
-			flow->open = end;
+		    (!flow->unfilled || end->op->transmitted < flow->unfilled->op->transmitted))
+			flow->unfilled = end;
 		return;
 	}
 	flow->receives++;
-	flow->starved |= wait == OP_NO_DATA;
+	flow->no_data |= wait == OP_NO_DATA;
 	flow->delivered = MIN(flow->delivered, end_delivered(end));
 	flow->consumed = MIN(flow->consumed, end->op->done);
 	if (wait == OP_DATA_UNREAD)
-		flow->fed = end;
+		flow->unread = end;
 }
 
 /* The ranks of a node number operations each for itself, and may be in different ones. */
@@ -52,15 +52,15 @@ static bool is_one_operation(const struct channel_work *work)
  * Each rank of a ring sends a chunk of its own, then one for each that it takes in. So a node of
  * N ranks that nothing holds up has sent N chunks more than it has consumed.
  */
-static bool ring_is_owed(const struct data_flow *flow)
+static bool ring_is_unblocked(const struct data_flow *flow)
 {
-	if (!flow->open || !flow->receives)
+	if (!flow->unfilled || !flow->receives)
 		return false;
-	uint64_t chunk = flow->open->op->chunk_steps;
+	uint64_t chunk = flow->unfilled->op->chunk_steps;
 	bool one_path = flow->sends == 1 && flow->receives == 1;
-	uint64_t ranks = one_path ? MAX(flow->open->member->state->local_ranks, 1) : 1;
-	return flow->open->op->transmitted < (flow->consumed / chunk + ranks) * chunk &&
-	       !flow->full;
+	uint64_t ranks = one_path ? MAX(flow->unfilled->member->state->local_ranks, 1) : 1;
+	return flow->unfilled->op->transmitted < (flow->consumed / chunk + ranks) * chunk &&
+	       !flow->no_room;
 }
 
 static const struct end *opposite(const struct channel_work *work, const struct end *end)
@@ -76,7 +76,7 @@ static const struct end *opposite(const struct channel_work *work, const struct 
 }
 
 /* Sums go up as the children's arrive; results go down as they come from above. */
-static bool tree_is_owed(const struct channel_work *work)
+static bool tree_is_unblocked(const struct channel_work *work)
 {
 	struct data_flow up = no_flow, down = no_flow;
 
@@ -88,8 +88,8 @@ static bool tree_is_owed(const struct channel_work *work)
 		flow_add(with_parent == end->op->send ? &up : &down, end);
 	}
 	uint64_t results = down.receives ? down.delivered : up.delivered;
-	return (up.open && !up.full && up.open->op->transmitted < up.delivered) ||
-	       (down.open && !down.full && down.open->op->transmitted < results);
+	return (up.unfilled && !up.no_room && up.unfilled->op->transmitted < up.delivered) ||
+	       (down.unfilled && !down.no_room && down.unfilled->op->transmitted < results);
 }
 
 static bool is_tree(const struct nccl_op *op)
@@ -97,25 +97,25 @@ static bool is_tree(const struct nccl_op *op)
 	return op->algorithm == ALGORITHM_TREE || op->algorithm == ALGORITHM_NVLS_TREE;
 }
 
-static bool is_owed(const struct channel_work *work, const struct data_flow *flow)
+static bool is_unblocked(const struct channel_work *work, const struct data_flow *flow)
 {
 	const struct nccl_op *op = work->ends[0]->op;
 
 	/* The sends and receives of a group run side by side, and none needs another. */
 	if (op->p2p)
-		return flow->fed || flow->open;
-	if (!flow->starved && !flow->full)
-		return flow->fed || flow->open;
+		return flow->unread || flow->unfilled;
+	if (!flow->no_data && !flow->no_room)
+		return flow->unread || flow->unfilled;
 	if (!is_one_operation(work))
 		return false;
 	if (op_is_full_ring(op))
-		return ring_is_owed(flow);
+		return ring_is_unblocked(flow);
 	if (is_tree(op))
-		return tree_is_owed(work);
-	return op->algorithm == ALGORITHM_PAT && !work->begun && flow->open;
+		return tree_is_unblocked(work);
+	return op->algorithm == ALGORITHM_PAT && !work->begun && flow->unfilled;
 }
 
-const struct end *work_owed(struct channel_work *work)
+const struct end *work_unblocked_end(struct channel_work *work)
 {
 	struct data_flow flow = no_flow;
 
@@ -123,10 +123,11 @@ const struct end *work_owed(struct channel_work *work)
 		flow_add(&flow, work->ends[i]);
 		work->begun |= op_begun(work->ends[i]->op);
 	}
-	if (!is_owed(work, &flow))
+	if (!is_unblocked(work, &flow))
 		return NULL;
-	work->untouched = flow.open && op_is_full_ring(flow.open->op) && !op_begun(flow.open->op);
-	return flow.fed ?: flow.open;
+	work->send_not_begun =
+		flow.unfilled && op_is_full_ring(flow.unfilled->op) && !op_begun(flow.unfilled->op);
+	return flow.unread ?: flow.unfilled;
 }
 
 bool work_waits_on(const struct channel_work *work, const struct end *end)

@@ -2,17 +2,17 @@
 #include "analysis/hang/rules.h"
 
 /* The wait, inside its cycle, that a GPU is known to be held in; or NULL. */
-static const struct wait *holding_edge(const struct gpu *gpu)
+static const struct wait *blocking_edge(const struct gpu *gpu)
 {
 	const struct wait *found = NULL;
 
-	for (uint32_t i = 0; i < gpu->vertex.edge_count && !gpu->opaque; i++) {
+	for (uint32_t i = 0; i < gpu->vertex.edge_count && !gpu->unclear; i++) {
 		const struct wait *edge = &gpu->vertex.edges[i];
 
 		if (edge->begun)
 			return edge;
 		/* With nothing else launched, it cannot be stalled short of this one. */
-		if (!gpu_has_work(gpu) && edge->reason != WAIT_CONNECT)
+		if (!gpu_could_advance(gpu) && edge->reason != WAIT_CONNECT)
 			found = edge;
 	}
 	return found;
@@ -74,7 +74,7 @@ bool rule_deadlock(UNUSED const struct cluster *cluster, struct verdict *verdict
 			component = vertex->component;
 		if (!component || vertex->component != component)
 			continue;
-		const struct wait *edge = holding_edge(*each);
+		const struct wait *edge = blocking_edge(*each);
 		certain &= edge && (edge->begun || !(*each)->busy);
 		if (edge)
 			*vec_push(&cycle) = edge;

@@ -173,10 +173,10 @@ static const struct member *common_one(const struct common *common)
 }
 
 /* Whether a third rank is in the same collective as this one, and agrees with it. */
-static bool has_ally(const struct member *member, const struct member *opponent)
+static bool agrees_with_third_rank(const struct member *member, const struct member *disputed)
 {
 	for_each_end (end, member->comm) {
-		if (end->member == member && end->peer != opponent && end->other && !end->op->p2p &&
+		if (end->member == member && end->peer != disputed && end->other && !end->op->p2p &&
 		    !end->mismatched && !end->op->finished && end->op->base == end->other->op->base)
 			return true;
 	}
@@ -220,8 +220,8 @@ static bool links_disagree(struct verdict *verdict, const struct communicator *c
 
 	const struct member *odd = common_one(&common), *a = common.members[0],
 			    *b = common.members[1];
-	if (a && b && has_ally(a, b) != has_ally(b, a))
-		odd = has_ally(a, b) ? b : a;
+	if (a && b && agrees_with_third_rank(a, b) != agrees_with_third_rank(b, a))
+		odd = agrees_with_third_rank(a, b) ? b : a;
 	if (odd) {
 		name_gpu(verdict, &verdict->finding.culprits, odd->gpu);
 		conclude(verdict, FINDING_HUNG_MISMATCH, mismatch_advice,
@@ -253,7 +253,7 @@ static int extra_function(const struct member *member, const struct member *lead
 static bool counts_disagree(struct verdict *verdict, const struct communicator *comm)
 {
 	const struct member *leader = comm->members, *example = NULL;
-	size_t dissenters = 0;
+	size_t differing = 0;
 
 	for_each_member (member, comm) {
 		if (!member->state->has_launched || comm->ambiguous)
@@ -263,7 +263,7 @@ static bool counts_disagree(struct verdict *verdict, const struct communicator *
 	for_each_member (member, comm) {
 		if (extra_function(member, leader) != NOT_KNOWN) {
 			example = member;
-			dissenters++;
+			differing++;
 		}
 	}
 	if (!example)
@@ -277,7 +277,7 @@ static bool counts_disagree(struct verdict *verdict, const struct communicator *
 		     example->rank, example->state->launched[function],
 		     nccl_function_name(function), example->launches, leader->rank,
 		     leader->state->launched[function], leader->launches);
-	bool tie = 2 * dissenters == comm->member_count, few = 2 * dissenters < comm->member_count;
+	bool tie = 2 * differing == comm->member_count, few = 2 * differing < comm->member_count;
 	struct rank_list *list = tie ? &verdict->finding.candidates : &verdict->finding.culprits;
 	for_each_member (member, comm) {
 		if (tie || few == (extra_function(member, leader) != NOT_KNOWN))
@@ -315,7 +315,7 @@ static void list_stalls(stall_list *stalls, const struct communicator *comm)
 	struct stall *link = NULL;
 
 	for_each_end (end, comm) {
-		if (!end->stalled || !end->op->send)
+		if (!end->network_stalled || !end->op->send)
 			continue;
 		if (!link || link->send->member != end->member || link->send->peer != end->peer) {
 			link = vec_push(stalls);

@@ -14,7 +14,7 @@ static rule *const rules[] = {
 /* What a job in which nothing is stuck has shown, and what it has not. */
 struct quiet {
 	size_t unseen;
-	bool pending, one_node, glimpsed, erred;
+	bool pending, one_node, read_once, has_error;
 	const struct seen_process *incomplete;
 };
 
@@ -30,8 +30,8 @@ static struct quiet survey(const struct job_view *job)
 			const struct run *snapshot = member->process->run;
 
 			quiet.pending |= member->has_stuck_end;
-			quiet.erred |= member_failed(member);
-			quiet.glimpsed |= snapshot->has_header && !snapshot->elapsed_ns;
+			quiet.has_error |= member_failed(member);
+			quiet.read_once |= snapshot->has_header && !snapshot->elapsed_ns;
 			if (member->process->incomplete)
 				quiet.incomplete = member->process;
 		}
@@ -57,7 +57,7 @@ static void conclude_quiet(struct verdict *verdict)
 			quiet.incomplete->state.pid, process_host(quiet.incomplete),
 			quiet.incomplete->state.problem.text
 				?: "records were lost, or its list of operations could not be read to the end");
-	if (quiet.erred)
+	if (quiet.has_error)
 		add_evidence(verdict, "a communicator has recorded an error");
 	if (quiet.one_node)
 		add_evidence(
@@ -66,7 +66,7 @@ static void conclude_quiet(struct verdict *verdict)
 
 	if (job->moving)
 		conclude(verdict, FINDING_HEALTHY, NULL, "the job is making progress");
-	else if (quiet.glimpsed)
+	else if (quiet.read_once)
 		conclude(verdict, FINDING_INCONCLUSIVE, "Run this again with --wait above 0.",
 			 "one reading cannot tell stuck from moving");
 	else if (quiet.unseen || quiet.incomplete)

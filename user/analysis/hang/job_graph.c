@@ -196,17 +196,17 @@ static void make_gpus(struct cluster *cluster)
 		gpu->member_count++;
 	}
 	vec_for_each (each, &cluster->gpus) {
-		each->vertex.gpu = each->job = each->island = each;
+		each->vertex.gpu = each->job = each->nvlink_group = each;
 		for (size_t i = 0; i < each->member_count; i++)
 			each->members[i]->gpu = each;
 	}
 	cluster->members_by_gpu = sorted;
 }
 
-struct gpu *gpu_island(struct gpu *gpu)
+struct gpu *gpu_nvlink_group(struct gpu *gpu)
 {
-	while (gpu->island != gpu)
-		gpu = gpu->island = gpu->island->island;
+	while (gpu->nvlink_group != gpu)
+		gpu = gpu->nvlink_group = gpu->nvlink_group->nvlink_group;
 	return gpu;
 }
 
@@ -243,8 +243,8 @@ static void make_nodes(struct communicator *comm)
 	vec_for_each (each, &comm->nodes) {
 		vec_for_each (member, &each->members) {
 			(*member)->local = each;
-			gpu_island((*member)->gpu)->island =
-				gpu_island(each->members.items[0]->gpu);
+			gpu_nvlink_group((*member)->gpu)->nvlink_group =
+				gpu_nvlink_group(each->members.items[0]->gpu);
 		}
 	}
 }

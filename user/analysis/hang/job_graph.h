@@ -13,7 +13,7 @@ struct vertex {
 	const struct wait *awaited_by; /* the most telling edge into it */
 	uint32_t edge_count;
 	struct vertex *component;	/* the first of its strongly connected one */
-	bool leads_on;			/* on that first: an edge leaves the component */
+	bool has_exit;			/* on that first: an edge leaves the component */
 	uint32_t order, low, next_edge; /* for finding those */
 };
 
@@ -23,18 +23,19 @@ struct gpu {
 	const struct seen_process *process;
 	struct member **members; /* the largest communicator first */
 	size_t member_count;
-	struct gpu *job, *island; /* union-find: joined by any communicator; by NVLink */
+	struct gpu *job, *nvlink_group; /* union-find: joined by any communicator; by NVLink */
 
-	bool waiting;		      /* has work that stood still */
-	bool running;		      /* is provably inside an operation, and blocked there */
-	bool busy;		      /* makes progress with other work */
-	const struct end *owed;	      /* an operation that has all it needs, and is not advanced */
-	bool halted_midway;	      /* and it had begun that, so nothing else can be in its way */
-	const struct member *suspect; /* the same somewhere among the GPUs of this member's node */
-	const char *opaque;	      /* why its waits cannot be followed, or NULL */
-	bool may_be_held;      /* over NVLink, by a neighbour that waits for something else */
-	bool is_root, named;   /* the waits end here, or may; it is in the verdict */
-	unsigned island_roots; /* on the first of an island */
+	bool waiting;		     /* has work that stood still */
+	bool blocked_inside;	     /* is provably inside an operation, and blocked there */
+	bool busy;		     /* makes progress with other work */
+	const struct end *unblocked; /* an operation that has all it needs, and is not advanced */
+	bool stalled_midway;	     /* and it had begun that, so nothing else can be in its way */
+	const struct member
+		*node_suspect;	 /* the same somewhere among the GPUs of this member's node */
+	const char *unclear;	 /* why its waits cannot be followed, or NULL */
+	bool may_wait_on_nvlink; /* over NVLink, by a neighbour that waits for something else */
+	bool is_root, named;	 /* the waits end here, or may; it is in the verdict */
+	unsigned group_roots;	 /* on the first of an island */
 };
 
 /* One rank of one communicator. */
@@ -58,18 +59,19 @@ struct end {
 	const struct nccl_op *op;	    /* the link's */
 	const struct seen_process *process; /* with PXN, not its member's */
 
-	struct member *member, *peer; /* the peer is NULL if no snapshot has it */
-	struct end *other;	      /* the connection's far end, or NULL */
-	bool stalled, mismatched;     /* the connection is */
+	struct member *member, *peer;	  /* the peer is NULL if no snapshot has it */
+	struct end *other;		  /* the connection's far end, or NULL */
+	bool network_stalled, mismatched; /* the connection is */
 };
 
 /* The ranks of one communicator on one node, between which NVLink or shared memory hides hops. */
 struct node {
 	struct vertex vertex;
 	VEC(struct member *) members;
-	const struct end *owed;	 /* as for a GPU */
-	bool blocked, untouched; /* on some channel; an owed send has not seen its first step */
-	bool examined;		 /* for waits that NVLink hides */
+	const struct end *unblocked; /* as for a GPU */
+	bool blocked,
+		send_not_begun;	   /* on some channel; an owed send has not seen its first step */
+	bool hidden_waits_checked; /* for waits that NVLink hides */
 };
 
 struct communicator {
@@ -85,9 +87,9 @@ struct communicator {
 	/* Stand for the ranks that have not made the awaited call, and for those in no snapshot. */
 	struct vertex laggards, absent;
 	size_t laggard_count;
-	bool moving;		   /* one of its collectives advanced a step */
-	bool begun;		   /* some GPU has begun a collective that stands still */
-	const struct end *blocked; /* an end in the oldest such that waits for another rank */
+	bool moving;		       /* one of its collectives advanced a step */
+	bool begun;		       /* some GPU has begun a collective that stands still */
+	const struct end *blocked_end; /* an end in the oldest such that waits for another rank */
 };
 
 /* GPUs that communicators join. */
@@ -120,7 +122,7 @@ void cluster_free(struct cluster *cluster);
 
 const struct run *cluster_snapshot_at(const struct cluster *cluster, const char *ip);
 struct member *comm_member(const struct communicator *comm, int rank);
-struct gpu *gpu_island(struct gpu *gpu);
+struct gpu *gpu_nvlink_group(struct gpu *gpu);
 static inline const char *process_host(const struct seen_process *process)
 {
 	return run_host(process->run);
@@ -133,9 +135,9 @@ static inline const char *process_host(const struct seen_process *process)
 	for (struct end * (end) = (comm)->ends; (end) && (end) < (comm)->ends + (comm)->end_count; \
 	     (end)++)
 
-static inline bool gpu_has_work(const struct gpu *gpu)
+static inline bool gpu_could_advance(const struct gpu *gpu)
 {
-	return gpu->owed || gpu->suspect;
+	return gpu->unblocked || gpu->node_suspect;
 }
 
 static inline bool comm_is_one_node(const struct communicator *comm)

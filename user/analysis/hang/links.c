@@ -65,16 +65,17 @@ static void excuse_shared_connections(struct communicator *comm)
 	uint64_t *waiting_channels = xcalloc(comm->member_count, sizeof(*waiting_channels));
 
 	for_each_end (end, comm) {
-		if (end->op->p2p && !end->stalled && end->peer && end->peer->local &&
+		if (end->op->p2p && !end->network_stalled && end->peer && end->peer->local &&
 		    end_wait(end) == OP_NO_DATA)
 			waiting_channels[end->member - comm->members] |= UINT64_C(1)
 									 << end->op->channel;
 	}
 	for_each_end (end, comm) {
 		/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): only pairs are stalled. */
-		if (end->op->p2p && !end->op->send && end->stalled && end->other->member->local &&
+		if (end->op->p2p && !end->op->send && end->network_stalled &&
+		    end->other->member->local &&
 		    waiting_channels[end->member - comm->members] >> end->op->channel & 1)
-			end->stalled = end->other->stalled = false;
+			end->network_stalled = end->other->network_stalled = false;
 	}
 	free(waiting_channels);
 }
@@ -90,7 +91,7 @@ void links_judge(struct communicator *comm)
 			end->mismatched = other->mismatched = true;
 		else if (end->op->send ? network_holds_data(end, other)
 				       : network_holds_data(other, end))
-			end->stalled = other->stalled = true;
+			end->network_stalled = other->network_stalled = true;
 	}
 	excuse_shared_connections(comm);
 }

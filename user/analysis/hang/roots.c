@@ -38,12 +38,12 @@ static enum cause cause_of(const struct gpu *gpu)
 			     !(edge->end && edge->end->op->p2p);
 	if (gpu->busy && !in_collective)
 		return (edge && edge->reason == WAIT_CONNECT) ||
-				       (gpu->opaque && gpu->waiting && !gpu_has_work(gpu))
+				       (gpu->unclear && gpu->waiting && !gpu_could_advance(gpu))
 			       ? CAUSE_UNKNOWN
 			       : CAUSE_BUSY;
-	if (gpu->opaque)
+	if (gpu->unclear)
 		return CAUSE_UNKNOWN;
-	if (gpu_has_work(gpu))
+	if (gpu_could_advance(gpu))
 		return only_presumed_waits(gpu) ? CAUSE_STALLED : CAUSE_UNKNOWN;
 	if (!edge || gpu->vertex.edge_count)
 		return CAUSE_UNKNOWN;
@@ -51,9 +51,9 @@ static enum cause cause_of(const struct gpu *gpu)
 									: CAUSE_UNKNOWN;
 }
 
-static const struct end *owed_end(const struct gpu *gpu)
+static const struct end *unblocked_end(const struct gpu *gpu)
 {
-	return gpu->owed ?: gpu->suspect->local->owed;
+	return gpu->unblocked ?: gpu->node_suspect->local->unblocked;
 }
 
 /*
@@ -63,24 +63,24 @@ static const struct end *owed_end(const struct gpu *gpu)
 static void add_hidden_peers(gpu_list *roots, struct gpu *root, enum cause cause)
 {
 	const struct wait *edge = root->vertex.awaited_by;
-	const struct end *end = root->owed ?: edge ? edge->end : NULL;
+	const struct end *end = root->unblocked ?: edge ? edge->end : NULL;
 
-	for (size_t i = 0; i < root->member_count && !root->halted_midway; i++) {
+	for (size_t i = 0; i < root->member_count && !root->stalled_midway; i++) {
 		const struct member *member = root->members[i];
 		bool by_p2p = end && end->op->p2p && end->member->comm == member->comm;
 		bool cleared = false;
 
-		if (!member->local || member->local->examined ||
+		if (!member->local || member->local->hidden_waits_checked ||
 		    !(comm_is_one_node(member->comm) || by_p2p))
 			continue;
-		member->local->examined = true;
+		member->local->hidden_waits_checked = true;
 		vec_for_each (peer, &member->local->members)
-			cleared |= !by_p2p && (*peer)->gpu->running &&
+			cleared |= !by_p2p && (*peer)->gpu->blocked_inside &&
 				   (*peer)->launches >= member->launches;
 		vec_for_each (peer, &member->local->members) {
 			struct gpu *gpu = (*peer)->gpu;
 
-			if (!cleared && !gpu->is_root && !gpu->running && !gpu->busy &&
+			if (!cleared && !gpu->is_root && !gpu->blocked_inside && !gpu->busy &&
 			    (cause == CAUSE_STALLED || !gpu->vertex.edge_count)) {
 				gpu->is_root = true;
 				*vec_push(roots) = gpu;
@@ -93,18 +93,18 @@ static void add_hidden_peers(gpu_list *roots, struct gpu *root, enum cause cause
 static void name_roots(struct verdict *verdict, const gpu_list *roots)
 {
 	vec_for_each (root, roots)
-		gpu_island(*root)->island_roots++;
+		gpu_nvlink_group(*root)->group_roots++;
 	vec_for_each (root, roots) {
-		struct gpu *island = gpu_island(*root);
+		struct gpu *nvlink_group = gpu_nvlink_group(*root);
 
-		if (island->island_roots > 1)
+		if (nvlink_group->group_roots > 1)
 			list_rank(&verdict->finding.culprits,
 				  rank_id_of(process_host((*root)->process), 0));
 		name_gpu(verdict,
-			 island->island_roots == 1 ? &verdict->finding.culprits
-						   : &verdict->finding.candidates,
+			 nvlink_group->group_roots == 1 ? &verdict->finding.culprits
+							: &verdict->finding.candidates,
 			 *root);
-		island->island_roots = 0;
+		nvlink_group->group_roots = 0;
 	}
 }
 
@@ -181,7 +181,7 @@ static void conclude_no_call(struct verdict *verdict, const struct gpu *gpu)
 
 static void conclude_stalled(struct verdict *verdict, const struct gpu *gpu)
 {
-	const struct end *end = owed_end(gpu);
+	const struct end *end = unblocked_end(gpu);
 	const struct nccl_op *op = end->op;
 
 	if (op->send)
@@ -196,7 +196,7 @@ static void conclude_stalled(struct verdict *verdict, const struct gpu *gpu)
 			     " has arrived from rank %d on channel %d, and its GPU has taken %u",
 			     op->rank, operation_phrase(end).text, end_delivered(end), op->peer,
 			     op->channel, op->done);
-	if (!gpu->owed && !verdict->finding.candidates.count)
+	if (!gpu->unblocked && !verdict->finding.candidates.count)
 		add_evidence(verdict, "every other rank of its node has begun this collective");
 	if (op->fifo_unreadable)
 		add_evidence(
@@ -214,10 +214,10 @@ static void conclude_stalled(struct verdict *verdict, const struct gpu *gpu)
 }
 
 /* Unless some other GPU has got further in that operation, this one may just not be there yet. */
-static bool stall_is_witnessed(const struct gpu *gpu)
+static bool stall_is_confirmed(const struct gpu *gpu)
 {
 	const struct wait *edge = gpu->vertex.awaited_by;
-	const struct end *end = owed_end(gpu);
+	const struct end *end = unblocked_end(gpu);
 	const struct communicator *comm = end->member->comm;
 
 	/* It may wait for a receive that was dropped when an absent peer went away. */
@@ -229,10 +229,10 @@ static bool stall_is_witnessed(const struct gpu *gpu)
 
 /* Marks the GPUs that may be waiting, over NVLink, for a neighbour that waits for something else.
  */
-static void mark_held_neighbours(const struct job_view *job)
+static void mark_nvlink_waiters(const struct job_view *job)
 {
 	vec_for_each (comm, &job->comms) {
-		bool held = false;
+		bool may_wait = false;
 
 		if (!comm_is_one_node(*comm))
 			continue;
@@ -240,10 +240,10 @@ static void mark_held_neighbours(const struct job_view *job)
 			const struct vertex *vertex = &member->gpu->vertex;
 
 			for (uint32_t i = 0; i < vertex->edge_count; i++)
-				held |= vertex->edges[i].reason != WAIT_BEHIND;
+				may_wait |= vertex->edges[i].reason != WAIT_BEHIND;
 		}
 		for_each_member (member, *comm)
-			member->gpu->may_be_held |= held && !member->gpu->halted_midway;
+			member->gpu->may_wait_on_nvlink |= may_wait && !member->gpu->stalled_midway;
 	}
 }
 
@@ -262,15 +262,17 @@ static void conclude_extra_call(struct verdict *verdict, const struct wait *edge
 		ranks_phrase(&verdict->finding.candidates).text, verdict->comm->laggard_count);
 }
 
-static void find_roots(const struct job_view *job, bool even_held, gpu_list *stalled,
-		       gpu_list *silent)
+static void find_roots(const struct job_view *job, bool with_nvlink_waiters, gpu_list *stalled,
+		       gpu_list *not_launched)
 {
 	vec_for_each (gpu, &job->gpus) {
-		enum cause cause = (*gpu)->may_be_held && !even_held ? CAUSE_NONE : cause_of(*gpu);
+		enum cause cause = (*gpu)->may_wait_on_nvlink && !with_nvlink_waiters
+					   ? CAUSE_NONE
+					   : cause_of(*gpu);
 
 		if (cause == CAUSE_NO_CALL)
-			*vec_push(silent) = *gpu;
-		else if (cause == CAUSE_STALLED && stall_is_witnessed(*gpu))
+			*vec_push(not_launched) = *gpu;
+		else if (cause == CAUSE_STALLED && stall_is_confirmed(*gpu))
 			*vec_push(stalled) = *gpu;
 	}
 }
@@ -278,13 +280,13 @@ static void find_roots(const struct job_view *job, bool even_held, gpu_list *sta
 /* GPUs on several hosts seldom stall at once: more likely some of them wait unseen. */
 static bool is_scattered(const gpu_list *roots)
 {
-	bool apart = false, held = false;
+	bool apart = false, may_wait = false;
 
 	vec_for_each (root, roots) {
-		apart |= gpu_island(*root) != gpu_island(roots->items[0]);
-		held |= (*root)->may_be_held;
+		apart |= gpu_nvlink_group(*root) != gpu_nvlink_group(roots->items[0]);
+		may_wait |= (*root)->may_wait_on_nvlink;
 	}
-	return apart && held;
+	return apart && may_wait;
 }
 
 /* The root about which most is known goes first. */
@@ -297,16 +299,16 @@ static struct gpu *best_root(const gpu_list *roots)
 	return roots->items[0];
 }
 
-static bool share_an_island(const gpu_list *these, const gpu_list *those)
+static bool share_nvlink_group(const gpu_list *these, const gpu_list *those)
 {
 	bool shared = false;
 
 	vec_for_each (gpu, these)
-		gpu_island(*gpu)->island_roots = 1;
+		gpu_nvlink_group(*gpu)->group_roots = 1;
 	vec_for_each (gpu, those)
-		shared |= gpu_island(*gpu)->island_roots;
+		shared |= gpu_nvlink_group(*gpu)->group_roots;
 	vec_for_each (gpu, these)
-		gpu_island(*gpu)->island_roots = 0;
+		gpu_nvlink_group(*gpu)->group_roots = 0;
 	return shared;
 }
 
@@ -315,7 +317,8 @@ static void blame(struct verdict *verdict, gpu_list *roots, enum cause cause)
 	struct gpu *best = best_root(roots);
 	const struct wait *edge = best->vertex.awaited_by;
 
-	verdict->comm = cause == CAUSE_STALLED ? owed_end(best)->member->comm : edge->waiter->comm;
+	verdict->comm =
+		cause == CAUSE_STALLED ? unblocked_end(best)->member->comm : edge->waiter->comm;
 	if (cause == CAUSE_NO_CALL &&
 	    2 * verdict->comm->laggard_count > (size_t)verdict->comm->size) {
 		conclude_extra_call(verdict, edge);
@@ -331,21 +334,21 @@ static void blame(struct verdict *verdict, gpu_list *roots, enum cause cause)
 
 bool rule_root(UNUSED const struct cluster *cluster, struct verdict *verdict)
 {
-	gpu_list stalled = { 0 }, silent = { 0 };
+	gpu_list stalled = { 0 }, not_launched = { 0 };
 
-	mark_held_neighbours(verdict->job);
-	find_roots(verdict->job, false, &stalled, &silent);
-	if (!stalled.len && !silent.len)
-		find_roots(verdict->job, true, &stalled, &silent);
+	mark_nvlink_waiters(verdict->job);
+	find_roots(verdict->job, false, &stalled, &not_launched);
+	if (!stalled.len && !not_launched.len)
+		find_roots(verdict->job, true, &stalled, &not_launched);
 	if (is_scattered(&stalled))
 		stalled.len = 0;
 	/* Behind a stalled neighbour, a rank's CPU may block before it can make its call. */
-	if (silent.len && !share_an_island(&stalled, &silent))
-		blame(verdict, &silent, CAUSE_NO_CALL);
+	if (not_launched.len && !share_nvlink_group(&stalled, &not_launched))
+		blame(verdict, &not_launched, CAUSE_NO_CALL);
 	else if (stalled.len)
 		blame(verdict, &stalled, CAUSE_STALLED);
 	vec_free(&stalled);
-	vec_free(&silent);
+	vec_free(&not_launched);
 	return verdict->finding.summary;
 }
 
@@ -355,22 +358,22 @@ static bool is_doubtful(const struct gpu *gpu, bool narrowly)
 
 	if (cause != CAUSE_UNKNOWN && cause != CAUSE_STALLED)
 		return false;
-	return !narrowly || gpu->opaque || (gpu_has_work(gpu) && !gpu->running);
+	return !narrowly || gpu->unclear || (gpu_could_advance(gpu) && !gpu->blocked_inside);
 }
 
 static void describe_doubt(struct verdict *verdict, const struct gpu *gpu)
 {
 	struct rank_id who = gpu_id(verdict, gpu);
 
-	if (gpu->opaque)
-		add_evidence(verdict, "%s %s%s%s", rank_phrase(&who).text, gpu->opaque,
+	if (gpu->unclear)
+		add_evidence(verdict, "%s %s%s%s", rank_phrase(&who).text, gpu->unclear,
 			     gpu->process->state.problem.text ? ": " : "",
 			     gpu->process->state.problem.text ?: "");
 	else if (gpu->vertex.edge_count)
 		add_evidence(verdict, "%s", wait_phrase(gpu->vertex.edges).text);
-	else if (gpu_has_work(gpu))
+	else if (gpu_could_advance(gpu))
 		add_evidence(verdict, "%s has launched %s, and its GPU has not begun it",
-			     rank_phrase(&who).text, operation_phrase(owed_end(gpu)).text);
+			     rank_phrase(&who).text, operation_phrase(unblocked_end(gpu)).text);
 	else if (gpu->vertex.awaited_by)
 		add_evidence(verdict, "%s", wait_phrase(gpu->vertex.awaited_by).text);
 }
@@ -378,7 +381,7 @@ static void describe_doubt(struct verdict *verdict, const struct gpu *gpu)
 bool rule_unexplained(UNUSED const struct cluster *cluster, struct verdict *verdict)
 {
 	const struct job_view *job = verdict->job;
-	bool busy = false, narrow = false, cycle = false, opaque = false, insists = false;
+	bool busy = false, narrow = false, cycle = false, unclear = false, must_report = false;
 
 	if (!job->stuck)
 		return false;
@@ -389,10 +392,10 @@ bool rule_unexplained(UNUSED const struct cluster *cluster, struct verdict *verd
 		busy |= cause_of(gpu) == CAUSE_BUSY;
 		narrow |= is_doubtful(gpu, true);
 		cycle |= doubtful && gpu->vertex.edge_count;
-		opaque |= doubtful && gpu->opaque;
-		insists |= doubtful && (gpu->opaque || gpu->busy);
+		unclear |= doubtful && gpu->unclear;
+		must_report |= doubtful && (gpu->unclear || gpu->busy);
 	}
-	if (busy && !insists)
+	if (busy && !must_report)
 		return false;
 	vec_for_each (gpu, &job->gpus) {
 		if (is_doubtful(*gpu, narrow)) {
@@ -404,7 +407,7 @@ bool rule_unexplained(UNUSED const struct cluster *cluster, struct verdict *verd
 		verdict, FINDING_INCONCLUSIVE,
 		"Look at the candidates' logs and stacks, and run this again with a longer --wait.",
 		"the job is stuck, %s",
-		opaque ? "and the waits lead to ranks of which too little can be seen"
+		unclear ? "and the waits lead to ranks of which too little can be seen"
 		: cycle ? "and its ranks wait for each other; NCCL does not show which of its operations each GPU is in"
 		: narrow
 			? "but no one GPU stands out from those that have not begun their work: they may be in a long computation"

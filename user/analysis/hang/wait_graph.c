@@ -8,7 +8,7 @@ static int compare_origins(const void *a, const void *b)
 		       (uintptr_t)((const struct wait *)b)->from);
 }
 
-static bool tells_more(const struct wait *a, const struct wait *b)
+static bool is_stronger(const struct wait *a, const struct wait *b)
 {
 	return (COMPARE(a->begun, b->begun) ?: COMPARE(a->reason, b->reason) ?:
 		COMPARE(a->waiter->state->key.size, b->waiter->state->key.size) ?: COMPARE(b->waiter->hash, a->waiter->hash) ?:
@@ -56,7 +56,7 @@ void graph_connect(wait_list *edges)
 	vec_for_each (edge, edges) {
 		edge->from->edges = edge->from->edges ?: edge;
 		edge->from->edge_count++;
-		if (!edge->to->awaited_by || tells_more(edge, edge->to->awaited_by))
+		if (!edge->to->awaited_by || is_stronger(edge, edge->to->awaited_by))
 			edge->to->awaited_by = edge;
 	}
 	vec_for_each (edge, edges) {
@@ -64,5 +64,5 @@ void graph_connect(wait_list *edges)
 			find_components(edge->from, &order);
 	}
 	vec_for_each (edge, edges)
-		edge->from->component->leads_on |= edge->to->component != edge->from->component;
+		edge->from->component->has_exit |= edge->to->component != edge->from->component;
 }

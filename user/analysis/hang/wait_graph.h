@@ -32,5 +32,5 @@ void graph_connect(wait_list *edges);
 /* Whether the waits that reach it end there, or in a cycle that it is part of. */
 static inline bool vertex_is_final(const struct vertex *vertex)
 {
-	return !vertex->component || !vertex->component->leads_on;
+	return !vertex->component || !vertex->component->has_exit;
 }

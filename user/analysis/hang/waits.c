@@ -11,14 +11,14 @@ static void add_edge(wait_list *edges, struct wait edge)
 
 	if (gpu) {
 		gpu->waiting = true;
-		gpu->running |= edge.begun;
+		gpu->blocked_inside |= edge.begun;
 	}
 	*vec_push(edges) = edge;
 }
 
-static void set_opaque(struct gpu *gpu, const char *why)
+static void mark_unclear(struct gpu *gpu, const char *why)
 {
-	gpu->opaque = gpu->opaque ?: why;
+	gpu->unclear = gpu->unclear ?: why;
 }
 
 static void survey_ends(struct job_view *job, struct communicator *comm)
@@ -52,19 +52,19 @@ static void survey_members(struct job_view *job, struct communicator *comm)
 		gpu->waiting |= initializing || member->state->proxy.others_stuck ||
 				(comm->ambiguous && member->has_stuck_end);
 		if (member->state->phase == PHASE_ABORTED)
-			set_opaque(gpu, "has aborted a communicator; its log should say why");
+			mark_unclear(gpu, "has aborted a communicator; its log should say why");
 		if (initializing)
-			set_opaque(gpu, "is still initialising a communicator");
+			mark_unclear(gpu, "is still initialising a communicator");
 		if (member->state->proxy.others_stuck)
-			set_opaque(
+			mark_unclear(
 				gpu,
 				"waits in CollNet or a copy engine, whose operations name no peer");
 		if (comm->ambiguous && (member->has_stuck_end || member->state->connecting.len))
-			set_opaque(
+			mark_unclear(
 				gpu,
 				"shares its communicator's hash and rank with another; give the snapshots of one job, taken at one time");
 		if (member->process->incomplete)
-			set_opaque(gpu, "was not seen in full");
+			mark_unclear(gpu, "was not seen in full");
 	}
 	/* With PXN its sends may be in a neighbour's process, and over NVLink it waits unseen. */
 	vec_for_each (node, &comm->nodes) {
@@ -74,8 +74,9 @@ static void survey_members(struct job_view *job, struct communicator *comm)
 			whole &= !(*member)->process->incomplete;
 		vec_for_each (member, &node->members) {
 			if (!whole)
-				set_opaque((*member)->gpu,
-					   "shares its node with a rank that was not seen in full");
+				mark_unclear(
+					(*member)->gpu,
+					"shares its node with a rank that was not seen in full");
 		}
 	}
 }
@@ -108,17 +109,18 @@ static void add_link_wait(wait_list *edges, struct vertex *from, const struct en
 	if (peer && end_is_ahead(end)) {
 		edge.reason = WAIT_CALL;
 		if (may_have_called(end))
-			set_opaque(
+			mark_unclear(
 				peer->gpu,
 				"has launched as many collectives as its peer, but has no operation for their link: a mismatch, or lost data");
 		/* Graph replays are not counted as launches. */
 		peer->lags |= begun && !end->op->p2p && peer->oldest_op == UINT64_MAX &&
 			      end->member->state->proxied > end->member->launches;
 	}
-	if (!end->op->p2p && (!comm->blocked || (COMPARE(begun, op_begun(comm->blocked->op))
-							 ?: COMPARE(comm->blocked->op->op_count,
-								    end->op->op_count)) > 0))
-		comm->blocked = end;
+	if (!end->op->p2p &&
+	    (!comm->blocked_end ||
+	     (COMPARE(begun, op_begun(comm->blocked_end->op))
+		      ?: COMPARE(comm->blocked_end->op->op_count, end->op->op_count)) > 0))
+		comm->blocked_end = end;
 	add_edge(edges, edge);
 }
 
@@ -136,7 +138,7 @@ static void add_channel(wait_list *edges, struct channel_work *work)
 	}
 	if (!stuck)
 		return;
-	const struct end *owed = work_owed(work);
+	const struct end *unblocked = work_unblocked_end(work);
 	for (size_t i = 0; i < work->count; i++) {
 		struct end *end = work->ends[i];
 
@@ -145,18 +147,18 @@ static void add_channel(wait_list *edges, struct channel_work *work)
 			end->member->begun |= op_begun(end->op);
 			end->member->comm->begun |= work->begun || end_wait(end) == OP_DATA_UNREAD;
 		}
-		if (!owed && work_waits_on(work, end))
+		if (!unblocked && work_waits_on(work, end))
 			add_link_wait(edges, node ? &node->vertex : &gpu->vertex, end,
 				      end->op->p2p ? op_begun(end->op) : work->begun);
 	}
 	if (node) {
-		node->blocked |= !owed;
-		node->untouched |= work->untouched;
-		node->owed = node->owed ?: owed;
-	} else if (owed) {
-		if (!gpu->owed || (gpu->owed->op->send && !owed->op->send))
-			gpu->owed = owed;
-		gpu->halted_midway |= first->op->p2p ? op_begun(owed->op) : work->begun;
+		node->blocked |= !unblocked;
+		node->send_not_begun |= work->send_not_begun;
+		node->unblocked = node->unblocked ?: unblocked;
+	} else if (unblocked) {
+		if (!gpu->unblocked || (gpu->unblocked->op->send && !unblocked->op->send))
+			gpu->unblocked = unblocked;
+		gpu->stalled_midway |= first->op->p2p ? op_begun(unblocked->op) : work->begun;
 	}
 }
 
@@ -219,7 +221,7 @@ static void add_laggards(wait_list *edges, struct communicator *comm, struct wai
 /* A collective that stands still waits for every rank that has not launched it. */
 static void add_unlaunched(wait_list *edges, struct communicator *comm)
 {
-	struct member *holder = comm->blocked->member;
+	struct member *waiter = comm->blocked_end->member;
 	int64_t due = INT64_MAX; /* launches that it takes to be in it; never too many */
 
 	for_each_member (member, comm) {
@@ -232,18 +234,18 @@ static void add_unlaunched(wait_list *edges, struct communicator *comm)
 
 		if (member->oldest_op != UINT64_MAX || member->process->incomplete)
 			continue;
-		if (member->state->local_ranks == 1 && holder->state->local_ranks == 1)
-			member->lags = member->state->proxied <= holder->oldest_op / 2;
+		if (member->state->local_ranks == 1 && waiter->state->local_ranks == 1)
+			member->lags = member->state->proxied <= waiter->oldest_op / 2;
 		else /* older versions count graph replays, but only on ranks that use the network
 		      */
 			member->lags |= member->state->has_launched ? short_by > 0 : short_by == 1;
 	}
-	struct wait edge = { holder->local ? &holder->local->vertex : &holder->gpu->vertex,
+	struct wait edge = { waiter->local ? &waiter->local->vertex : &waiter->gpu->vertex,
 			     &comm->laggards,
 			     WAIT_CALL,
-			     holder->begun,
-			     holder,
-			     comm->blocked };
+			     waiter->begun,
+			     waiter,
+			     comm->blocked_end };
 	add_laggards(edges, comm, edge);
 	if (comm->laggard_count)
 		add_edge(edges, edge);
@@ -306,7 +308,7 @@ static bool is_suspect(const struct node *node, const struct member *member)
 {
 	/* A send that is untouched shows that some GPU has not begun, which clears those that have.
 	 */
-	return node->owed && !node->blocked && !(node->untouched && member->begun);
+	return node->unblocked && !node->blocked && !(node->send_not_begun && member->begun);
 }
 
 /* The ranks of a node wait with it, and it waits for those that are not there. */
@@ -324,8 +326,9 @@ static void join_node(wait_list *edges, struct node *node)
 
 		edge.to = &member->gpu->vertex;
 		if (member->lags)
-			add_edge(edges, (struct wait){ edge.from, edge.to, WAIT_CALL,
-						       first->comm->begun, first, node->owed });
+			add_edge(edges,
+				 (struct wait){ edge.from, edge.to, WAIT_CALL, first->comm->begun,
+						first, node->unblocked });
 		else if (!is_suspect(node, member))
 			add_edge(edges, (struct wait){ edge.to, edge.from, WAIT_LOCAL,
 						       member->begun, .waiter = member });
@@ -338,22 +341,23 @@ static void blame_node(wait_list *edges, struct node *node)
 	bool explained = false;
 
 	vec_for_each (member, &node->members)
-		explained |=
-			(*member)->lags || (is_suspect(node, *member) && (*member)->gpu->running);
+		explained |= (*member)->lags ||
+			     (is_suspect(node, *member) && (*member)->gpu->blocked_inside);
 	vec_for_each (each, &node->members) {
 		struct member *member = *each;
 		struct vertex *gpu = &member->gpu->vertex;
 
 		if (member->lags || !is_suspect(node, member))
 			continue;
-		member->gpu->suspect = member;
+		member->gpu->node_suspect = member;
 		member->gpu->waiting = true;
-		if (explained && !member->gpu->running)
+		if (explained && !member->gpu->blocked_inside)
 			add_edge(edges,
 				 (struct wait){ gpu, &node->vertex, WAIT_LOCAL, .waiter = member });
 		else
-			add_edge(edges, (struct wait){ &node->vertex, gpu, WAIT_LOCAL,
-						       member->comm->begun, member, node->owed });
+			add_edge(edges,
+				 (struct wait){ &node->vertex, gpu, WAIT_LOCAL, member->comm->begun,
+						member, node->unblocked });
 	}
 }
 
@@ -371,13 +375,14 @@ static void add_comm_waits(wait_list *edges, const struct job_view *job, struct 
 	/* A shared proxy's operations do not say which communicator they are for. */
 	if (!comm->moving && (shared || !pending))
 		add_launch_gaps(edges, job, comm);
-	else if (comm->blocked)
+	else if (comm->blocked_end)
 		add_unlaunched(edges, comm);
 	vec_for_each (node, &comm->nodes) {
 		/* The one rank that uses the network may be the one that has not launched. */
 		vec_for_each (member, &node->members)
-			node->blocked |= (*member)->lags && comm->blocked && !shared && !node->owed;
-		if (node->owed || node->blocked)
+			node->blocked |=
+				(*member)->lags && comm->blocked_end && !shared && !node->unblocked;
+		if (node->unblocked || node->blocked)
 			join_node(edges, node);
 	}
 }
@@ -399,7 +404,7 @@ void waits_find(struct job_view *job, wait_list *edges)
 			blame_node(edges, node);
 	}
 	vec_for_each (edge, edges) {
-		if (!edge->from->gpu || !edge->from->gpu->halted_midway)
+		if (!edge->from->gpu || !edge->from->gpu->stalled_midway)
 			edges->items[kept++] = *edge;
 	}
 	edges->len = kept;
