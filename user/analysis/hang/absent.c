@@ -13,15 +13,23 @@ struct placed {
 	const char *ip;
 };
 
+/* The ranks of one communicator that are in no snapshot. */
 struct absence {
 	const struct communicator *comm;
-	VEC(struct placed) placed;  /* by rank */
-	size_t count, dead, unread; /* those on a host whose snapshot is whole; is not */
-	bool narrowed;		    /* such a snapshot was of chosen processes only */
+	VEC(struct placed) placed; /* by rank */
+	size_t count;
+	size_t dead;   /* those whose host sent a whole snapshot, which would have shown them */
+	size_t unread; /* those whose host sent a snapshot with gaps */
+	bool narrowed; /* one of those snapshots was of chosen processes only */
+	/* Of the ranks that are there: some has an error; some is initialising; all are closing. */
 	bool errors, initializing, closing;
 };
 
-/* Hosts behind NAT, or on loopback, can have one address: then it says nothing. */
+/*
+ * Places the absent ranks that have the member's IP address on the member's host. Behind NAT or on
+ * loopback, different hosts can have one address. If a rank with this address is seen on another
+ * host, the address proves nothing, and none is placed.
+ */
 static void place_neighbours(struct absence *absence, const struct member *member)
 {
 	size_t before = absence->placed.len, left = MAX_SAME_HOST;
@@ -172,7 +180,11 @@ static void conclude_host_silent(struct verdict *verdict, const struct absence *
 		 "the host of %s sent nothing", ranks_phrase(&verdict->finding.culprits).text);
 }
 
-/* Many absent ranks more likely mean that few hosts were asked. */
+/*
+ * Whether to blame hosts for sending nothing. If most ranks are absent, it is likelier that few
+ * hosts were asked, unless the fan-out tool reported failures. A local diagnosis asks no other
+ * host.
+ */
 static bool silence_is_evidence(const struct cluster *cluster, const struct absence *absence)
 {
 	return !absence->unread && !absence->dead && !absence->initializing &&
@@ -180,13 +192,18 @@ static bool silence_is_evidence(const struct cluster *cluster, const struct abse
 	       (2 * absence->count <= (size_t)absence->comm->size || cluster->fleet->hosts_failed);
 }
 
-/* A snapshot from inside a container, or of chosen processes, lacks ranks that are alive. */
+/*
+ * Whether to believe that ranks have died. A snapshot from inside a container, or of chosen
+ * processes, lacks ranks that are alive. So it takes an error on a peer, or at least as many ranks
+ * seen as seem dead (more, if processes were chosen).
+ */
 static bool death_is_evident(const struct absence *absence)
 {
 	return absence->dead && (absence->errors ||
 				 absence->dead + absence->narrowed <= absence->comm->member_count);
 }
 
+/* Applies if ranks are dead, or if their peers have errors and their hosts sent nothing. */
 bool rule_died(const struct cluster *cluster, struct verdict *verdict)
 {
 	const struct job_view *job = verdict->job;
@@ -199,8 +216,12 @@ bool rule_died(const struct cluster *cluster, struct verdict *verdict)
 
 		if (!absence_find(cluster, comm, &absence))
 			continue;
-		/* Waits over NVLink do not show. Of smaller groups, a program may leave some
-		 * behind. */
+		/*
+		 * A program may leave a small communicator behind with ranks missing. So an absence
+		 * matters only if a rank waits for it, if the job's largest communicator has it and
+		 * nothing moves, or if the job is stuck and has used this communicator within one
+		 * node, where waits do not show.
+		 */
 		bool matters = comm->absent.awaited_by ||
 			       (!absence.closing && each == job->comms.items && !job->moving) ||
 			       (job->stuck && comm_is_one_node(comm) && comm->members->launches);
@@ -278,6 +299,7 @@ static void conclude_unread(const struct cluster *cluster, struct verdict *verdi
 	}
 }
 
+/* Applies if the waits lead to absent ranks, and says as much about them as is known. */
 bool rule_unseen(const struct cluster *cluster, struct verdict *verdict)
 {
 	struct absence absence;

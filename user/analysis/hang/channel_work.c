@@ -1,11 +1,12 @@
 #include "analysis/hang/channel_work.h"
 
-/* Some of a work's ends, summed up. */
+/* A summary of some of a work's unfinished ends. */
 struct data_flow {
-	const struct end *unread, *unfilled; /* the open send is the one furthest behind */
-	bool no_data, no_room;
+	const struct end *unread;   /* a receive with data that the GPU has not read */
+	const struct end *unfilled; /* of the sends with room for more, the one furthest behind */
+	bool no_data, no_room;	    /* some receive has no data; some send has no room */
 	unsigned receives, sends;
-	uint64_t delivered, consumed; /* the least of any receive */
+	uint64_t delivered, consumed; /* steps arrived and steps read: the least of any receive */
 };
 
 static const struct data_flow no_flow = { .delivered = UINT64_MAX, .consumed = UINT64_MAX };
@@ -32,7 +33,10 @@ static void flow_add(struct data_flow *flow, const struct end *end)
 		flow->unread = end;
 }
 
-/* The ranks of a node number operations each for itself, and may be in different ones. */
+/*
+ * Whether all the ends are in the same collective. Each rank of a node numbers its operations for
+ * itself, so they may not be, and then their steps cannot be compared.
+ */
 static bool is_one_operation(const struct channel_work *work)
 {
 	const struct end *first = work->ends[0];
@@ -49,8 +53,10 @@ static bool is_one_operation(const struct channel_work *work)
 }
 
 /*
- * Each rank of a ring sends a chunk of its own, then one for each that it takes in. So a node of
- * N ranks that nothing holds up has sent N chunks more than it has consumed.
+ * Each rank of a ring sends one chunk of its own, and then one for each that it receives. So a node
+ * of N ranks can send N chunks more than it has consumed. If it has sent fewer although it has
+ * room, the network is not what holds it up. With several paths through the node, it is not known
+ * how many ranks lie on each, so only one is counted on.
  */
 static bool ring_is_unblocked(const struct data_flow *flow)
 {
@@ -63,6 +69,7 @@ static bool ring_is_unblocked(const struct data_flow *flow)
 	       !flow->no_room;
 }
 
+/* The same rank's end with the same peer in the other direction, or NULL. */
 static const struct end *opposite(const struct channel_work *work, const struct end *end)
 {
 	for (size_t i = 0; i < work->count; i++) {
@@ -75,7 +82,11 @@ static const struct end *opposite(const struct channel_work *work, const struct 
 	return NULL;
 }
 
-/* Sums go up as the children's arrive; results go down as they come from above. */
+/*
+ * In a tree, partial sums go up to the parent and results come down to the children. The node is
+ * unblocked if, in either direction, it has room and has passed on less than has arrived. At the
+ * top of the tree, the results are the sums that have arrived.
+ */
 static bool tree_is_unblocked(const struct channel_work *work)
 {
 	struct data_flow up = no_flow, down = no_flow;
@@ -101,9 +112,10 @@ static bool is_unblocked(const struct channel_work *work, const struct data_flow
 {
 	const struct nccl_op *op = work->ends[0]->op;
 
-	/* The sends and receives of a group run side by side, and none needs another. */
+	/* The sends and receives of a group run side by side, so any one can go on alone. */
 	if (op->p2p)
 		return flow->unread || flow->unfilled;
+	/* If no end waits for a peer, the algorithm does not matter. */
 	if (!flow->no_data && !flow->no_room)
 		return flow->unread || flow->unfilled;
 	if (!is_one_operation(work))
@@ -136,7 +148,9 @@ bool work_waits_on(const struct channel_work *work, const struct end *end)
 
 	if (wait != OP_NO_DATA)
 		return wait == OP_NO_ROOM || wait == OP_FLUSHING;
-	/* A parent owes nothing until it has been sent more than it has answered. */
+	/*
+	 * In a tree, a rank waits for its parent only once it has sent up more than has come back.
+	 */
 	const struct end *up = end->op->from_parent ? opposite(work, end) : NULL;
 	return !up || up->op->transmitted > end_delivered(end);
 }

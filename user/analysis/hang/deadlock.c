@@ -1,7 +1,7 @@
 /* The verdict for waits that form a cycle across communicators. */
 #include "analysis/hang/rules.h"
 
-/* The wait, inside its cycle, that a GPU is known to be held in; or NULL. */
+/* The wait in which the GPU is known to be blocked, or NULL if that cannot be told. */
 static const struct wait *blocking_edge(const struct gpu *gpu)
 {
 	const struct wait *found = NULL;
@@ -11,7 +11,7 @@ static const struct wait *blocking_edge(const struct gpu *gpu)
 
 		if (edge->begun)
 			return edge;
-		/* With nothing else launched, it cannot be stalled short of this one. */
+		/* If it has no unblocked operation, it cannot be stalled before this one. */
 		if (!gpu_could_advance(gpu) && edge->reason != WAIT_CONNECT)
 			found = edge;
 	}
@@ -28,7 +28,10 @@ static int compare_cycle(const void *left, const void *right)
 
 typedef VEC(const struct wait *) cycle_list;
 
-/* The ranks that are out of step are the fewest in one communicator; in a tie, all of them. */
+/*
+ * The cycle is sorted by communicator. If it has two, and fewer ranks wait in one of them, those
+ * ranks are out of step and are the culprits. Otherwise every rank in the cycle is.
+ */
 static void conclude_deadlock(struct verdict *verdict, const cycle_list *cycle)
 {
 	size_t best = 0, fewest = SIZE_MAX, comms = 0;
@@ -61,6 +64,10 @@ static void conclude_deadlock(struct verdict *verdict, const cycle_list *cycle)
 		ranks_phrase(&verdict->finding.culprits).text, comms);
 }
 
+/*
+ * Applies if the waits end in a cycle through several communicators, and every GPU in it is known
+ * to be blocked there. Otherwise one stalled GPU could look the same.
+ */
 bool rule_deadlock(UNUSED const struct cluster *cluster, struct verdict *verdict)
 {
 	const struct vertex *component = NULL;

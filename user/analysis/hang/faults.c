@@ -38,14 +38,14 @@ bool rule_stopped(UNUSED const struct cluster *cluster, struct verdict *verdict)
 	return true;
 }
 
-/* How surely a member's trouble is its own, and not an echo of a peer's. */
+/* Whether a member has failed by itself, or may only have been hit by a peer's failure. */
 enum trouble { TROUBLE_NONE, TROUBLE_REMOTE, TROUBLE_OWN };
 
 static enum trouble trouble_of(const struct member *member)
 {
 	int error = member_error(member);
 
-	/* Aborting ends the thread, and can fail what it was doing. */
+	/* An abort ends the proxy thread and can fail its operations, so those prove nothing. */
 	if (member->state->phase == PHASE_ABORTED)
 		return TROUBLE_NONE;
 	if (error)
@@ -115,6 +115,7 @@ bool rule_proxy_error(UNUSED const struct cluster *cluster, struct verdict *verd
 		return false;
 	verdict->comm = worst->comm;
 	peers_are_well &= worst->comm->member_count == (size_t)worst->state->key.size;
+	/* A remote error names its rank only if no other failed, aborted or is absent. */
 	bool certain = trouble_of(worst) == TROUBLE_OWN || (reporters == 1 && peers_are_well);
 	if (worst->state->proxy.error == RESULT_INVALID_USAGE) {
 		describe_trouble(verdict, worst);
@@ -148,7 +149,10 @@ bool rule_proxy_error(UNUSED const struct cluster *cluster, struct verdict *verd
 	return true;
 }
 
-/* Of the two ends of the first pair, the one that every pair has, if only one is. */
+/*
+ * Finds the GPU that many pairs of ranks have in common. It starts with both ranks of the first
+ * pair, and drops each that a later pair lacks.
+ */
 struct common {
 	const struct member *members[2];
 	bool started;
@@ -167,6 +171,7 @@ static void common_add(struct common *common, const struct member *a, const stru
 	}
 }
 
+/* The one rank that is in every pair; NULL if both are, or neither. */
 static const struct member *common_one(const struct common *common)
 {
 	return common->members[0] && common->members[1] ? NULL : common->members[0] ?: common->members[1];
@@ -200,6 +205,10 @@ static struct phrase position_phrase(const struct end *end)
 static const char mismatch_advice[] =
 	"Compare the calls, counts and types of these ranks: look for a branch on the rank, or a tensor whose shape depends on the data.";
 
+/*
+ * The culprit is the rank that is in every mismatched pair. If there is only one pair, it is the
+ * rank that no third one agrees with. Failing that, all are candidates.
+ */
 static bool links_disagree(struct verdict *verdict, const struct communicator *comm)
 {
 	struct common common = { 0 };
@@ -239,7 +248,11 @@ static bool links_disagree(struct verdict *verdict, const struct communicator *c
 	return true;
 }
 
-/* Ranks that make the same calls are at different points of one sequence: none has more of any. */
+/*
+ * A kind of collective that the member has launched more often than the leader, which has the most
+ * launches in all; or NOT_KNOWN. Ranks that make the same calls are at different points of one
+ * sequence, so there is no such kind. Counts that are still moving are not compared.
+ */
 static int extra_function(const struct member *member, const struct member *leader)
 {
 	for (int i = 0; i < FUNC_COLLECTIVE_COUNT && !member->state->moved && !leader->state->moved;
@@ -250,6 +263,7 @@ static int extra_function(const struct member *member, const struct member *lead
 	return NOT_KNOWN;
 }
 
+/* The smaller side is the culprit, and in a tie all are candidates. */
 static bool counts_disagree(struct verdict *verdict, const struct communicator *comm)
 {
 	const struct member *leader = comm->members, *example = NULL;
@@ -303,13 +317,13 @@ bool rule_mismatch(UNUSED const struct cluster *cluster, struct verdict *verdict
 
 /* The channels on which one rank's data does not reach another. */
 struct stall {
-	const struct end *send; /* of the first of them */
+	const struct end *send; /* on the first of those channels */
 	uint64_t channels;	/* as bits */
 };
 
 typedef VEC(struct stall) stall_list;
 
-/* A communicator's ends are sorted by sender and receiver. */
+/* A communicator's ends are sorted by sender and receiver, so a pair's channels are adjacent. */
 static void list_stalls(stall_list *stalls, const struct communicator *comm)
 {
 	struct stall *link = NULL;

@@ -5,16 +5,22 @@
 
 enum { VICTIM_RANGES = 64 };
 
-/* A cause comes before what it causes: a dead rank fails its peers' proxies, say. */
+/*
+ * The first rule that applies gives the verdict, so a cause comes before its effects. For example,
+ * a rank that dies makes its peers' proxies fail, so rule_died comes before rule_proxy_error.
+ */
 static rule *const rules[] = {
 	rule_stopped, rule_died,     rule_proxy_error, rule_mismatch,	 rule_network,
 	rule_root,    rule_deadlock, rule_unseen,      rule_unexplained,
 };
 
-/* What a job in which nothing is stuck has shown, and what it has not. */
+/* For a job to which no rule applies: what limits our confidence that it is healthy. */
 struct quiet {
-	size_t unseen;
-	bool pending, one_node, read_once, has_error;
+	size_t unseen;	/* ranks of its largest communicator that are in no snapshot */
+	bool pending;	/* some operation stood still */
+	bool one_node;	/* some communicator lies within a node, where completion cannot be seen */
+	bool read_once; /* some snapshot was taken with --wait 0 */
+	bool has_error;
 	const struct seen_process *incomplete;
 };
 
@@ -79,7 +85,10 @@ static void conclude_quiet(struct verdict *verdict)
 			"the job is idle: no rank is seen to wait in NCCL, and none launched anything");
 }
 
-/* Each is listed under its largest communicator, by which the job's GPUs are sorted. */
+/*
+ * Lists the GPUs that wait and are not named, each under its largest communicator. The job's GPUs
+ * are sorted by that communicator, so one pass groups them.
+ */
 static void list_victims(struct verdict *verdict)
 {
 	const struct job_view *job = verdict->job;
@@ -103,7 +112,10 @@ static void list_victims(struct verdict *verdict)
 	free(ranks);
 }
 
-/* Each host times its own wait, so clocks need not agree. */
+/*
+ * For how long the standstill was watched at least. Each host times its own wait, so their clocks
+ * need not agree.
+ */
 static uint64_t shortest_wait(const struct job_view *job)
 {
 	uint64_t shortest = UINT64_MAX;

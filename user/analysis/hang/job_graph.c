@@ -25,8 +25,10 @@ static void make_members(struct cluster *cluster)
 	vec_reserve(&cluster->members, count);
 	vec_for_each (process, &cluster->processes) {
 		vec_for_each (state, &(*process)->state.comms) {
-			/* Versions that count no launches hand each to the proxy, with or without
-			 * work. */
+			/*
+			 * NCCL before 2.26 does not count launches. But it hands every collective
+			 * to the proxy, even one without network work, so that count serves.
+			 */
 			uint64_t launches =
 				state->has_launched ? comm_launched(state) : state->proxied;
 
@@ -43,7 +45,9 @@ static void make_comms(struct cluster *cluster)
 	struct communicator *comm = NULL;
 
 	vec_for_each (member, &cluster->members) {
-		/* One that a split has yet to describe belongs with no other. */
+		/*
+		 * A communicator that a split is still making has no hash yet, so it stands alone.
+		 */
 		if (!comm || comm->hash != member->hash || !member->hash) {
 			comm = vec_push(&cluster->comms);
 			*comm = (struct communicator){ .hash = member->hash,
@@ -79,7 +83,7 @@ struct member *comm_member(const struct communicator *comm, int rank)
 enum { RANK_BITS = 23, CHANNEL_BITS = 6 };
 _Static_assert(MAX_RANKS < 1 << RANK_BITS && MAX_CHANNELS <= 1 << CHANNEL_BITS, "they must fit");
 
-/* The same at both ends, and unique in a communicator. */
+/* A number for the connection that is the same at both its ends, and unique in its communicator. */
 static uint64_t connection_of(const struct nccl_op *op)
 {
 	uint64_t from = op->send ? op->rank : op->peer, to = op->send ? op->peer : op->rank;
@@ -87,7 +91,10 @@ static uint64_t connection_of(const struct nccl_op *op)
 	return ((from << RANK_BITS | to) << 1 | op->p2p) << CHANNEL_BITS | op->channel;
 }
 
-/* Millions of ends fit no cache, so they are sorted by a key that has all that the order needs. */
+/*
+ * A large job has millions of ends. Sorting them through pointers would miss the CPU's cache at
+ * every comparison, so the key holds all that the order needs.
+ */
 struct end_key {
 	uint64_t hash, place;
 	const struct link_state *link;
@@ -101,7 +108,10 @@ static int compare_end_keys(const void *left, const void *right)
 	return COMPARE(a->hash, b->hash) ?: COMPARE(a->place, b->place);
 }
 
-/* By connection, the receive first, and of repeats a stuck one first. Gives their number. */
+/*
+ * Sorts all links by communicator and connection, with the receive before the send. Of links that
+ * came twice, a stuck one is first, and make_ends() keeps that. Returns the number of keys.
+ */
 static size_t sort_links(const struct cluster *cluster, struct end_key **keys)
 {
 	size_t count = 0;
@@ -129,7 +139,8 @@ static void make_ends(struct cluster *cluster)
 	size_t count = sort_links(cluster, &keys), next_comm = 0;
 	const struct end_key *last = NULL; /* of the latest end */
 
-	vec_reserve(&cluster->ends, count); /* so that they never move */
+	/* Ends point to each other, so the vector must never be reallocated. */
+	vec_reserve(&cluster->ends, count);
 	for (const struct end_key *key = keys; key < keys + count; key++) {
 		const struct nccl_op *op = &key->link->op;
 
@@ -162,7 +173,10 @@ static void make_ends(struct cluster *cluster)
 	free(keys);
 }
 
-/* Release 0.1.0 stored no order. In its snapshots, one that uses the network counts as earlier. */
+/*
+ * Snapshots of release 0.1.0 have no `order`. In those, a communicator that uses the network counts
+ * as made before one that does not.
+ */
 static struct comm_key key_of(const struct communicator *comm, uint32_t order)
 {
 	return (struct comm_key){ comm->size, order ?: !comm->end_count, comm->hash };
@@ -185,7 +199,7 @@ static void make_gpus(struct cluster *cluster)
 		sorted[i] = &cluster->members.items[i];
 	qsort(sorted, cluster->members.len, sizeof(*sorted), compare_by_gpu);
 	for (size_t i = 0; i < cluster->members.len; i++) {
-		/* Without a size it has no GPU yet either. */
+		/* A communicator without a size has no GPU yet either, so it joins the last one. */
 		if (!gpu || gpu->process != sorted[i]->process ||
 		    (sorted[i]->state->key.size &&
 		     gpu->members[0]->state->gpu != sorted[i]->state->gpu)) {
@@ -274,7 +288,9 @@ static void make_jobs(struct cluster *cluster)
 	}
 	vec_for_each (job, &cluster->jobs) {
 		vec_sort(&job->comms, compare_comms);
-		/* In the order of ranks, whatever the order of the input. */
+		/*
+		 * List the GPUs by rank, so that the verdict does not depend on the input's order.
+		 */
 		vec_for_each (comm, &job->comms) {
 			for_each_member (member, *comm) {
 				if (member == member->gpu->members[0])

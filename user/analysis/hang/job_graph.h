@@ -1,41 +1,52 @@
 /*
  * The snapshots of many hosts, joined: ranks into communicators, ends into connections, and GPUs
- * into jobs. It points into the fleet, which stays as it is. The rules mark what they find here,
- * so each diagnosis builds its own.
+ * into jobs. These structures point into the fleet and never change it. The rules do write their
+ * marks into them, so each diagnosis builds its own.
  */
 #pragma once
 #include "model/fleet.h"
 
-/* A vertex of the graph of waits. */
+/* Something that waits or is waited for: a GPU, a node, or a group of a communicator's ranks. */
 struct vertex {
-	struct gpu *gpu;	       /* if it stands for one */
-	const struct wait *edges;      /* out of it */
-	const struct wait *awaited_by; /* the most telling edge into it */
+	struct gpu *gpu;	       /* NULL unless it stands for one GPU */
+	const struct wait *edges;      /* what it waits for */
+	const struct wait *awaited_by; /* the incoming edge that is the strongest evidence */
 	uint32_t edge_count;
-	struct vertex *component;	/* the first of its strongly connected one */
-	bool has_exit;			/* on that first: an edge leaves the component */
-	uint32_t order, low, next_edge; /* for finding those */
+	/* The representative of its strongly connected component; NULL if no edge touches it. */
+	struct vertex *component;
+	bool has_exit; /* set on that representative if an edge leaves the component */
+	uint32_t order, low, next_edge; /* working state of Tarjan's algorithm */
 };
 
-/* One GPU in one process: what a rank of each of its communicators runs on. */
+/* One GPU in one process. It has one rank in each of its communicators. */
 struct gpu {
 	struct vertex vertex;
 	const struct seen_process *process;
 	struct member **members; /* the largest communicator first */
 	size_t member_count;
-	struct gpu *job, *nvlink_group; /* union-find: joined by any communicator; by NVLink */
+	/*
+	 * Parents in two union-find forests. GPUs that share any communicator are one job. GPUs
+	 * that share a node of a communicator are one NVLink group: they can wait for each other
+	 * unseen.
+	 */
+	struct gpu *job, *nvlink_group;
 
-	bool waiting;		     /* has work that stood still */
-	bool blocked_inside;	     /* is provably inside an operation, and blocked there */
-	bool busy;		     /* makes progress with other work */
-	const struct end *unblocked; /* an operation that has all it needs, and is not advanced */
-	bool stalled_midway;	     /* and it had begun that, so nothing else can be in its way */
-	const struct member
-		*node_suspect;	 /* the same somewhere among the GPUs of this member's node */
-	const char *unclear;	 /* why its waits cannot be followed, or NULL */
-	bool may_wait_on_nvlink; /* over NVLink, by a neighbour that waits for something else */
-	bool is_root, named;	 /* the waits end here, or may; it is in the verdict */
-	unsigned group_roots;	 /* on the first of an island */
+	bool waiting; /* it has work that stood still */
+	/* It has provably begun an operation, and waits there for another rank. */
+	bool blocked_inside;
+	bool busy; /* it makes progress with some work */
+	/* An end whose operation has all that it needs, and which this GPU does not advance. */
+	const struct end *unblocked;
+	/* The GPU had begun that operation, so it cannot be waiting in an earlier one. */
+	bool stalled_midway;
+	/* Its rank on a node that has an unblocked end, if this may be the GPU that holds it up. */
+	const struct member *node_suspect;
+	const char *unclear; /* why its waits cannot be followed, or NULL */
+	/* It may be waiting over NVLink for a neighbour that waits for something else. */
+	bool may_wait_on_nvlink;
+	bool is_root;	      /* the waits end at it, or may, so it is a culprit or a candidate */
+	bool named;	      /* the verdict lists it as one of those */
+	unsigned group_roots; /* a scratch count, on the representative of an NVLink group */
 };
 
 /* One rank of one communicator. */
@@ -49,29 +60,39 @@ struct member {
 	struct communicator *comm;
 	struct gpu *gpu;
 	struct node *local; /* NULL if it is alone on its node */
-	uint64_t oldest_op; /* of its pending collectives; UINT64_MAX if there is none */
-	bool has_stuck_end, begun, lags;
+	uint64_t oldest_op; /* the least op_count of its pending collectives, or UINT64_MAX */
+	bool has_stuck_end;
+	bool begun; /* its GPU has done part of a collective that stands still */
+	bool lags;  /* it has not launched the collective that others wait in */
 };
 
 /* One end of a connection on one channel. */
 struct end {
 	const struct link_state *link;
-	const struct nccl_op *op;	    /* the link's */
-	const struct seen_process *process; /* with PXN, not its member's */
+	const struct nccl_op *op;
+	/* The process whose proxy has it. With PXN that is a neighbour of the member's. */
+	const struct seen_process *process;
 
-	struct member *member, *peer;	  /* the peer is NULL if no snapshot has it */
-	struct end *other;		  /* the connection's far end, or NULL */
-	bool network_stalled, mismatched; /* the connection is */
+	struct member *member, *peer; /* the peer is NULL if no snapshot has it */
+	struct end *other;	      /* the connection's far end, or NULL */
+	/* Both are set at both ends of the connection. */
+	bool network_stalled; /* the sender has data, the receiver has room, and nothing crosses */
+	bool mismatched;      /* the two ends are in operations that do not fit together */
 };
 
-/* The ranks of one communicator on one node, between which NVLink or shared memory hides hops. */
+/*
+ * The ranks of one communicator on one node. Their hops over NVLink or shared memory reach no
+ * proxy, so a collective can be judged only for the node as a whole.
+ */
 struct node {
 	struct vertex vertex;
 	VEC(struct member *) members;
-	const struct end *unblocked; /* as for a GPU */
-	bool blocked,
-		send_not_begun;	   /* on some channel; an owed send has not seen its first step */
-	bool hidden_waits_checked; /* for waits that NVLink hides */
+	const struct end
+		/* An end that has all it needs, and that no GPU of the node advances. */
+		*unblocked;
+	bool blocked;		   /* on some channel it waits for another rank */
+	bool send_not_begun;	   /* as in struct channel_work, on some channel */
+	bool hidden_waits_checked; /* add_hidden_peers() has dealt with it */
 };
 
 struct communicator {
@@ -84,19 +105,24 @@ struct communicator {
 	size_t end_count;
 	VEC(struct node) nodes;
 	bool ambiguous; /* two processes, or two communicators of one, claim a rank */
-	/* Stand for the ranks that have not made the awaited call, and for those in no snapshot. */
+	/*
+	 * One vertex stands for all ranks that have not made the awaited call, and one for all that
+	 * are in no snapshot. So N ranks that wait for M others take N + M edges.
+	 */
 	struct vertex laggards, absent;
 	size_t laggard_count;
-	bool moving;		       /* one of its collectives advanced a step */
-	bool begun;		       /* some GPU has begun a collective that stands still */
-	const struct end *blocked_end; /* an end in the oldest such that waits for another rank */
+	bool moving; /* one of its collectives advanced a step */
+	bool begun;  /* some GPU has begun a collective that stands still */
+	/* An end of a collective that waits for another rank; a begun or older one is preferred. */
+	const struct end *blocked_end;
 };
 
 /* GPUs that communicators join. */
 struct job_view {
 	VEC(struct gpu *) gpus;
 	VEC(struct communicator *) comms; /* the largest first */
-	bool moving, stuck;		  /* something did; something stood still with work to do */
+	bool moving;			  /* some count or operation advanced */
+	bool stuck;			  /* some GPU has work that stood still; both can be true */
 };
 
 struct host_ip {
@@ -120,6 +146,7 @@ struct cluster {
 void cluster_build(struct cluster *cluster, const struct fleet *fleet);
 void cluster_free(struct cluster *cluster);
 
+/* The snapshot of the host with this address; NULL if no host has it, or several do. */
 const struct run *cluster_snapshot_at(const struct cluster *cluster, const char *ip);
 struct member *comm_member(const struct communicator *comm, int rank);
 struct gpu *gpu_nvlink_group(struct gpu *gpu);
@@ -135,6 +162,7 @@ static inline const char *process_host(const struct seen_process *process)
 	for (struct end * (end) = (comm)->ends; (end) && (end) < (comm)->ends + (comm)->end_count; \
 	     (end)++)
 
+/* Whether it, or its node, has an operation with all that it needs, which it may be holding up. */
 static inline bool gpu_could_advance(const struct gpu *gpu)
 {
 	return gpu->unblocked || gpu->node_suspect;

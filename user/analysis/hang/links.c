@@ -1,6 +1,9 @@
 #include "analysis/hang/links.h"
 
-/* From 2.27, a rank does not count collectives in which it has no part in the network. */
+/*
+ * Whether its `proxied` and its operation numbers count every collective of its communicator. From
+ * NCCL 2.27, they leave out those in which the rank does not use the network.
+ */
 static bool counts_every_collective(const struct member *member)
 {
 	return !member->state->shares_proxy &&
@@ -13,7 +16,11 @@ bool counts_align(const struct member *a, const struct member *b)
 	return counts_every_collective(a) && counts_every_collective(b);
 }
 
-/* Operations take the same steps at both ends, so their ranges are equal or apart. */
+/*
+ * Whether the two ends show that their ranks made different calls. An operation takes the same
+ * steps at both ends. So two ranges of steps that overlap must be equal and of the same operation,
+ * and of two that do not overlap, the later must have the higher number.
+ */
 static bool disagree(const struct end *end, const struct end *other)
 {
 	const struct nccl_op *a = end->op, *b = other->op;
@@ -25,7 +32,8 @@ static bool disagree(const struct end *end, const struct end *other)
 		       (numbered && a->op_count != b->op_count);
 	if (!numbered)
 		return false;
-	if (end_is_ahead(end)) /* yet the far rank has been through this collective */
+	/* The far end never got this operation, although its rank has launched the collective. */
+	if (end_is_ahead(end))
 		return !other->member->state->moved && !other->process->incomplete &&
 		       other->member->state->proxied > a->op_count / 2;
 	return b->steps &&
@@ -49,6 +57,11 @@ static bool network_holds_data(const struct end *send, const struct end *receive
 	if (in->protocol == PROTOCOL_SIMPLE && in->received &&
 	    arrived > out->base + out->transmitted)
 		return false;
+	/*
+	 * Data can be held in three places: the sender cannot finish a step for which there is a
+	 * buffer; a finished step has not arrived; or one has arrived and is not yet flushed to the
+	 * GPU.
+	 */
 	bool unfinished = (out->transmitted > out->done || out->data_ready) &&
 			  op_has_buffer(out, in, out->done);
 	bool lost = in->posted > in->received && out->base + out->done > arrived;
@@ -57,8 +70,9 @@ static bool network_holds_data(const struct end *send, const struct end *receive
 }
 
 /*
- * With PXN, ranks of one node share a network connection to a peer, on which a send can wait for
- * its neighbour's. So a receiver that still awaits one such sender tells nothing about the others.
+ * With PXN, the ranks of one node share a network connection to a peer, on which one rank's send
+ * can queue behind its neighbour's. So while a receiver still waits for one such sender to produce
+ * data, its other receives on that channel are no evidence against the network.
  */
 static void excuse_shared_connections(struct communicator *comm)
 {

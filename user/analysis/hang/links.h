@@ -1,12 +1,12 @@
 /*
- * What the two ends of a connection say together. Both count the connection's steps from its
- * start, so base plus a counter compares across hosts, whatever their clocks say.
+ * Compares the two ends of a connection. Both count its steps from its start, so `base` plus a
+ * counter can be compared across hosts, with no need for their clocks to agree.
  */
 #pragma once
 #include "analysis/hang/job_graph.h"
 #include "analysis/op_wait.h"
 
-/* Sets `mismatched` and `stalled` on the communicator's ends. */
+/* Sets `mismatched` and `network_stalled` on the communicator's ends. */
 void links_judge(struct communicator *comm);
 
 /* Whether `proxied` and operation numbers of the two members count the same collectives. */

@@ -9,14 +9,14 @@ typedef VEC(struct gpu *) gpu_list;
 
 /* Why the waits end at a GPU. */
 enum cause {
-	CAUSE_NONE,
+	CAUSE_NONE,    /* they do not end there */
 	CAUSE_BUSY,    /* it is at work on something else, and may yet come */
 	CAUSE_UNKNOWN, /* it, or the cycle that it is in, shows no reason */
-	CAUSE_STALLED,
-	CAUSE_NO_CALL,
+	CAUSE_STALLED, /* it has an operation with all that it needs, and does not advance it */
+	CAUSE_NO_CALL, /* it has not launched the operation that others wait in */
 };
 
-/* Such waits are only presumed, from launch counts or from sharing a node. */
+/* Whether all its waits are only presumed, from launch counts or from sharing a node. */
 static bool only_presumed_waits(const struct gpu *gpu)
 {
 	for (uint32_t i = 0; i < gpu->vertex.edge_count; i++) {
@@ -32,7 +32,10 @@ static enum cause cause_of(const struct gpu *gpu)
 
 	if (!vertex_is_final(&gpu->vertex) || (!edge && !gpu->waiting))
 		return CAUSE_NONE;
-	/* A pipeline's stage may wait long for one that is busy; a collective's ranks should not.
+	/*
+	 * Waiting for a busy GPU is normal in a send or a receive, as between the stages of a
+	 * pipeline. It is not normal inside a collective that has begun, so there being busy is no
+	 * excuse.
 	 */
 	bool in_collective = edge && edge->begun && edge->reason != WAIT_CONNECT &&
 			     !(edge->end && edge->end->op->p2p);
@@ -57,8 +60,10 @@ static const struct end *unblocked_end(const struct gpu *gpu)
 }
 
 /*
- * A GPU can wait over NVLink unseen, and its CPU behind it. So the neighbours that could be what
- * it waits for are as suspect as it is, unless one that is provably further on clears them all.
+ * Adds the root's neighbours to the roots. A GPU can wait for a neighbour over NVLink unseen, and
+ * its CPU can then block behind it, so any neighbour that shows no activity may be the real cause.
+ * They are cleared if one of them has launched as many of their shared collectives and is provably
+ * inside another operation: it has got past those collectives, which needed them all.
  */
 static void add_hidden_peers(gpu_list *roots, struct gpu *root, enum cause cause)
 {
@@ -89,7 +94,10 @@ static void add_hidden_peers(gpu_list *roots, struct gpu *root, enum cause cause
 	}
 }
 
-/* Names each root that is alone on its NVLink island; for the rest, their host and candidates. */
+/*
+ * A root that is the only one in its NVLink group is a culprit. Where a group has several, their
+ * host is the culprit and they are the candidates.
+ */
 static void name_roots(struct verdict *verdict, const gpu_list *roots)
 {
 	vec_for_each (root, roots)
@@ -213,22 +221,24 @@ static void conclude_stalled(struct verdict *verdict, const struct gpu *gpu)
 		roots_phrase(verdict).text);
 }
 
-/* Unless some other GPU has got further in that operation, this one may just not be there yet. */
+/*
+ * Whether something shows that this GPU should have advanced by now, such as another GPU that has
+ * got further in the same operation. Without that, all may just be in a long computation.
+ */
 static bool stall_is_confirmed(const struct gpu *gpu)
 {
 	const struct wait *edge = gpu->vertex.awaited_by;
 	const struct end *end = unblocked_end(gpu);
 	const struct communicator *comm = end->member->comm;
 
-	/* It may wait for a receive that was dropped when an absent peer went away. */
+	/* A begun send may be waiting for a receive that was dropped when an absent peer died. */
 	if (end->op->send && op_begun(end->op) && comm->member_count < (size_t)comm->size)
 		return false;
 	return comm->begun || end_wait(end) == OP_DATA_UNREAD ||
 	       (edge && (edge->begun || (edge->end && edge->end->op->p2p)));
 }
 
-/* Marks the GPUs that may be waiting, over NVLink, for a neighbour that waits for something else.
- */
+/* Marks the GPUs that may be waiting over NVLink for a neighbour that is blocked elsewhere. */
 static void mark_nvlink_waiters(const struct job_view *job)
 {
 	vec_for_each (comm, &job->comms) {
@@ -277,7 +287,10 @@ static void find_roots(const struct job_view *job, bool with_nvlink_waiters, gpu
 	}
 }
 
-/* GPUs on several hosts seldom stall at once: more likely some of them wait unseen. */
+/*
+ * Whether the roots lie in several NVLink groups, and some may be waiting over NVLink. GPUs on
+ * several hosts seldom stall at once, so unseen waits are the likelier explanation.
+ */
 static bool is_scattered(const gpu_list *roots)
 {
 	bool apart = false, may_wait = false;
@@ -289,7 +302,7 @@ static bool is_scattered(const gpu_list *roots)
 	return apart && may_wait;
 }
 
-/* The root about which most is known goes first. */
+/* The root that the evidence describes: if possible, one that a begun operation waits for. */
 static struct gpu *best_root(const gpu_list *roots)
 {
 	vec_for_each (root, roots) {
@@ -332,6 +345,10 @@ static void blame(struct verdict *verdict, gpu_list *roots, enum cause cause)
 	(cause == CAUSE_STALLED ? conclude_stalled : conclude_no_call)(verdict, best);
 }
 
+/*
+ * Gives not-launched or gpu-stalled if the waits end at GPUs that show that cause. A GPU that may
+ * be waiting over NVLink is considered only if there is no other root.
+ */
 bool rule_root(UNUSED const struct cluster *cluster, struct verdict *verdict)
 {
 	gpu_list stalled = { 0 }, not_launched = { 0 };
@@ -342,7 +359,10 @@ bool rule_root(UNUSED const struct cluster *cluster, struct verdict *verdict)
 		find_roots(verdict->job, true, &stalled, &not_launched);
 	if (is_scattered(&stalled))
 		stalled.len = 0;
-	/* Behind a stalled neighbour, a rank's CPU may block before it can make its call. */
+	/*
+	 * A rank's CPU may block behind a stalled neighbour before it can make its call. So within
+	 * one NVLink group, the stalled GPU is blamed.
+	 */
 	if (not_launched.len && !share_nvlink_group(&stalled, &not_launched))
 		blame(verdict, &not_launched, CAUSE_NO_CALL);
 	else if (stalled.len)
@@ -352,6 +372,11 @@ bool rule_root(UNUSED const struct cluster *cluster, struct verdict *verdict)
 	return verdict->finding.summary;
 }
 
+/*
+ * Whether the waits end at this GPU without proving a fault. With `narrowly`, only the likelier
+ * ones count: those that were not seen well, and those that could advance and are not blocked
+ * elsewhere.
+ */
 static bool is_doubtful(const struct gpu *gpu, bool narrowly)
 {
 	enum cause cause = cause_of(gpu);
@@ -378,6 +403,10 @@ static void describe_doubt(struct verdict *verdict, const struct gpu *gpu)
 		add_evidence(verdict, "%s", wait_phrase(gpu->vertex.awaited_by).text);
 }
 
+/*
+ * The last rule: a stuck job that no other rule explains is inconclusive, with candidates. It does
+ * not apply if the waits lead to busy GPUs, unless a doubtful GPU is unclear or is itself busy.
+ */
 bool rule_unexplained(UNUSED const struct cluster *cluster, struct verdict *verdict)
 {
 	const struct job_view *job = verdict->job;

@@ -1,12 +1,54 @@
-/* The rules that find_hangs() tries in turn, and what they word their findings with. */
+/*
+ * The rules that find_hangs() tries in turn, and the helpers with which they word a verdict.
+ *
+ * A diagnosis has four stages:
+ *
+ *   job_graph.c    joins the snapshots: ranks into communicators, ends into connections
+ *   waits.c        turns each operation that stands still into a wait edge, "A waits for B"
+ *   wait_graph.c   finds the vertices and the cycles at which those edges end
+ *   the rules      are tried in the order of hang.c; the first that applies gives the verdict
+ *
+ * A root is a GPU at which the waits end. A victim is one that only waits.
+ *
+ * Worked example. Three ranks, each alone on its host, form the ring 0 -> 1 -> 2 -> 0 on one
+ * channel. An AllReduce among them is 4 chunks of 4 steps on each connection. Two have finished, so
+ * the third has the steps from 32 to 48. Ranks 0 and 2 have launched it, and rank 1 has not. The
+ * ends show this (struct nccl_op explains the counters):
+ *
+ *   end               base  posted  transmitted  done   op_wait()
+ *   0 sends to 1        32      16            8     8   OP_ROOM_UNUSED
+ *   0 receives from 2   32      12            4     4   OP_NO_DATA
+ *   1 sends to 2        finished at step 32             OP_FINISHED
+ *   1 receives from 0   finished at step 32             OP_FINISHED
+ *   2 sends to 0        32      12            4     4   OP_ROOM_UNUSED
+ *   2 receives from 1   32       8            0     0   OP_NO_DATA
+ *
+ * Both pending sends wait for their own GPU, but that does not make those GPUs faulty. A rank of a
+ * ring sends one chunk of its own, and then one for each that it receives. Rank 2 has received none
+ * and sent one, and rank 0 has received one and sent two. So each has done all that it can
+ * (ring_is_unblocked() is false), and waits for its receive:
+ *
+ *   0 -> 2              WAIT_DATA: rank 2 is in the same operation, and has sent no more
+ *   2 -> 1              WAIT_CALL: rank 1's end has not been given this operation
+ *   0 -> laggards -> 1  WAIT_CALL: rank 1 has handed 2 collectives to its proxy, not 3
+ *
+ * No process is stopped or absent, no proxy has failed, and the two ends of each connection agree,
+ * so the first rules do not apply. rule_root() finds that edges lead to rank 1 and none leaves it:
+ * it is the root. Its strongest incoming edge is WAIT_CALL, so the verdict is not-launched, with
+ * rank 1 as the culprit and ranks 0 and 2 as the victims.
+ *
+ * Had rank 1 launched the call, with 8 steps arrived from rank 0 and none read or sent, its work
+ * would be unblocked. It would be the root again, and the verdict would be gpu-stalled.
+ */
 #pragma once
 #include "analysis/hang/wait_graph.h"
 
 /* The verdict on one job, while it is worked out. */
 struct verdict {
 	struct finding finding;
-	const struct job_view *job;	 /* NULL if no communicator was seen */
-	const struct communicator *comm; /* where the evidence lies */
+	const struct job_view *job; /* NULL if no communicator was seen */
+	/* The communicator that has the evidence. Culprits are numbered by their rank in it. */
+	const struct communicator *comm;
 };
 
 /* Each returns whether it applies, and has then filled in the verdict. */
@@ -26,15 +68,15 @@ struct phrase wait_phrase(const struct wait *edge);
 
 void conclude(struct verdict *verdict, enum finding_kind kind, const char *advice,
 	      const char *format, ...) PRINTF(4);
-/* Keeps the first few lines. */
+/* Adds a line of evidence, unless the verdict has MAX_EVIDENCE of them. */
 void add_evidence(struct verdict *verdict, const char *format, ...) PRINTF(2);
 
 struct rank_id member_id(const struct verdict *verdict, const struct member *member);
-/* As a rank of the verdict's communicator, or else of its own largest. */
+/* Numbers the GPU by its rank in the verdict's communicator, or else in its own largest. */
 struct rank_id gpu_id(const struct verdict *verdict, const struct gpu *gpu);
 
 void list_rank(struct rank_list *list, struct rank_id who);
-/* Lists it once, and so takes it out of the victims. */
+/* Adds the GPU to the list unless the verdict names it already. A named GPU is no victim. */
 void name_gpu(const struct verdict *verdict, struct rank_list *list, struct gpu *gpu);
 
 /* Whether a call into the network has failed. */

@@ -8,6 +8,7 @@ static int compare_origins(const void *a, const void *b)
 		       (uintptr_t)((const struct wait *)b)->from);
 }
 
+/* Whether `a` is better evidence than `b`. The last keys only make the choice repeatable. */
 static bool is_stronger(const struct wait *a, const struct wait *b)
 {
 	return (COMPARE(a->begun, b->begun) ?: COMPARE(a->reason, b->reason) ?:

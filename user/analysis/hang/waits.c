@@ -1,4 +1,7 @@
-/* Turns what stands still in a job into edges. docs/snapshots.md gives the rules in words. */
+/*
+ * Turns what stands still in a job into wait edges. rules.h has an example, and docs/snapshots.md
+ * gives the rules in words.
+ */
 #include "analysis/hang/channel_work.h"
 #include "analysis/hang/wait_graph.h"
 
@@ -16,6 +19,7 @@ static void add_edge(wait_list *edges, struct wait edge)
 	*vec_push(edges) = edge;
 }
 
+/* The first reason is the one that is kept. */
 static void mark_unclear(struct gpu *gpu, const char *why)
 {
 	gpu->unclear = gpu->unclear ?: why;
@@ -46,7 +50,11 @@ static void survey_members(struct job_view *job, struct communicator *comm)
 			member->state->phase == PHASE_INITIALIZING && !member->state->moved;
 
 		job->moving |= member->state->moved;
-		/* A CPU goes on launching behind a stalled GPU, so that alone is no progress. */
+		/*
+		 * A CPU can go on launching behind a stalled GPU. So new launches count as progress
+		 * only if none of the rank's operations is stuck, which a shared proxy does not
+		 * show.
+		 */
 		gpu->busy |= comm->moving || (member->state->moved && !member->has_stuck_end &&
 					      !member->state->shares_proxy);
 		gpu->waiting |= initializing || member->state->proxy.others_stuck ||
@@ -66,7 +74,10 @@ static void survey_members(struct job_view *job, struct communicator *comm)
 		if (member->process->incomplete)
 			mark_unclear(gpu, "was not seen in full");
 	}
-	/* With PXN its sends may be in a neighbour's process, and over NVLink it waits unseen. */
+	/*
+	 * A rank's waits cannot be followed unless its whole node was seen. With PXN its sends may
+	 * be in a neighbour's process, and it may be waiting for that neighbour over NVLink.
+	 */
 	vec_for_each (node, &comm->nodes) {
 		bool whole = (int)node->members.len == node->members.items[0]->state->local_ranks;
 
@@ -86,7 +97,10 @@ static struct vertex *vertex_of(struct communicator *comm, struct member *member
 	return member ? &member->gpu->vertex : &comm->absent;
 }
 
-/* The peer has no such operation, and yet its counts do not say that it never made the call. */
+/*
+ * For an end whose peer lacks the operation: whether the peer's counts suggest that it did make the
+ * call. If so, it must not be blamed for never making it.
+ */
 static bool may_have_called(const struct end *end)
 {
 	const struct member *waiter = end->member, *peer = end->peer;
@@ -99,6 +113,7 @@ static bool may_have_called(const struct end *end)
 	       peer->launches >= waiter->launches;
 }
 
+/* Adds the edge from a GPU or a node to the peer of one of its blocked ends. */
 static void add_link_wait(wait_list *edges, struct vertex *from, const struct end *end, bool begun)
 {
 	struct communicator *comm = end->member->comm;
@@ -112,7 +127,10 @@ static void add_link_wait(wait_list *edges, struct vertex *from, const struct en
 			mark_unclear(
 				peer->gpu,
 				"has launched as many collectives as its peer, but has no operation for their link: a mismatch, or lost data");
-		/* Graph replays are not counted as launches. */
+		/*
+		 * If the waiter has proxied more than it has launched, it replays CUDA graphs.
+		 * Launch counts miss those, so the link itself has to show that the peer lags.
+		 */
 		peer->lags |= begun && !end->op->p2p && peer->oldest_op == UINT64_MAX &&
 			      end->member->state->proxied > end->member->launches;
 	}
@@ -124,6 +142,10 @@ static void add_link_wait(wait_list *edges, struct vertex *from, const struct en
 	add_edge(edges, edge);
 }
 
+/*
+ * If the channel's work stood still, either adds an edge to each peer that it waits for, or marks
+ * its GPU or node as unblocked.
+ */
 static void add_channel(wait_list *edges, struct channel_work *work)
 {
 	const struct end *first = work->ends[0];
@@ -156,12 +178,16 @@ static void add_channel(wait_list *edges, struct channel_work *work)
 		node->send_not_begun |= work->send_not_begun;
 		node->unblocked = node->unblocked ?: unblocked;
 	} else if (unblocked) {
+		/*
+		 * Unread data is better evidence than an unfilled send, so a receive is preferred.
+		 */
 		if (!gpu->unblocked || (gpu->unblocked->op->send && !unblocked->op->send))
 			gpu->unblocked = unblocked;
 		gpu->stalled_midway |= first->op->p2p ? op_begun(unblocked->op) : work->begun;
 	}
 }
 
+/* Ends compare as equal if they are of one channel's work. */
 static int compare_channels(const struct end *a, const struct end *b)
 {
 	bool by_node = !a->op->p2p && a->member->local && b->member->local;
@@ -178,7 +204,10 @@ static int compare_channel_ends(const void *left, const void *right)
 	return compare_channels(a, b) ?: COMPARE(a->op->op_count, b->op->op_count) ?: COMPARE(a, b);
 }
 
-/* A GPU does a communicator's collectives in order, and likewise a channel's sends and receives. */
+/*
+ * Groups the ends that are due into channels' work. A GPU does a communicator's collectives in
+ * order, and likewise each channel's sends and receives, so only the oldest of each is due.
+ */
 static void add_channels(wait_list *edges, struct communicator *comm)
 {
 	VEC(struct end *) due = { 0 };
@@ -206,6 +235,7 @@ static void add_channels(wait_list *edges, struct communicator *comm)
 	vec_free(&due);
 }
 
+/* Adds an edge like `edge` from the communicator's `laggards` vertex to each rank that lags. */
 static void add_laggards(wait_list *edges, struct communicator *comm, struct wait edge)
 {
 	edge.from = &comm->laggards;
@@ -222,7 +252,11 @@ static void add_laggards(wait_list *edges, struct communicator *comm, struct wai
 static void add_unlaunched(wait_list *edges, struct communicator *comm)
 {
 	struct member *waiter = comm->blocked_end->member;
-	int64_t due = INT64_MAX; /* launches that it takes to be in it; never too many */
+	/*
+	 * How many launches a rank needs to be in that collective. The least estimate is taken, so
+	 * that no rank is wrongly said to lag.
+	 */
+	int64_t due = INT64_MAX;
 
 	for_each_member (member, comm) {
 		if (member->oldest_op != UINT64_MAX)
@@ -234,10 +268,14 @@ static void add_unlaunched(wait_list *edges, struct communicator *comm)
 
 		if (member->oldest_op != UINT64_MAX || member->process->incomplete)
 			continue;
+		/*
+		 * Where both ranks are alone on their nodes, operation numbers compare directly.
+		 * Otherwise launch counts must do. Before NCCL 2.26 those include graph replays,
+		 * but only on ranks that use the network, so only a gap of one is trusted.
+		 */
 		if (member->state->local_ranks == 1 && waiter->state->local_ranks == 1)
 			member->lags = member->state->proxied <= waiter->oldest_op / 2;
-		else /* older versions count graph replays, but only on ranks that use the network
-		      */
+		else
 			member->lags |= member->state->has_launched ? short_by > 0 : short_by == 1;
 	}
 	struct wait edge = { waiter->local ? &waiter->local->vertex : &waiter->gpu->vertex,
@@ -251,7 +289,10 @@ static void add_unlaunched(wait_list *edges, struct communicator *comm)
 		add_edge(edges, edge);
 }
 
-/* Where no operation shows, a rank that has launched more than another must wait for it. */
+/*
+ * For a communicator whose operations cannot be seen, as within one node. A rank that has launched
+ * more collectives than another must wait for it, provided that both counts stood still.
+ */
 static void add_launch_gaps(wait_list *edges, const struct job_view *job, struct communicator *comm)
 {
 	const struct member *first = comm->members, *leader = NULL;
@@ -261,7 +302,9 @@ static void add_launch_gaps(wait_list *edges, const struct job_view *job, struct
 		bool counts = member->state->has_launched ||
 			      (comm_is_one_node(comm) && !member->state->shares_proxy);
 
-		/* Hosts that stop watching early are read at different times. */
+		/*
+		 * In a moving job, hosts stop watching at different times, so their counts differ.
+		 */
 		if (!counts || (job->moving && member->process->run != first->process->run))
 			return;
 		least = MIN(least, member->launches);
@@ -283,6 +326,10 @@ static void add_launch_gaps(wait_list *edges, const struct job_view *job, struct
 	add_laggards(edges, comm, (struct wait){ .reason = WAIT_BEHIND, .waiter = leader });
 }
 
+/*
+ * A rank that is initialising waits for the ranks that are absent, and one that is connecting waits
+ * for those peers.
+ */
 static void add_connecting(wait_list *edges, struct communicator *comm)
 {
 	for_each_member (member, comm) {
@@ -304,14 +351,18 @@ static void add_connecting(wait_list *edges, struct communicator *comm)
 	}
 }
 
+/* Whether this rank's GPU may be the one that holds up its unblocked node. */
 static bool is_suspect(const struct node *node, const struct member *member)
 {
-	/* A send that is untouched shows that some GPU has not begun, which clears those that have.
-	 */
+	/* If a first send is missing, some GPU has not begun. That clears those that have. */
 	return node->unblocked && !node->blocked && !(node->send_not_begun && member->begun);
 }
 
-/* The ranks of a node wait with it, and it waits for those that are not there. */
+/*
+ * Connects a node's vertex to its ranks. The node waits for those that are in no snapshot, and for
+ * those that have not launched the collective. The others wait for the node, and so for whatever it
+ * waits for. Suspects are left to blame_node().
+ */
 static void join_node(wait_list *edges, struct node *node)
 {
 	struct member *first = node->members.items[0];
@@ -335,7 +386,11 @@ static void join_node(wait_list *edges, struct node *node)
 	}
 }
 
-/* A node that has all it needs waits for its suspects: for those busy elsewhere, if any are. */
+/*
+ * An unblocked node waits for its suspects. But if one of its ranks has not launched, or a suspect
+ * is blocked inside another operation, that explains the standstill, and the other suspects only
+ * wait for the node. This needs the edges of all communicators, so it runs last.
+ */
 static void blame_node(wait_list *edges, struct node *node)
 {
 	bool explained = false;
@@ -372,13 +427,19 @@ static void add_comm_waits(wait_list *edges, const struct job_view *job, struct 
 		pending |= member->oldest_op != UINT64_MAX;
 		shared |= member->state->shares_proxy;
 	}
-	/* A shared proxy's operations do not say which communicator they are for. */
+	/*
+	 * Without pending operations, only launch counts can show a wait. The same goes for a
+	 * shared proxy, whose operations do not say which communicator they are for.
+	 */
 	if (!comm->moving && (shared || !pending))
 		add_launch_gaps(edges, job, comm);
 	else if (comm->blocked_end)
 		add_unlaunched(edges, comm);
 	vec_for_each (node, &comm->nodes) {
-		/* The one rank that uses the network may be the one that has not launched. */
+		/*
+		 * If the only rank that uses the network has not launched, the node has no pending
+		 * end. It is blocked all the same.
+		 */
 		vec_for_each (member, &node->members)
 			node->blocked |=
 				(*member)->lags && comm->blocked_end && !shared && !node->unblocked;
@@ -403,6 +464,7 @@ void waits_find(struct job_view *job, wait_list *edges)
 		vec_for_each (node, &(*comm)->nodes)
 			blame_node(edges, node);
 	}
+	/* A GPU that stalled inside one operation never reached its others: drop those waits. */
 	vec_for_each (edge, edges) {
 		if (!edge->from->gpu || !edge->from->gpu->stalled_midway)
 			edges->items[kept++] = *edge;
