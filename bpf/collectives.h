@@ -108,7 +108,7 @@ static __noinline void on_collective(const struct hit *hit)
 	struct keyed_stats *stats = stats_for(hit, key, COMM_DETAIL);
 	if (stats) {
 		if (!stats->count)
-			wake_loader(EVENT_COMM, key->tracee, comm);
+			wake_tracer(EVENT_COMM, key->tracee, comm);
 		if (work.bytes != NO_SIZE) {
 			add_size(stats, work.bytes);
 			add_to_bucket(stats, work.bytes > 1 ? floor_log2(work.bytes - 1) + 1 : 0,

@@ -1,5 +1,5 @@
 /*
- * Keyed stats: totals and a histogram for each key. They lie in an array that the loader maps, so a
+ * Keyed stats: totals and a histogram for each key. They lie in an array that the tracer maps, so a
  * reading takes no system call however many there are. A key holds its thread, so each has one
  * writer.
  */
@@ -97,7 +97,7 @@ static __always_inline void add_to_bucket(struct keyed_stats *stats, __u64 bucke
 		stats->buckets[buckets - 1]++;
 }
 
-/* Last of an update: the loader reads the rest when the count has moved. */
+/* Last of an update: the tracer reads the rest when the count has moved. */
 static __always_inline void count_in(struct keyed_stats *stats)
 {
 	store_release(&stats->count, stats->count + 1);

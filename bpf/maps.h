@@ -1,4 +1,4 @@
-/* The maps and settings that all programs share, and the ways out to the loader. */
+/* The maps and settings that all programs share, and the ways out to the tracer. */
 #pragma once
 #include <kernel.h>
 
@@ -6,15 +6,15 @@
 #include <bpf/bpf_core_read.h>
 #include <bpf/bpf_helpers.h>
 
-const volatile __u32 pid_namespace;  /* the loader's, by inode number */
+const volatile __u32 pid_namespace;  /* the tracer's, by inode number */
 const volatile __u32 governed;	     /* whether alarms are wanted */
 const volatile __u32 timeline_bytes; /* size of that ring; 0 without a timeline */
 
 /* Slots and keyed stats handed out so far, not counting those given back and used again. */
 __u32 slots_used, stats_used;
-/* Tells the loader when to look for new keyed stats. */
+/* Tells the tracer when to look for new keyed stats. */
 __u64 stats_made;
-/* Those that the loader has given back; the others that were made are held. */
+/* Those that the tracer has given back; the others that were made are held. */
 __u64 stats_released;
 
 #define ARRAY(name, value_type, count)             \
@@ -34,7 +34,7 @@ __u64 stats_released;
 		__type(value, value_type);            \
 	} name SEC(".maps")
 
-/* Indexes that the loader has read for the last time and cleared. */
+/* Indexes that the tracer has read for the last time and cleared. */
 #define FREE_LIST(name, count)                    \
 	struct {                                  \
 		__uint(type, BPF_MAP_TYPE_QUEUE); \
@@ -52,7 +52,7 @@ enum { EVENT_RING_BYTES = 1 << 20 };
 
 ARRAY(controls, struct control, MAX_TRACEES);
 RING(events, EVENT_RING_BYTES);
-RING(timeline, 1 << 16); /* the loader enlarges it for a timeline */
+RING(timeline, 1 << 16); /* the tracer enlarges it for a timeline */
 
 /* What one hit of a probe works with. */
 struct hit {
@@ -63,7 +63,7 @@ struct hit {
 	__u32 window;
 };
 
-/* A store that the loader sees only after those before it. */
+/* A store that the tracer sees only after those before it. */
 static __always_inline void store_release(__u64 *to, __u64 value)
 {
 #ifdef STORES_ARE_ORDERED
@@ -89,8 +89,8 @@ static __always_inline __u32 allocate(void *free_list, __u32 *used, __u32 limit)
 	return *used < limit ? __sync_fetch_and_add(used, 1) : limit;
 }
 
-/* For rare events. None is needed for a right count: the loader also finds them in the maps. */
-static __always_inline void wake_loader(__u32 type, __u32 tracee, __u64 value)
+/* For rare events. None is needed for a right count: the tracer also finds them in the maps. */
+static __always_inline void wake_tracer(__u32 type, __u32 tracee, __u64 value)
 {
 	struct event event = { type, tracee, value };
 

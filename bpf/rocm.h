@@ -124,7 +124,7 @@ static __always_inline void read_outputs(struct rocm_return *call, struct copy *
 		bpf_probe_read_user_str(call->name, length, (void *)name);
 }
 
-/* Tells the loader how a call ended. Gives how many records a sample had, plus 1; else 0. */
+/* Tells the tracer how a call ended. Gives how many records a sample had, plus 1; else 0. */
 static __noinline __u64 report_return(const struct hit *hit, const struct frame *frame,
 				      __u32 status)
 {
@@ -147,7 +147,7 @@ static __noinline __u64 report_return(const struct hit *hit, const struct frame 
 		read_outputs(call, &copy, frame->capacity);
 
 	__u64 records = call->has_array ? copy.total + 1 : 0;
-	/* Values may soon come to a callback that only the loader can put a probe on. */
+	/* Values may soon come to a callback that only the tracer can put a probe on. */
 	submit_rocm(call, sizeof(*call), rocm_is_service(call->function));
 	copy_out(hit, &copy);
 	return records;

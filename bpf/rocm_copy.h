@@ -1,4 +1,4 @@
-/* Copies arrays out of a profiler's memory. The loader makes sense of them: BPF has no doubles. */
+/* Copies arrays out of a profiler's memory. The tracer makes sense of them: BPF has no doubles. */
 #pragma once
 #include "bpf/maps.h"
 

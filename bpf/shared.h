@@ -1,4 +1,4 @@
-/* The maps' keys and values, for the BPF programs and the loader alike. */
+/* The maps' keys and values, for the BPF programs and the tracer alike. */
 #pragma once
 #ifndef __bpf__
 #include <linux/types.h>
@@ -15,9 +15,9 @@ enum {
 	MAX_PREEMPTORS = 1024,
 };
 
-/* ---- What the loader tells the programs ---- */
+/* ---- What the tracer tells the programs ---- */
 
-/* The pid, like every id outside a map's own key, is in the loader's PID namespace. */
+/* The pid, like every id outside a map's own key, is in the tracer's PID namespace. */
 struct site_key {
 	__u64 address;
 	__u64 pid;
@@ -87,7 +87,7 @@ struct control {
 	__s64 key_share;	       /* how many of the MAX_KEYS it may hold */
 
 	/* Written by the programs. */
-	__s64 keys_held; /* the loader takes off those that it gives back */
+	__s64 keys_held; /* the tracer takes off those that it gives back */
 	__u64 summed;	 /* hits that were counted without their peer or communicator */
 	__u64 lost[LOSS_COUNT];
 	__u64 own_spent_ns; /* on its SITE_API sites, by all threads */
@@ -99,7 +99,7 @@ struct control {
 
 /*
  * One thread that has hit a probe. Only that thread writes it. `sequence` is odd while it does, so
- * that the loader can take a consistent copy without ever making the thread wait.
+ * that the tracer can take a consistent copy without ever making the thread wait.
  */
 struct thread_slot {
 	__u64 sequence;
@@ -113,7 +113,7 @@ struct thread_slot {
 	__u32 pid, tid;	   /* tid is set last: non-zero marks a slot in use */
 	__u16 owner;	   /* 1 + the tracee whose edges drive the clock, or 0 */
 	__u8 dropped;	   /* a timeline event of it was lost since the last */
-	__u8 watched;	   /* set by the loader: find who takes its CPU */
+	__u8 watched;	   /* set by the tracer: find who takes its CPU */
 	__u32 switched_in; /* counts, while watched */
 } __attribute__((aligned(64)));
 

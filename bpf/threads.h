@@ -8,7 +8,7 @@ ARRAY(slots, struct thread_slot, MAX_THREADS);
 HASH(slot_of_thread, BPF_MAP_TYPE_HASH, __u32, __u32, MAX_THREADS); /* by the kernel's own id */
 FREE_LIST(free_slots, MAX_THREADS);
 
-/* The id that the loader knows a task by; 0 if it is outside the loader's namespace. */
+/* The id that the tracer knows a task by; 0 if it is outside the tracer's namespace. */
 static __noinline __u32 visible_id(struct task_struct *task)
 {
 	struct pid *pid = BPF_CORE_READ(task, thread_pid);
@@ -55,14 +55,14 @@ static __always_inline struct thread_slot *add_slot(__u32 kernel_tid, __u32 pid,
 	thread->started_ns = BPF_CORE_READ(task, start_time);
 	thread->alarm_ns = ALARM_NS;
 	__sync_lock_test_and_set(&thread->tid, visible_id(task));
-	wake_loader(EVENT_THREAD, 0, *index);
+	wake_tracer(EVENT_THREAD, 0, *index);
 	return thread;
 }
 
 /*
  * Opens a write, and gives the sequence that closes it.
  * The exchange is a full barrier, and the clock and the window are read after it:
- * whatever the loader has already counted up to, this write is later than that.
+ * whatever the tracer has already counted up to, this write is later than that.
  */
 static __always_inline __u64 begin_write(struct thread_slot *thread)
 {
@@ -125,7 +125,7 @@ int on_thread_exit(void *context __attribute__((unused)))
 		emit_timeline(thread, control, &event, sizeof(event));
 	}
 
-	/* The last touch: once the loader has seen this, the slot may be another thread's. */
+	/* The last touch: once the tracer has seen this, the slot may be another thread's. */
 	__u64 sequence = begin_write(thread);
 	thread->exit_cpu_ns = BPF_CORE_READ(task, se.sum_exec_runtime);
 	if (bpf_core_field_exists(task->sched_info.run_delay)) {
@@ -134,6 +134,6 @@ int on_thread_exit(void *context __attribute__((unused)))
 	}
 	thread->exited_ns = bpf_ktime_get_ns();
 	store_release(&thread->sequence, sequence);
-	wake_loader(EVENT_THREAD, 0, index);
+	wake_tracer(EVENT_THREAD, 0, index);
 	return 0;
 }

@@ -43,7 +43,7 @@ static __always_inline void dispatch(const struct hit *hit, __u32 slot)
 		break;
 	case SITE_THREAD_START:
 		on_edge(hit, EDGE_START);
-		wake_loader(EVENT_PROXY_START, hit->site->tracee, argument(hit->registers, 0));
+		wake_tracer(EVENT_PROXY_START, hit->site->tracee, argument(hit->registers, 0));
 		break;
 	default: {
 		struct hit copy = *hit; /* so that the other roles keep theirs in registers */
@@ -81,7 +81,7 @@ int on_probe(struct pt_regs *registers)
 	thread->spent_ns += site->cost_ns;
 	if (governed && thread->spent_ns >= thread->alarm_ns) {
 		thread->alarm_ns = thread->spent_ns + ALARM_NS;
-		wake_loader(EVENT_ALARM, tracee, index);
+		wake_tracer(EVENT_ALARM, tracee, index);
 	}
 	struct hit hit = { registers, site, control, thread, control->window };
 	if (hit.window)

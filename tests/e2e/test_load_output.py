@@ -82,7 +82,7 @@ def test_a_reader_that_comes_back_gets_the_whole_result(job):
         records = tool.records(reader.read())
         assert tracer.wait(PATIENCE) == 0
     calls = totals(records, "coll.calls")
-    assert sum(each["value"] for each in calls if "interval" in each) == made > 0
+    assert sum(each["value"] or 0 for each in calls if "interval" in each) == made > 0
     assert sum(each["value"] for each in calls if "interval" not in each) == made
     (run,) = (record for record in records if record["type"] == "run")
     assert sum(record.get("run") == run["run"] for record in records) == run["records"]

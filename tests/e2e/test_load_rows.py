@@ -57,7 +57,8 @@ def test_an_all_to_all_among_4096_ranks_is_counted_in_full(nccl):
         for direction in "send", "recv":
             own = rows(records, "net.ops", pid=pid, direction=direction)
             assert summed(own) == ops // 2
-            assert {row["value"] for row in own if row.get("peer") is not None} <= {2}
+            # A peer loses its own row when the share shrinks, as other processes begin.
+            assert {row["value"] for row in own if row.get("peer") is not None} <= {1, 2}
             assert any(row.get("peer") is None for row in own)
         assert summed(rows(records, "net.bytes", pid=pid)) == 4096 * ops
     assert noted(records, "rows-summed") == made.keys()

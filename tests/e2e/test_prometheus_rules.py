@@ -141,6 +141,7 @@ def test_starvation(tmp_path, inputs, starved):
     ("alert", "inputs"),
     [
         ("NcclbpfLosingEvents", growing(process(0), lost_events=1)),
+        ("NcclbpfSamplerBlocked", [series("sampler_blocked_seconds", process(0), "0 0 60+60x20")]),
         ("NcclbpfSeriesLeftOut", growing({"group": "peers"}, left_out=1)),
         ("NcclbpfNotProbing", growing(process(0), traced_seconds=1, covered_seconds=0)),
         ("NcclMismatch", [series("coll_mismatches_total", {"op": "AllReduce"}, "_ _ _ 1x20")]),

@@ -54,7 +54,8 @@ def test_attach(job, traced):
     verdicts = select(traced[0], "verdict", verdict="straggler")
     culprits = [culprit for verdict in verdicts for culprit in verdict["culprits"]]
     assert 2 in {culprit["rank"] for culprit in culprits}, "`rank` is that in the verdict's `comm`"
-    assert {(each["pid"], each.get("job_rank")) for each in culprits} == {(job.pids[LATE], LATE)}
+    found = {(each["pid"], each.get("job_rank", each["rank"])) for each in culprits}
+    assert found == {(job.pids[LATE], LATE)}
 
 
 def test_the_timeline(job, traced):

@@ -88,7 +88,7 @@ static bool load_files(const struct diagnose_options *chosen, struct input *inpu
 {
 	vec_for_each (path, &chosen->files)
 		*all_read &= !input_read(input, *path);
-	input_finish(input);
+	fleet_input_finish(input);
 	input_report(input);
 	fleet->hosts_failed = input->failed.len;
 	if (!fleet->runs.len && *all_read)

@@ -78,7 +78,7 @@ static int merge(const struct report_options *options, struct fleet *fleet, stru
 	struct report report;
 	int status = EXIT_ERROR;
 
-	input_finish(input);
+	fleet_input_finish(input);
 	fleet_finish(fleet, options->job);
 	int error = report_make(&report, fleet);
 	input_report(input);

@@ -28,7 +28,7 @@ struct exporter {
 	struct series_table table;
 	uint64_t started_wall_ns, read_ns;
 	struct stall_watch stalls;
-	struct hashmap said;	   /* the notes of the latest reading, by pid and code */
+	struct hashmap said;	   /* the notes of the latest reading, by pid and note_key() */
 	struct http_page *metrics; /* of the latest reading, once asked for */
 	struct http_page *health;
 };
@@ -77,18 +77,19 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 	}
 }
 
-/* The figures in a note's text change, so it is said once for as long as its code stays. */
+/* The figures in a note's text change, so it is said once for as long as its key stays. */
 static void log_new_notes(struct exporter *exporter, const note_list *notes)
 {
-	struct hashmap said = { 0 };
+	struct hashmap said = { 0 }, seen = { 0 };
 
 	vec_for_each (note, notes) {
-		struct label key = text_label("%d %s", note->pid, note->code);
+		struct phrase key = phrase("%d %s", note->pid, note_key(note, &seen).text);
 
 		hashmap_add(&said, TEXT_KEY(key.text));
 		if (!hashmap_get(&exporter->said, TEXT_KEY(key.text)))
 			log_note(note);
 	}
+	hashmap_free(&seen, NULL);
 	hashmap_free(&exporter->said, NULL);
 	exporter->said = said;
 }

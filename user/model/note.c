@@ -88,3 +88,11 @@ void notes_free(note_list *notes)
 		free(note->text);
 	vec_free(notes);
 }
+
+struct label note_key(const struct note *note, struct hashmap *seen)
+{
+	struct label own = text_label("%d %s", note->pid, note->code);
+	uintptr_t *count = (uintptr_t *)hashmap_slot(seen, TEXT_KEY(own.text));
+
+	return text_label("%s %zu", note->code, (size_t)(*count)++);
+}

@@ -1,6 +1,7 @@
 /* Notes: what could not be seen, and why. docs/formats.md lists the codes. */
 #pragma once
-#include "base/base.h"
+#include "base/hashmap.h"
+#include "base/text.h"
 #include <stdarg.h>
 #include <sys/types.h>
 
@@ -30,6 +31,12 @@ void notes_set(note_list *notes, struct note note);
 void notes_drop(note_list *notes, pid_t pid, const char *code);
 void notes_append_copies(note_list *to, const note_list *from);
 void notes_free(note_list *notes);
+
+/*
+ * Its code, and how many notes with that code its process has had before it. `seen` starts empty
+ * for each list. That tells which notes of two lists correspond, whatever their words and figures.
+ */
+struct label note_key(const struct note *note, struct hashmap *seen);
 
 /* Makes a note and appends it. */
 #define NOTE(notes, pid, code, ...) notes_append(notes, note_new(pid, code, __VA_ARGS__))

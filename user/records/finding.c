@@ -3,6 +3,7 @@
 #include "records/parts.h"
 #include <limits.h>
 
+/* The shortest form has only the four members that every rank has. */
 static void put_rank(struct json *record, const char *key, const struct rank_id *who, bool in_full)
 {
 	json_begin_object(record, key);
@@ -24,12 +25,17 @@ static void put_rank(struct json *record, const char *key, const struct rank_id 
 	json_end(record);
 }
 
-static void put_ranks(struct json *record, const char *key, const struct rank_list *ranks,
-		      size_t most, bool in_full)
+static void put_ranks(struct json *record, const char *key, const struct finding *finding,
+		      const struct rank_list *ranks, size_t most, bool in_full)
 {
 	json_begin_array(record, key);
-	for (size_t i = 0; i < MIN(ranks->listed.len, most); i++)
-		put_rank(record, NULL, &ranks->listed.items[i], in_full);
+	for (size_t i = 0; i < MIN(ranks->listed.len, most); i++) {
+		const struct rank_id *who = &ranks->listed.items[i];
+		bool adds_nothing = !finding_is_of_hang(finding) && who->comm == finding->comm &&
+				    who->job_rank == who->rank;
+
+		put_rank(record, NULL, who, in_full && !adds_nothing);
+	}
 	json_end(record);
 }
 
@@ -128,11 +134,11 @@ static void put_finding(struct json *record, const struct finding *finding, size
 	json_put_bool(record, "fault", finding->fault);
 	if (finding->comm || (finding_is_of_hang(finding) && finding->hang.ranks_seen))
 		json_put_hash(record, "comm", finding->comm);
-	put_ranks(record, "culprits", &finding->culprits, most, in_full);
+	put_ranks(record, "culprits", finding, &finding->culprits, most, in_full);
 	if (in_full || most < finding->culprits.count)
 		json_put_int(record, "culprit_count", finding->culprits.count);
 	if (in_full) {
-		put_ranks(record, "candidates", &finding->candidates, most, in_full);
+		put_ranks(record, "candidates", finding, &finding->candidates, most, in_full);
 		json_put_int(record, "candidate_count", finding->candidates.count);
 	}
 	json_put_text(record, "summary", finding->summary);

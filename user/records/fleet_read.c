@@ -90,3 +90,14 @@ void fleet_add_local(struct fleet *fleet, const struct run *snapshot)
 	input_free(&input);
 	fleet->local = true;
 }
+
+void fleet_input_finish(struct input *input)
+{
+	const struct fleet *fleet = input->context;
+
+	vec_for_each (run, &fleet->runs) {
+		if ((*run)->host)
+			input_heard_from(input, (*run)->host);
+	}
+	input_finish(input);
+}

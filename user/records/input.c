@@ -177,6 +177,11 @@ static int compare_failures(const void *a, const void *b)
 			  ((const struct failed_host *)b)->host);
 }
 
+void input_heard_from(struct input *input, const char *host)
+{
+	hashmap_add(&input->origins, TEXT_KEY(host));
+}
+
 void input_finish(struct input *input)
 {
 	typeof(input->failed) by_tools = input->failed;

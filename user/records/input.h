@@ -50,6 +50,8 @@ int input_read_fd(struct input *input, int fd, const char *name);
 /* Hands one record to on_record(), without counting it. NULL, or why it is of no use. */
 const char *input_take(struct input *input, const char *text, size_t length);
 
+/* This host gave records, though their lines may not have had its name before them. */
+void input_heard_from(struct input *input, const char *host);
 /*
  * After the last file. A host on which ncclbpf said something and printed no record has failed,
  * whatever the words were.

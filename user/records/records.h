@@ -21,6 +21,8 @@ void summary_write(FILE *stream, const struct reading *reading, const finding_li
 
 /* An input that adds what it reads to the fleet, whose `kind` says which runs are wanted. */
 struct input fleet_input(struct fleet *fleet);
+/* input_finish() for such an input. */
+void fleet_input_finish(struct input *input);
 /* Adds a snapshot of this node by way of its records, so that it is judged as a stored one is. */
 void fleet_add_local(struct fleet *fleet, const struct run *snapshot);
 

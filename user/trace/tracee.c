@@ -226,7 +226,7 @@ static void explain_losses(const struct tracee *tracee, note_list *notes)
 		     lost[LOSS_UNREADABLE]);
 	if (tracee->summed)
 		NOTE(notes, pid, "rows-summed",
-		     "it has more peers or communicators than its job's share of the %d rows: the rest are summed in rows without one, and the totals are whole",
+		     "it has more peers or communicators than its job's share of the %d rows: the rest are summed in rows without one, so a single row may lack some counts, but the totals are whole",
 		     MAX_KEYS);
 }
 

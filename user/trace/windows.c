@@ -29,7 +29,7 @@ static uint64_t cost_so_far(const struct tracee *tracee)
 	return tracee->library->row.seen[TOTAL_COST];
 }
 
-/* A mapping is named by its bounds, which move while the loader is still at work on it. */
+/* A mapping is named by its bounds, which move while ld.so is still at work on it. */
 static int open_library(const struct tracee *tracee)
 {
 	const struct module *known = &tracee->module;

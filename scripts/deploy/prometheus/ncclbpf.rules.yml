@@ -158,6 +158,14 @@ groups:
         annotations:
           summary: ncclbpf on {{ $labels.instance }} is losing events.
           description: A ring buffer or a map is full, so mismatches, collectives or peers may go uncounted.
+      - alert: NcclbpfSamplerBlocked
+        expr: max by (instance, pid) (ncclbpf_sampler_blocked_seconds) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: ncclbpf on {{ $labels.instance }} cannot read the memory of pid {{ $labels.pid }}.
+          description: The process may be stuck in the kernel or in a driver. While this lasts, NcclJobStuck cannot fire for it.
       - alert: NcclbpfSeriesLeftOut
         expr: increase(ncclbpf_left_out_total[5m]) > 0
         for: 5m

@@ -76,10 +76,12 @@ void report_add_notes(struct report *report, const struct fleet *fleet)
 
 	vec_for_each (run, &fleet->runs) {
 		const char *host = (*run)->host;
+		struct hashmap seen = { 0 };
 
 		vec_for_each (note, &(*run)->reading.notes) {
+			struct label key = note_key(note, &seen);
 			uintptr_t *index =
-				(uintptr_t *)hashmap_slot(&index_of_code, TEXT_KEY(note->code));
+				(uintptr_t *)hashmap_slot(&index_of_code, TEXT_KEY(key.text));
 
 			if (!*index) {
 				*vec_push(&report->notes) =
@@ -91,6 +93,7 @@ void report_add_notes(struct report *report, const struct fleet *fleet)
 			shared->hosts += strcmp(host, shared->last_host) != 0;
 			shared->last_host = host;
 		}
+		hashmap_free(&seen, NULL);
 	}
 	vec_sort(&report->notes, compare_by_hosts);
 	hashmap_free(&index_of_code, NULL);

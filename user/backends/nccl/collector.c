@@ -281,7 +281,7 @@ struct note collector_limitation(const struct collector *collector)
 	if (!collector->usable)
 		return note_new(
 			pid, "no-layout",
-			"this build of NCCL lacks structures that ncclbpf reads; 2.21 and later have them");
+			"this build of NCCL lacks structures that ncclbpf reads; NVIDIA's releases from 2.21 on have them");
 	if (collector->state.layout_refuted)
 		return note_new(
 			pid, "layout-refuted",

@@ -11,7 +11,7 @@ struct comm_motion {
 
 struct proxy_motion {
 	VEC(struct link_state)
-		links; /* by connection, the channel last; without comm and peer_ip */
+	links; /* by connection, the channel last; without comm and peer_ip */
 	struct hashmap ip_of_peer;
 	struct thread_status thread;
 	uint32_t other_ops;

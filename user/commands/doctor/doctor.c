@@ -29,7 +29,7 @@ const struct check checks[CHECK_COUNT] = {
 };
 
 static const char seccomp_remedy[] =
-	"A seccomp filter is in force. Allow bpf, perf_event_open, process_vm_readv, get_robust_list, pidfd_open, close_range and capset in it, or lift it: --security-opt seccomp=unconfined in Docker, seccompProfile Unconfined in Kubernetes.";
+	"A seccomp filter is in force. Allow bpf, perf_event_open, process_vm_readv, get_robust_list, pidfd_open, openat2, close_range and capset in it, or lift it: --security-opt seccomp=unconfined in Docker, seccompProfile Unconfined in Kubernetes.";
 const char report_remedy[] =
 	"Run `ncclbpf doctor -v` for the details, and send them with a bug report.";
 

@@ -94,9 +94,9 @@ static void name_process(struct trace_builder *builder, struct process_tracks *p
 	declare(builder, &track, process->name);
 }
 
-/* `row` is NULL until a reading has it. */
+/* `row` is NULL until a reading has it. `rank` is its GPU's number in the job. */
 static void name_thread(struct trace_builder *builder, struct thread_tracks *thread,
-			const struct row *row)
+			const struct row *row, int rank)
 {
 	char name[NAME_SIZE];
 	struct track track = { thread->states.track, thread->process->track, name, NULL, false };
@@ -105,8 +105,7 @@ static void name_thread(struct trace_builder *builder, struct thread_tracks *thr
 	if (row && !row->library->type->has_ranks)
 		role = text_label("%s thread", row->library->type->name);
 	else if (row)
-		role = row->who.rank < 0 ? text_label("proxy")
-					 : text_label("rank %d proxy", row->who.rank);
+		role = rank < 0 ? text_label("proxy") : text_label("rank %d proxy", rank);
 	snprintf(name, sizeof(name), "%s (tid %d)", role.text, thread->tid);
 	declare(builder, &track, thread->name);
 }
@@ -164,7 +163,7 @@ static void declare_thread(struct trace_builder *builder, struct thread_tracks *
 {
 	thread->has_states = true;
 	if (!*thread->name)
-		name_thread(builder, thread, NULL);
+		name_thread(builder, thread, NULL, NOT_KNOWN);
 }
 
 static void declare_calls(struct trace_builder *builder, struct thread_tracks *thread)
@@ -390,16 +389,17 @@ static enum thread_state grown_state(struct thread_tracks *thread, const struct 
 }
 
 /* Without an edge, the row's time has grown by what samples showed. */
-static void follow_row(struct trace_builder *builder, struct thread_tracks *thread,
-		       const struct row *row, uint64_t time_ns)
+static void follow_row(struct trace_builder *builder, const struct reading *reading,
+		       struct thread_tracks *thread, const struct row *row, uint64_t time_ns)
 {
+	const struct rank_timing *numbering = reading_job_rank(reading, row->who.pid, row->who.gpu);
 	const struct window *window = NULL;
 	uint64_t grown_ns = 0;
 	enum thread_state state = grown_state(thread, row, &grown_ns);
 
 	thread->has_states = true;
 	thread->running = !row->ended;
-	name_thread(builder, thread, row);
+	name_thread(builder, thread, row, numbering ? numbering->who.rank : NOT_KNOWN);
 	vec_for_each (each, &thread->process->windows) {
 		if (each->opened_ns < time_ns && (!window || !each->closed_ns || window->closed_ns))
 			window = each;
@@ -477,8 +477,8 @@ void builder_settle(struct trace_builder *builder, const struct reading *reading
 			continue;
 		const struct process_tracks *process = find_process(builder, row->who.pid);
 		if (process && (!row->ended || find_thread(process, row->tid)))
-			follow_row(builder, thread_for(builder, row->who.pid, row->tid), row,
-				   time_ns);
+			follow_row(builder, reading, thread_for(builder, row->who.pid, row->tid),
+				   row, time_ns);
 	}
 	for (size_t i = builder->processes.len; i--;) {
 		struct process_tracks *process = builder->processes.items[i];
