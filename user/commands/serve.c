@@ -27,6 +27,7 @@ struct exporter {
 	struct tracer *tracer;
 	struct series_table table;
 	uint64_t started_wall_ns, read_ns;
+	uint64_t period_ns; /* of the timer */
 	struct stall_watch stalls;
 	struct hashmap said;	   /* the notes of the latest reading, by pid and note_key() */
 	struct http_page *metrics; /* of the latest reading, once asked for */
@@ -154,9 +155,13 @@ static struct http_page *find_page(void *context, const char *path)
 							   xstrdup("ok\n"), strlen("ok\n"));
 }
 
-static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *exporter)
+static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
 {
-	refresh(exporter);
+	struct exporter *exporter = context;
+
+	if (now_ns() + FRESH_NS >=
+	    exporter->read_ns + exporter->period_ns) /* else a scrape has done it */
+		refresh(exporter);
 	malloc_trim(0); /* gives back what ended jobs had */
 }
 
@@ -167,7 +172,7 @@ static void on_signal(UNUSED evutil_socket_t fd, UNUSED short what, void *events
 
 static int serve(struct exporter *exporter, struct event_base *events, const char *address)
 {
-	uint64_t period =
+	uint64_t period = exporter->period_ns =
 		MIN(MIN(UNSCRAPED_NS, exporter->table.keep_ns / 4),
 		    exporter->stalls.after_ns ? MAX(exporter->stalls.after_ns / 2, FRESH_NS)
 					      : UINT64_MAX);

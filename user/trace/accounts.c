@@ -22,8 +22,10 @@ struct account *account_new(struct tracee *tracee, const struct row_type *type)
 	row->library = tracee->module.image->library;
 	row->who = rank_id_of(host_name(), tracee_pid(tracee));
 	row->job = tracee->process->process.job;
-	if (type->keyed && tracee->library)
+	if (type->keyed && tracee->library) {
 		account->mark_covered_ns = tracee->library->mark_covered_ns;
+		*vec_push(&tracee->keyed) = account;
+	}
 	return *vec_push(&tracee->accounts) = account;
 }
 
@@ -89,7 +91,8 @@ static void judge_perturbation(struct tracee *tracee, uint64_t least_ns)
 	tracee->judged_cost_ns = totals[TOTAL_COST];
 }
 
-void accounts_advance(struct tracee *tracee)
+/* A thread that rests can be left behind within a window, since its stopwatch catches up. */
+static void advance(struct tracee *tracee, bool with_resting)
 {
 	if (tracee->phase != TRACEE_TRACED)
 		return;
@@ -101,7 +104,7 @@ void accounts_advance(struct tracee *tracee)
 	keyed_collect(tracee);
 	uint64_t from = tracee->advanced_ns, now = tracee->advanced_ns = now_ns();
 	vec_for_each (thread, &tracee->process->threads) {
-		if ((*thread)->tracee == tracee)
+		if ((*thread)->tracee == tracee && (with_resting || !(*thread)->resting))
 			thread_advance(tracee->tracer, *thread);
 	}
 
@@ -116,10 +119,15 @@ void accounts_advance(struct tracee *tracee)
 		return;
 	}
 	totals[TOTAL_BLIND] += account_fill(tracee->library, tracee, from, now);
-	vec_for_each (account, &tracee->accounts) {
-		if ((*account)->row.type->keyed && !(*account)->row.ended)
+	vec_for_each (account, &tracee->keyed) {
+		if (!(*account)->row.ended)
 			account_fill(*account, tracee, from, now);
 	}
+}
+
+void accounts_advance(struct tracee *tracee)
+{
+	advance(tracee, true);
 }
 
 /* A keyed row has no time of its own. */
@@ -128,14 +136,22 @@ static uint64_t covered_ns(const struct tracee *tracee, const struct account *ac
 	return (account->row.type->keyed ? tracee->library : account)->row.seen[TOTAL_COVERED];
 }
 
-void accounts_mark(struct tracee *tracee)
+static void mark(const struct tracee *tracee, struct account *account)
 {
-	vec_for_each (each, &tracee->accounts) {
-		struct account *account = *each;
+	memcpy(account->mark, account->row.seen, sizeof(account->mark));
+	account->mark_covered_ns = covered_ns(tracee, account);
+}
 
-		memcpy(account->mark, account->row.seen, sizeof(account->mark));
-		account->mark_covered_ns = covered_ns(tracee, account);
+void accounts_restart_stretch(struct tracee *tracee)
+{
+	advance(tracee, false);
+	mark(tracee, tracee->library);
+	vec_for_each (thread, &tracee->process->threads) {
+		if ((*thread)->tracee == tracee && !(*thread)->resting)
+			mark(tracee, (*thread)->account);
 	}
+	vec_for_each (account, &tracee->keyed)
+		mark(tracee, *account);
 }
 
 static void announce_window(const struct tracee *tracee, bool open)
@@ -152,7 +168,8 @@ void accounts_open_window(struct tracee *tracee)
 {
 	if (tracee->opened_ns || tracee->was_delayed) /* else there is no gap before it */
 		accounts_advance(tracee);
-	accounts_mark(tracee);
+	vec_for_each (account, &tracee->accounts)
+		mark(tracee, *account);
 	tracee->opened_ns = tracee->judged_ns = tracee->advanced_ns;
 	tracee->judged_cost_ns = tracee->library->row.seen[TOTAL_COST];
 	tracee->window = ++tracee->tracer->last_window;

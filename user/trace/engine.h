@@ -84,6 +84,7 @@ struct tracee {
 
 	struct account *library;
 	VEC(struct account *) accounts; /* that live or have just ended, the library's first */
+	VEC(struct account *) keyed;	/* those of them whose rows are keyed */
 	VEC(struct account *) ended;	/* the others, until they expire */
 	uint64_t tidied_ns;		/* when they were last sorted into those */
 	note_list notes;
@@ -141,6 +142,7 @@ struct tracer {
 	VEC(struct tracee *) tracees; /* the ended ones too */
 	struct tracee *tracee_at[MAX_TRACEES];
 	struct thread *thread_at[MAX_THREADS];
+	uint64_t slots_taken; /* counts each that is tied to a thread */
 
 	bool stats_taken[MAX_KEYS];
 	uint64_t stats_made;
@@ -213,8 +215,8 @@ uint64_t account_fill(struct account *account, const struct tracee *tracee, uint
 void accounts_advance(struct tracee *tracee);
 void accounts_open_window(struct tracee *tracee);
 void accounts_close_window(struct tracee *tracee);
-/* Starts afresh the stretch from which the next gap will be estimated. */
-void accounts_mark(struct tracee *tracee);
+/* In an open window: starts afresh the stretch from which the next gap will be estimated. */
+void accounts_restart_stretch(struct tracee *tracee);
 /* Adds what the process's threads have spent on probes, and tells the governor. */
 void accounts_charge(struct tracee *tracee, uint64_t extra_ns);
 

@@ -88,7 +88,7 @@ static void collect(struct tracee *tracee, struct account *account)
 void keyed_collect(struct tracee *tracee)
 {
 	find_new_stats(tracee->tracer);
-	vec_for_each (account, &tracee->accounts) {
+	vec_for_each (account, &tracee->keyed) {
 		if ((*account)->stats)
 			collect(tracee, *account);
 	}
@@ -121,7 +121,7 @@ static void release(struct tracee *tracee, struct account *account)
 void keyed_release(struct tracee *tracee, pid_t tid)
 {
 	find_new_stats(tracee->tracer);
-	vec_for_each (account, &tracee->accounts) {
+	vec_for_each (account, &tracee->keyed) {
 		if ((*account)->stats && (!tid || (*account)->row.tid == tid))
 			release(tracee, *account);
 	}
@@ -130,7 +130,7 @@ void keyed_release(struct tracee *tracee, pid_t tid)
 void keyed_retire_comm(struct tracee *tracee, uint64_t comm)
 {
 	find_new_stats(tracee->tracer);
-	vec_for_each (account, &tracee->accounts) {
+	vec_for_each (account, &tracee->keyed) {
 		if ((*account)->stats && (*account)->stats->key.comm == comm)
 			unlink_stats(tracee, *account);
 	}
@@ -197,13 +197,13 @@ static void take_back(struct tracee *tracee)
 {
 	int64_t share = tracee->control->key_share, held = 0;
 
-	vec_for_each (account, &tracee->accounts)
+	vec_for_each (account, &tracee->keyed)
 		held += (*account)->stats && !(*account)->unlinked_ns;
 	if (held <= share - share / 8)
 		return;
 	for (int peers = 1; peers >= 0; peers--) {
-		for (size_t i = tracee->accounts.len; i-- && held > share - share / 4;) {
-			struct account *account = tracee->accounts.items[i];
+		for (size_t i = tracee->keyed.len; i-- && held > share - share / 4;) {
+			struct account *account = tracee->keyed.items[i];
 			const struct stats_key *key = account->stats ? &account->stats->key : NULL;
 
 			if (key && !account->unlinked_ns &&
@@ -227,7 +227,7 @@ void keyed_step(struct tracer *tracer, uint64_t now)
 			continue;
 		if (tracee->control->keys_held > tracee->control->key_share / 2)
 			take_back(tracee);
-		vec_for_each (account, &tracee->accounts) {
+		vec_for_each (account, &tracee->keyed) {
 			if ((*account)->stats && (*account)->unlinked_ns &&
 			    now > (*account)->unlinked_ns + GRACE_NS)
 				release(tracee, *account);

@@ -156,6 +156,7 @@ static void scan_slot(struct tracer *tracer, uint32_t index)
 			return;
 		tracer->thread_at[index] = thread;
 		thread->slot = index;
+		tracer->slots_taken++;
 	}
 	struct tracee *owner =
 		slot->owner ? tracer->tracee_at[(slot->owner - 1) % MAX_TRACEES] : NULL;

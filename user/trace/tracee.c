@@ -132,6 +132,7 @@ static void free_tracee(struct tracee *tracee)
 		free_account(*account);
 	notes_free(&tracee->notes);
 	vec_free(&tracee->accounts);
+	vec_free(&tracee->keyed);
 	vec_free(&tracee->ended);
 	vec_free(&tracee->uprobes.sites);
 	free(tracee->module.path);
@@ -165,7 +166,14 @@ static void set_ended_aside(struct tracee *tracee, uint64_t now)
 		else
 			tracee->accounts.items[kept++] = account;
 	}
-	tracee->accounts.len = kept;
+	if (kept < tracee->accounts.len) {
+		tracee->accounts.len = kept;
+		tracee->keyed.len = 0;
+		vec_for_each (account, &tracee->accounts) {
+			if ((*account)->row.type->keyed)
+				*vec_push(&tracee->keyed) = *account;
+		}
+	}
 	while (expired < tracee->ended.len &&
 	       has_expired(tracee->tracer, tracee->ended.items[expired], now))
 		free_account(tracee->ended.items[expired++]);
@@ -186,7 +194,7 @@ void tracees_reap(struct tracer *tracer, uint64_t now)
 			tracer->tracee_at[tracee->index] = NULL;
 			tracee->index = 0;
 		}
-		if (now > tracee->tidied_ns + STALE_NS) {
+		if (now > tracee->tidied_ns + MAX(STALE_NS, tracer->options.keep_ended_ns / 16)) {
 			set_ended_aside(tracee, now);
 			tracee->tidied_ns = now;
 		}

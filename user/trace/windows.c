@@ -162,8 +162,7 @@ static double hold_window(struct tracee *tracee)
 	while (!governor_should_close(governor, now, load)) {
 		/* In a window that stays open, the coming gap is best told by the recent past. */
 		if (!governor->windowed && now >= since + GOVERNOR_PERIOD_NS) {
-			accounts_advance(tracee);
-			accounts_mark(tracee);
+			accounts_restart_stretch(tracee);
 			since = now;
 			cost_then = cost_so_far(tracee);
 		}

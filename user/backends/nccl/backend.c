@@ -74,6 +74,7 @@ static struct rank *hear_of_call(struct sampler *sampler, uint64_t comm, int num
 	struct rank *rank = rank_find(sampler, comm, number, true);
 
 	rank->called_ns = now_ns();
+	rank->has_unsettled_calls = true;
 	if (rank->proxy)
 		sampler_wake(sampler, rank->proxy);
 	return rank;

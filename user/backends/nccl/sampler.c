@@ -9,18 +9,23 @@ enum {
 	MAX_WEIGHT = 4,	   /* a late sample stands for no more than this many periods */
 	FEW_PROXIES = 4,   /* with no more than these, none rests */
 	FIRST_GUESSES = 8, /* of the proxies that are found at first, the most used start awake */
-	MAX_SWEPT = 64,	   /* resting proxies in one sample */
+	WATCHED_SWEEPS = 6,
+	MAX_SWEPT = 64, /* resting proxies in one sample */
 };
 
 /* After a hint the search is repeated ever more rarely: a communicator takes a while to make. */
-static const uint64_t FIRST_SEARCH_GAP_NS = 10 * NS_PER_MS, LAST_SEARCH_GAP_NS = 10 * NS_PER_SEC;
+static const uint64_t FIRST_SEARCH_GAP_NS = 10 * NS_PER_MS, LAST_SEARCH_GAP_NS = 30 * NS_PER_SEC;
 static const uint64_t QUIET_AFTER_NS = 2 * NS_PER_SEC, QUIET_PERIOD_NS = 40 * NS_PER_MS;
 /* A proxy that is soon woken again stays awake for twice as long, so a long step still fits. */
 static const uint64_t GUESS_LINGER_NS = 2 * NS_PER_SEC, FIRST_LINGER_NS = 10 * NS_PER_SEC,
 		      LAST_LINGER_NS = 160 * NS_PER_SEC;
 /* Within this of its last work, a proxy counts as busy. */
 static const uint64_t BUSY_NS = NS_PER_SEC;
-/* Every resting proxy is read within this. */
+/* A proxy that is awake is read this often even if its thread sleeps: it may have been destroyed.
+ */
+static const uint64_t REREAD_NS = 250 * NS_PER_MS;
+/* Every resting proxy is read within this, or within WATCHED_SWEEPS of these while probes are in.
+ */
 static const uint64_t SWEEP_NS = 4 * NS_PER_SEC, UNHURRIED_SWEEP_NS = 10 * NS_PER_SEC;
 static const uint64_t RETRY_NS = 250 * NS_PER_MS;
 
@@ -36,7 +41,6 @@ struct sampling {
 	bool failed;
 	proxy_list read; /* in this sample; first those that are awake */
 	size_t read_awake;
-	VEC(enum read_depth) depths; /* of each of those */
 };
 
 /* Of all tracees, the samplers that have something to sample. The tracer's lock guards it. */
@@ -61,28 +65,39 @@ void sampler_wake(struct sampler *sampler, struct sampled_proxy *sampled)
 	pthread_cond_signal(&sampler->tracee->wake_worker);
 }
 
+static bool sees_edges(const struct tracee *tracee)
+{
+	return tracee->window && row_has(&tracee->library->row, FEATURE_STATES);
+}
+
+static uint64_t hits_of(const struct sampled_proxy *sampled)
+{
+	return sampled->slot ? __atomic_load_n(&sampled->slot->sequence, __ATOMIC_ACQUIRE) : 0;
+}
+
 void sampler_check_edges(struct sampler *sampler, uint64_t now)
 {
 	const struct tracee *tracee = sampler->tracee;
-	bool sees_edges = tracee->window && row_has(&tracee->library->row, FEATURE_STATES);
+	bool has_new_slots = sampler->slots_seen != tracee->tracer->slots_taken,
+	     is_watched = sees_edges(tracee);
 
+	sampler->slots_seen = tracee->tracer->slots_taken;
 	vec_for_each (each, &sampler->proxies) {
 		struct sampled_proxy *sampled = *each;
-		const struct thread *thread =
-			sampled->tid ? thread_find(tracee->process, sampled->tid) : NULL;
-		uint64_t edges =
-			thread && thread->slot >= 0
-				? __atomic_load_n(
-					  &tracee->tracer->kernel.slots[thread->slot].sequence,
-					  __ATOMIC_RELAXED)
-				: 0;
+		const struct thread *thread = has_new_slots && sampled->tid
+						      ? thread_find(tracee->process, sampled->tid)
+						      : NULL;
 
-		if (edges != sampled->edges)
+		if (thread && thread->slot >= 0)
+			sampled->slot = &tracee->tracer->kernel.slots[thread->slot];
+
+		uint64_t hits = hits_of(sampled);
+		if (hits != sampled->checked_hits)
 			sampler_wake(sampler, sampled);
-		else if (!sampled->awake && sees_edges &&
+		else if (!sampled->awake && is_watched &&
 			 tracee->opened_ns <= MAX(sampled->quiet_ns, sampler->traced_ns))
 			sampled->quiet_ns = now;
-		sampled->edges = edges;
+		sampled->checked_hits = hits;
 	}
 }
 
@@ -113,6 +128,8 @@ static void notice_work(struct sampler *sampler, struct sampled_proxy *sampled, 
 	} else if (!sampled->awake) {
 		sampled->quiet_ns = time_ns;
 	}
+	sampled->still_ns =
+		sampled->read_ns && sampled->busy_ns != time_ns && !is_starting ? time_ns : 0;
 	sampled->work = work;
 }
 
@@ -252,15 +269,50 @@ static int search(struct sampling *sampling)
 
 /* ---- Sampling ---- */
 
+/* Work reaches a proxy only by waking its thread, which is an edge. */
+static bool has_slept_since_read(const struct tracee *tracee, const struct sampled_proxy *sampled,
+				 uint64_t now)
+{
+	const struct thread_slot *slot = sampled->slot;
+
+	return slot && sees_edges(tracee) && sampled->still_ns > tracee->opened_ns &&
+	       now < sampled->still_ns + REREAD_NS && !sampled->proxy->needs_reading &&
+	       (pid_t)slot->tid == sampled->tid && slot->clock.state == STATE_SLEEP &&
+	       hits_of(sampled) == sampled->read_hits;
+}
+
+/* False if none of them has to be read. */
+static bool choose_depths(struct sampling *sampling, bool all, uint64_t now)
+{
+	bool any = false;
+
+	vec_for_each (each, &sampling->read) {
+		struct sampled_proxy *sampled = *each;
+
+		sampled->depth =
+			now < sampled->busy_ns + BUSY_NS && sampled->busy_ns <= sampled->read_ns
+				? READ_BUSY
+				: READ_SAMPLE;
+		sampled->is_unchanged =
+			!all && has_slept_since_read(sampling->sampler->tracee, sampled, now);
+		if (!sampled->is_unchanged)
+			sampled->read_hits = hits_of(sampled);
+		any |= !sampled->is_unchanged;
+	}
+	return any;
+}
+
 static void choose_proxies(struct sampling *sampling, bool all, bool searched, uint64_t now)
 {
 	struct sampler *sampler = sampling->sampler;
 	size_t count = sampler->proxies.len, resting = count - sampler->awake.len;
 	uint64_t sweep_ns =
 		sampler->tracee->tracer->options.unhurried ? UNHURRIED_SWEEP_NS : SWEEP_NS;
-	/* Few are read more often than they must be, since that costs next to nothing. */
-	double due = sampling->sweep_due +
-		     (double)(now - sampler->sampled_ns) * MAX(resting, MAX_SWEPT) / sweep_ns;
+	/* Without edges to wake them, a few are read more often than they must be, which costs
+	 * little. */
+	double rate = sees_edges(sampler->tracee) ? (double)resting / WATCHED_SWEEPS
+						  : MAX(resting, MAX_SWEPT);
+	double due = sampling->sweep_due + rate * (now - sampler->sampled_ns) / sweep_ns;
 	size_t swept = MIN(due, MIN(resting, MAX_SWEPT));
 
 	sampling->sweep_due = MIN(due - swept, 1);
@@ -280,13 +332,6 @@ static void choose_proxies(struct sampling *sampling, bool all, bool searched, u
 			sampler->next_resting = (first + i + 1) % count;
 		}
 	}
-	sampling->depths.len = 0;
-	vec_for_each (sampled, &sampling->read)
-		*vec_push(&sampling->depths) =
-			now < (*sampled)->busy_ns + BUSY_NS &&
-					(*sampled)->busy_ns <= (*sampled)->read_ns
-				? READ_BUSY
-				: READ_SAMPLE;
 }
 
 /* Without the lock. */
@@ -297,8 +342,10 @@ static int read_proxies(struct sampling *sampling, bool unserved)
 	uint64_t start = cpu_ns();
 
 	for (size_t i = 0; !error && i < sampling->read.len; i++) {
-		error = collector_read_proxy(collector, sampling->read.items[i]->proxy,
-					     sampling->depths.items[i]);
+		const struct sampled_proxy *sampled = sampling->read.items[i];
+
+		if (!sampled->is_unchanged)
+			error = collector_read_proxy(collector, sampled->proxy, sampled->depth);
 		/* One sample that is dear, as when connections are first met, moves the mean
 		 * little. */
 		if (i + 1 == sampling->read_awake)
@@ -371,19 +418,25 @@ static int sample(struct sampling *sampling, bool all, bool searched)
 			sampling->period_ns;
 
 	choose_proxies(sampling, all, searched, time_ns);
-	begin_reading(sampler);
+	if (choose_depths(sampling, all, time_ns) || unserved) {
+		begin_reading(sampler);
 
-	int error = end_reading(sampler, read_proxies(sampling, unserved));
-	if (error)
-		return error;
+		int error = end_reading(sampler, read_proxies(sampling, unserved));
+		if (error)
+			return error;
+	} else {
+		sampling->cost_ns *= 0.9;
+	}
 	if (tracee->phase == TRACEE_TRACED && !sampler->traced_ns)
 		sampler->traced_ns = time_ns;
 	if (was_busy && sampler->traced_ns && sampler->traced_ns <= sampler->sampled_ns) {
 		sampler->busy_time_ns += time_ns - sampler->sampled_ns;
 		sampler->busy_samples++;
 	}
-	vec_for_each (sampled, &sampling->read)
-		notice_work(sampler, *sampled, time_ns);
+	vec_for_each (sampled, &sampling->read) {
+		if (!(*sampled)->is_unchanged)
+			notice_work(sampler, *sampled, time_ns);
+	}
 	if (!sampler->sampled_ns)
 		wake_first_guesses(sampler);
 	rest_the_idle(sampler, time_ns);
@@ -391,7 +444,7 @@ static int sample(struct sampling *sampling, bool all, bool searched)
 		threads_scan(tracee->tracer);
 	samples_take(sampler, &sampling->read, time_ns,
 		     MAX_WEIGHT * MAX(sampling->period_ns, nominal));
-	sampler->sample_wanted &= sampler->awake.len > sampling->read.len;
+
 	if (found_destroyed(sampling)) {
 		let_go(sampling, false, time_ns);
 		collector_prune(sampler->collector);
@@ -485,5 +538,4 @@ void sampler_run(void *data)
 	tracer_unlock(tracee->tracer);
 	collector_pause(sampler->collector);
 	vec_free(&sampling.read);
-	vec_free(&sampling.depths);
 }

@@ -3,7 +3,8 @@
  *
  * A rank can have hundreds of communicators and use three. So each sample reads only the proxies
  * that are awake, with their communicators. The others rest: they are read in turn, a few at a
- * time, and wake when that reading, a call or an edge shows work.
+ * time, and wake when that reading, a call or an edge shows work. Even one that is awake is not
+ * read again while its probes show that its thread has stayed asleep.
  *
  * The tracer's lock guards all this. Only the worker touches the collector and what it has found.
  */
@@ -18,7 +19,8 @@ struct rank {
 	struct account *account;     /* NULL until it is sampled, and once it is gone */
 	struct sampled_proxy *proxy; /* or NULL */
 	uint64_t called_ns;	     /* when we last heard of a call */
-	uint64_t gone_ns;	     /* when it was found to be destroyed, or 0 */
+	bool has_unsettled_calls;
+	uint64_t gone_ns; /* when it was found to be destroyed, or 0 */
 
 	uint64_t launched;
 	uint64_t skipped,
@@ -32,15 +34,19 @@ struct rank {
 struct sampled_proxy {
 	struct nccl_proxy *proxy;
 	pid_t tid;
+	const struct thread_slot *slot; /* of that thread, once it has hit a probe */
 	bool awake;
-	bool has_slept;	    /* since it was last read, so its last samples may be long ago */
-	uint64_t read_ns;   /* 0 before the first */
-	uint64_t quiet_ns;  /* up to when it is known to have had no work, while it rests */
-	uint64_t busy_ns;   /* when it last had some */
-	uint64_t moved_ns;  /* when its operations last moved, or it had none */
-	uint64_t linger_ns; /* for how long it stays awake without work */
-	uint64_t work, fingerprint,
-		edges; /* each changes with: launches, steps, its thread's hits */
+	enum read_depth depth; /* of the coming reading */
+	bool is_unchanged;     /* so the coming sample needs no reading */
+	bool has_slept;	       /* since it was last read, so its last samples may be long ago */
+	uint64_t read_ns;      /* 0 before the first */
+	uint64_t still_ns;     /* when a reading found it as the one before had, and idle; else 0 */
+	uint64_t quiet_ns;     /* up to when it is known to have had no work, while it rests */
+	uint64_t busy_ns;      /* when it last had some */
+	uint64_t moved_ns;     /* when its operations last moved, or it had none */
+	uint64_t linger_ns;    /* for how long it stays awake without work */
+	uint64_t work, fingerprint;	  /* these change with its launches, and with its steps */
+	uint64_t checked_hits, read_hits; /* its slot's sequence at the last check, and reading */
 };
 
 typedef VEC(struct sampled_proxy *) proxy_list;
@@ -53,7 +59,8 @@ struct sampler {
 	VEC(struct rank *) unsampled; /* those of them without an account */
 	proxy_list proxies, awake;
 	size_t next_resting;
-	bool has_unserved; /* communicators without a proxy, which every sample reads */
+	uint64_t slots_seen; /* the tracer's slots_taken, when the proxies last looked for theirs */
+	bool has_unserved;   /* communicators without a proxy, which every sample reads */
 
 	VEC(struct event) hints;
 	bool search_wanted, sample_wanted, all_wanted;

@@ -56,6 +56,7 @@ void samples_end_thread(struct sampler *sampler, struct sampled_proxy *sampled)
 	else if (thread)
 		thread->resting = false;
 	sampled->tid = 0;
+	sampled->slot = NULL;
 }
 
 static void take_thread(const struct sample *sample)
@@ -90,6 +91,7 @@ static void take_thread(const struct sample *sample)
 	row->stuck_ns = sample->time_ns - sampled->moved_ns;
 	sampled->fingerprint = view.fingerprint;
 	sampled->tid = thread->tid;
+	sampled->slot = thread->slot < 0 ? NULL : &tracee->tracer->kernel.slots[thread->slot];
 	thread->resting = !sampled->awake;
 
 	row->seen[TOTAL_SAMPLES] += sample->weight_ns > 0;
@@ -231,10 +233,12 @@ static void take_comm(const struct sample *sample, struct nccl_comm *comm)
 			"it was already using NCCL when its probes went in; what it did before is not counted");
 	if (launched > rank->launched && tracee->phase == TRACEE_TRACED)
 		row->seen[TOTAL_LAUNCHED] += launched - rank->launched;
+	rank->has_unsettled_calls |= rank->called_ns && launched != rank->launched;
 	rank->launched = MAX(launched, rank->launched);
 	rank->proxy = sample->sampled;
-	if (state->has_launched && rank->called_ns)
+	if (state->has_launched && rank->has_unsettled_calls)
 		call_log_settle(&node_calls, &rank->who, state->launched);
+	rank->has_unsettled_calls = false;
 	if (!sample->sampled || !weight)
 		return;
 	if (comm->proxy->comms.len > 1) {
