@@ -39,7 +39,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 		assert((*diagnostic)->line && (*diagnostic)->column && !strchr(text, '\n'));
 		free(text);
-		json_decref(diagnostic_record(*diagnostic));
+		json_free(diagnostic_record(*diagnostic));
 	}
 	vec_for_each (counter, &set->counters) {
 		evaluate(set, (*counter)->name, "gfx942");

@@ -1,29 +1,35 @@
 /* Any bytes, from the line reader through to both forms of every verdict. */
 #include "analysis/hang/hang.h"
-#include "records/input.h"
+#include "records/records.h"
+#include "views/summary.h"
 #include <sys/mman.h>
 #include <unistd.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	struct cluster cluster = { 0 };
-	struct input input = { .on_record = cluster_add, .context = &cluster };
-	verdict_list verdicts = { 0 };
+	struct fleet fleet = { .kind = RUN_OF_SNAPSHOT };
+	struct input input = fleet_input(&fleet);
+	finding_list verdicts = { 0 };
 	int fd = memfd_create("snapshot", MFD_CLOEXEC);
 
 	if (pwrite(fd, data, size, 0) != (ssize_t)size)
 		abort();
 	input_read_fd(&input, fd, "input");
 	close(fd);
+	input_finish(&input);
 	input_report(&input);
-	cluster_link(&cluster);
-	verdicts_find(&cluster, &verdicts);
+	fleet.hosts_failed = input.failed.len;
+	fleet_finish(&fleet, NULL);
+	find_hangs(&fleet, &verdicts);
 	vec_for_each (verdict, &verdicts) {
-		verdict_print(stdout, verdict);
-		json_print_record(stdout, verdict_json(verdict));
+		struct json *record = json_record("verdict");
+
+		print_verdict(stdout, verdict);
+		finding_put_json(record, verdict);
+		json_print_record(stdout, record);
 	}
-	verdicts_free(&verdicts);
-	cluster_free(&cluster);
+	findings_free(&verdicts);
+	fleet_free(&fleet);
 	input_free(&input);
 	return 0;
 }

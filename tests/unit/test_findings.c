@@ -1,17 +1,35 @@
 /* The rules of evidence, on the cases that the rig cannot stage: trees, many GPUs, lost calls. */
+#include "analysis/call_log.h"
 #include "analysis/findings.h"
-#include "backends/nccl/collector.h"
 #include "unit.h"
 #include <string.h>
 
 enum { RANKS = 8, CALLS = 50, STEP_US = 100000, LATE_US = 20000 };
 
+static finding_list stragglers(timing_list *timings)
+{
+	finding_list findings = { 0 };
+	timing_refs refs = { 0 };
+
+	vec_for_each (timing, timings)
+		*vec_push(&refs) = timing;
+	find_stragglers(&refs, &findings);
+	vec_free(&refs);
+	vec_free(timings);
+	return findings;
+}
+
+static struct rank_id rank_on(const char *host, uint64_t comm, int rank)
+{
+	return (struct rank_id){ host, .comm = comm, .pid = 100 + rank, .rank = rank,
+				 .job_rank = rank };
+}
+
 /* Two hosts of four ranks. Those in `absent` (a bit each) are never seen to wait. */
 static finding_list judge(unsigned absent, unsigned visible, bool ring, bool sampled_outside)
 {
-	static struct episode episodes[RANKS][CALLS];
-	finding_list findings = { 0 };
-	pace_list paces = { 0 };
+	static struct slow_collective slow[RANKS][CALLS];
+	timing_list timings = { 0 };
 
 	for (int rank = 0; rank < RANKS; rank++) {
 		uint32_t inside = absent >> rank & 1 ? 0 : LATE_US;
@@ -19,37 +37,32 @@ static finding_list judge(unsigned absent, unsigned visible, bool ring, bool sam
 		uint64_t time = (uint64_t)CALLS * STEP_US * NS_PER_US;
 
 		for (int i = 0; i < CALLS; i++)
-			episodes[rank][i] = (struct episode){ i, outside, inside, inside / 2, 0 };
+			slow[rank][i] =
+				(struct slow_collective){ i, outside, inside, inside / 2, 0 };
 		if (visible >> rank & 1)
-			*vec_push(&paces) =
-				(struct pace){ .host = rank < 4 ? "n1" : "n2",
-					       .pid = 100 + rank,
-					       .rank = rank,
-					       .comm = 1,
-					       .comm_size = RANKS,
-					       .comm_nodes = 2,
-					       .sends = true,
-					       .samples = 1000,
-					       .launched = CALLS,
-					       .sampled_ns = time,
-					       .inside_ns = time * inside / STEP_US,
-					       .inside_not_ring_ns =
-						       ring ? 0 : time * inside / STEP_US,
-					       .episodes = episodes[rank],
-					       .episode_count = CALLS,
-					       .episodes_ns = time };
+			*vec_push(&timings) = (struct rank_timing){
+				.who = rank_on(rank < 4 ? "n1" : "n2", 1, rank),
+				.comm_size = RANKS,
+				.comm_nodes = 2,
+				.sends = true,
+				.samples = 1000,
+				.launched = CALLS,
+				.sampled_ns = time,
+				.inside_ns = time * inside / STEP_US,
+				.inside_not_ring_ns = ring ? 0 : time * inside / STEP_US,
+				.slow = { slow[rank], CALLS, CALLS },
+				.slow_ns = time
+			};
 	}
-	find_stragglers(&paces, &findings);
-	vec_free(&paces);
-	return findings;
+	return stragglers(&timings);
 }
 
 static void expect(finding_list findings, const char *text)
 {
 	assert_int_equal(findings.len, text != NULL);
 	vec_for_each (finding, &findings) {
-		if (text && !strstr(finding->text, text))
-			fail_msg("'%s' lacks '%s'", finding->text, text);
+		if (text && !strstr(finding->summary, text))
+			fail_msg("'%s' lacks '%s'", finding->summary, text);
 	}
 	findings_free(&findings);
 }
@@ -79,25 +92,20 @@ static void a_gap_in_the_samples_is_no_lateness(UNUSED void **state)
 
 static finding_list judge_shares(uint64_t samples, uint64_t elsewhere_ms, uint64_t launched)
 {
-	finding_list findings = { 0 };
-	pace_list paces = { 0 };
+	timing_list timings = { 0 };
 
 	for (int rank = 0; rank < 3; rank++)
-		*vec_push(&paces) =
-			(struct pace){ .host = "n1",
-				       .rank = rank,
-				       .comm = 1,
-				       .comm_size = 3,
-				       .comm_nodes = 3,
-				       .sends = true,
-				       .samples = samples,
-				       .launched = launched,
-				       .sampled_ns = NS_PER_SEC,
-				       .inside_ns = (rank ? 600 : 100) * NS_PER_MS,
-				       .elsewhere_ns = rank ? 0 : elsewhere_ms * NS_PER_MS };
-	find_stragglers(&paces, &findings);
-	vec_free(&paces);
-	return findings;
+		*vec_push(&timings) =
+			(struct rank_timing){ .who = rank_on("n1", 1, rank),
+					      .comm_size = 3,
+					      .comm_nodes = 3,
+					      .sends = true,
+					      .samples = samples,
+					      .launched = launched,
+					      .sampled_ns = NS_PER_SEC,
+					      .inside_ns = (rank ? 600 : 100) * NS_PER_MS,
+					      .elsewhere_ns = rank ? 0 : elsewhere_ms * NS_PER_MS };
+	return stragglers(&timings);
 }
 
 static void short_delays_show_in_their_sum(UNUSED void **state)
@@ -108,23 +116,29 @@ static void short_delays_show_in_their_sum(UNUSED void **state)
 	expect(judge_shares(200, 0, 0), NULL);	   /* a hang */
 }
 
-static void call(struct sequences *sequences, int rank, uint64_t launched, uint64_t count)
+static void call(struct call_log *log, int rank, uint64_t launched, uint64_t count)
 {
-	struct call_event event = { { EVENT_CALL, 1, 7 }, launched, count, rank,
-				    FUNC_ALL_REDUCE,	  7,	    false };
-
-	sequences_add(sequences, 100 + rank, &event);
+	assert_true(call_log_add(log, &(struct call){ rank_on("n1", 7, rank), FUNC_ALL_REDUCE, 7,
+						      count, launched, false }));
 }
 
-static finding_list mismatches(struct sequences *sequences)
+static void settle(struct call_log *log, int rank, uint64_t launched)
+{
+	struct rank_id who = rank_on("n1", 7, rank);
+
+	call_log_settle(log, &who,
+			(uint64_t[FUNC_COLLECTIVE_COUNT]){ [FUNC_ALL_REDUCE] = launched });
+}
+
+static finding_list mismatches(struct call_log *log)
 {
 	struct reading reading = { 0 };
 	finding_list findings = { 0 };
 
-	sequences_read(sequences, &reading);
+	call_log_read(log, &reading);
 	find_in_reading(&reading, &findings);
 	reading_free(&reading);
-	sequences_free(sequences);
+	call_log_free(log);
 	return findings;
 }
 
@@ -132,7 +146,7 @@ static finding_list mismatches(struct sequences *sequences)
 static void groups_and_missed_calls_make_no_false_mismatch(UNUSED void **state)
 {
 	for (uint64_t seed = 0; seed < 300; seed++) {
-		struct sequences *sequences = sequences_new();
+		struct call_log log = { 0 };
 		uint64_t random = seed << 20, launched[3] = { 0 };
 
 		while (launched[0] < 500) {
@@ -141,31 +155,29 @@ static void groups_and_missed_calls_make_no_false_mismatch(UNUSED void **state)
 
 			for (uint64_t i = 0; i < group; i++) {
 				if (scramble(random++) % 10)
-					call(sequences, rank, launched[rank],
-					     1000 + launched[rank] + i);
+					call(&log, rank, launched[rank], 1000 + launched[rank] + i);
 			}
 			launched[rank] += group;
 			if (scramble(random++) % 2)
-				sequences_settle(sequences, 7, FUNC_ALL_REDUCE, rank,
-						 launched[rank]);
+				settle(&log, rank, launched[rank]);
 		}
-		expect(mismatches(sequences), NULL);
+		expect(mismatches(&log), NULL);
 	}
 }
 
 static void the_last_call_of_a_job_that_hangs_on_it_is_compared(UNUSED void **state)
 {
-	struct sequences *sequences = sequences_new();
+	struct call_log log = { 0 };
 
 	for (int rank = 0; rank < 3; rank++) {
-		call(sequences, rank, 8, 32);
-		call(sequences, rank, 9, 64);
-		call(sequences, rank, 9, rank == 0 ? 2048 : 1024);
-		sequences_settle(sequences, 7, FUNC_ALL_REDUCE, rank, 11);
+		call(&log, rank, 8, 32);
+		call(&log, rank, 9, 64);
+		call(&log, rank, 9, rank == 0 ? 2048 : 1024);
+		settle(&log, rank, 11);
 	}
-	finding_list findings = mismatches(sequences);
-	assert_true(findings.len == 1 && findings.items[0].culprits.len == 1);
-	assert_int_equal(findings.items[0].culprits.items[0].rank, 0);
+	finding_list findings = mismatches(&log);
+	assert_true(findings.len == 1 && findings.items[0].culprits.count == 1);
+	assert_int_equal(findings.items[0].culprits.listed.items[0].rank, 0);
 	expect(findings, "AllReduce number 10: rank 0");
 }
 
@@ -173,19 +185,21 @@ static void the_last_call_of_a_job_that_hangs_on_it_is_compared(UNUSED void **st
 static void a_count_that_lags_beside_a_graph_makes_no_mismatch(UNUSED void **state)
 {
 	for (int graphed = 0; graphed < 2; graphed++) {
-		struct sequences *sequences = sequences_new();
+		struct call_log log = { 0 };
 
 		for (int rank = 0; rank < 2; rank++) {
 			for (uint64_t i = 5; i < 10; i++) {
-				struct call_event event = {
-					{ EVENT_CALL, 1, 7 }, i - rank, 1000 + i,	  rank,
-					FUNC_ALL_REDUCE,      7,	graphed && i == 5
-				};
+				struct call made = { rank_on("n1", 7, rank),
+						     FUNC_ALL_REDUCE,
+						     7,
+						     1000 + i,
+						     i - rank,
+						     graphed && i == 5 };
 
-				sequences_add(sequences, 100 + rank, &event);
+				call_log_add(&log, &made);
 			}
 		}
-		expect(mismatches(sequences), graphed ? NULL : "AllReduce number 5");
+		expect(mismatches(&log), graphed ? NULL : "AllReduce number 5");
 	}
 }
 

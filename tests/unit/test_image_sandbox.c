@@ -1,7 +1,9 @@
 /* The wall between the tracer and the files that it parses, and the check on what crosses it. */
+#include "backends/nccl/fields.h"
 #include "base/file.h"
 #include "base/task.h"
 #include "elf/analysis.h"
+#include "elf/plan.h"
 #include "elf/sandbox.h"
 #include "unit.h"
 #include <errno.h>
@@ -140,7 +142,7 @@ static void refuses_what_a_subverted_child_might_send(UNUSED void **state)
 	assert_int_equal(binary_open(&binary, fd), 0);
 	const GElf_Phdr *text = &binary.segment;
 	struct image sound = {
-		.library = LIBRARY_NCCL,
+		.backend = 1,
 		.text_offset = text->p_offset,
 		.text_address = text->p_vaddr,
 		.site_count = EDGE_COUNT + 1,
@@ -153,10 +155,12 @@ static void refuses_what_a_subverted_child_might_send(UNUSED void **state)
 						      i, true };
 	assert_true(image_is_sound(&sound, fd));
 
-	assert_refused(image.library = LIBRARY_COUNT);
+	assert_refused(image.backend = backend_count + 1);
+	assert_refused(image.backend = 0);
 	assert_refused(image.site_count = MAX_SITES + 1);
 	assert_refused(image.site_count = EDGE_COUNT - 1);
 	assert_refused(image.text_address++);
+	assert_refused(image.text_size = text->p_filesz + 1);
 	assert_refused(image.sites[0].address++);
 	assert_refused((image.sites[0].address += text->p_filesz,
 			image.sites[0].offset += text->p_filesz));

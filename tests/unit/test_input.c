@@ -25,6 +25,7 @@ static struct input read_bytes(const char *text, size_t length, int expected)
 	assert_int_equal(pwrite(fd, text, length, 0), length);
 	sum = 0;
 	assert_int_equal(input_read_fd(&input, fd, "in"), expected);
+	input_finish(&input);
 	close(fd);
 	return input;
 }

@@ -51,8 +51,8 @@ static struct fake_comm *comm;
 static struct fake_args *args;
 static struct fake_connection *connections;
 static struct fake_resources resources = { 1, 2 };
-static struct inspector *inspector;
-static struct nccl_state seen;
+static struct collector *collector;
+static const struct nccl_state *seen;
 static sem_t started, finished;
 
 #define PLACE(id, type, member)                                                           \
@@ -61,6 +61,9 @@ static sem_t started, finished;
 
 static void describe_layout(void)
 {
+	image.backend = 1;
+	image.library = library_get(library_types[0], "", 0);
+	image.layout.source = LAYOUT_TABLE;
 	image.layout.fields[FIELD_COMM].size = sizeof(struct fake_comm);
 	image.layout.fields[FIELD_SUB].size = sizeof(struct fake_sub);
 	PLACE(COMM_START_MAGIC, fake_comm, start_magic);
@@ -108,6 +111,8 @@ static void *serve(UNUSED void *argument)
 static int set_up(UNUSED void **state)
 {
 	describe_layout();
+	image.text_address = (uintptr_t)serve; /* a thread that starts there is NCCL's */
+	image.text_size = 1;
 	proxy = xcalloc(1, sizeof(*proxy));
 	comm = xcalloc(1, sizeof(*comm));
 	args = xcalloc(LONG_LIST, sizeof(*args));
@@ -130,9 +135,8 @@ static int tear_down(UNUSED void **state)
 {
 	sem_post(&finished);
 	pthread_join(proxy->service, NULL);
-	inspector_free(inspector);
-	inspector = NULL;
-	nccl_state_free(&seen);
+	collector_free(collector);
+	collector = NULL;
 	explicit_bzero(comm, sizeof(*comm));
 	free(comm);
 	free(proxy);
@@ -141,35 +145,51 @@ static int tear_down(UNUSED void **state)
 	return 0;
 }
 
+static void read_again(void)
+{
+	assert_int_equal(collector_read_all(collector, READ_SNAPSHOT), 0);
+	collector_prune(collector);
+}
+
 static void look(void)
 {
-	struct module module = { .image = &image, .start = (uintptr_t)serve };
+	struct module module = { .image = &image, .path = "test" };
 
-	inspector = inspector ?: inspector_new(getpid(), &module);
-	assert_int_equal(inspector_search_all(inspector, now_ns() + 60 * NS_PER_SEC), 0);
-	assert_int_equal(inspector_read_all(inspector, &seen), 0);
+	collector = collector ?: collector_new(getpid(), &module);
+	seen = collector_state(collector);
+	assert_int_equal(collector_search_all(collector, now_ns() + 60 * NS_PER_SEC), 0);
+	read_again();
+}
+
+static void assert_limitation(const char *code)
+{
+	struct note note = collector_limitation(collector);
+
+	assert_string_equal(note.code, code);
+	assert_int_equal(note.text != NULL, *code != '\0');
+	note_free(&note);
 }
 
 static void assert_operations(bool partial, size_t count)
 {
 	look();
-	assert_int_equal(seen.proxies.len, 1);
-	assert_int_equal(seen.proxies.items[0].partial, partial);
-	assert_int_equal(seen.proxies.items[0].ops.len, count);
+	assert_int_equal(seen->proxies.len, 1);
+	assert_int_equal(seen->proxies.items[0]->state.partial, partial);
+	assert_int_equal(seen->proxies.items[0]->ops.len, count);
 }
 
 static void sound_structures_are_found_without_symbols(UNUSED void **state)
 {
 	assert_operations(false, 3);
-	assert_int_equal(seen.proxies.items[0].ops.items[2].peer, 2);
-	assert_int_equal(seen.proxies.items[0].comm_hash, 0xabc);
-	assert_int_equal(seen.comms.len, 1);
-	assert_true(seen.layout_confirmed);
-	assert_null(seen.limitation);
+	assert_int_equal(seen->proxies.items[0]->ops.items[2].peer, 2);
+	assert_int_equal(seen->proxies.items[0]->comm_hash, 0xabc);
+	assert_int_equal(seen->comms.len, 1);
+	assert_true(seen->layout_confirmed);
+	assert_limitation("");
 
 	comm->start_magic = comm->end_magic = 0;
-	assert_int_equal(inspector_read(inspector, &seen), 0);
-	assert_int_equal(seen.comms.len + seen.proxies.len, 0);
+	read_again();
+	assert_int_equal(seen->comms.len + seen->proxies.len, 0);
 }
 
 static void cycles_end(UNUSED void **state)
@@ -178,7 +198,7 @@ static void cycles_end(UNUSED void **state)
 	proxy->recycled = args[9].next = &args[9];
 	args[9].state = 0;
 	look();
-	assert_in_range(seen.proxies.items[0].ops.items[0].queued, 1, 2000);
+	assert_in_range(seen->proxies.items[0]->ops.items[0].queued, 1, 2000);
 
 	args[2].next = &args[1];
 	assert_operations(true, 3);
@@ -213,9 +233,9 @@ static void a_communicator_out_of_range_is_left_out(UNUSED void **state)
 {
 	comm->ranks = INT32_MAX;
 	look();
-	assert_int_equal(seen.comms.len, 0);
-	assert_false(seen.layout_confirmed);
-	assert_non_null(strstr(seen.limitation, "not found"));
+	assert_int_equal(seen->comms.len, 0);
+	assert_false(seen->layout_confirmed);
+	assert_limitation("comm-not-found");
 }
 
 static void a_wrong_layout_is_refuted(UNUSED void **state)
@@ -228,8 +248,9 @@ static void a_wrong_layout_is_refuted(UNUSED void **state)
 	image.layout.fields[FIELD_COMM_END_MAGIC].offset -= 8;
 	look();
 	memset(image.globals, 0, sizeof(image.globals));
-	assert_true(seen.layout_refuted);
-	assert_int_equal(seen.comms.len + seen.proxies.len, 0);
+	assert_true(seen->layout_refuted);
+	assert_int_equal(seen->comms.len, 0);
+	assert_limitation("layout-refuted");
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
