@@ -2,9 +2,12 @@
  * itself. */
 #include "backends/nccl/known.h"
 #include "unit.h"
+#include <netinet/in.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 enum { RANKS = 4, LONG_LIST = 20000, NET = 2, PROGRESS = 2 };
@@ -32,6 +35,7 @@ struct fake_proxy {
 	int users, rank, ranks;
 	pthread_t service;
 	struct fake_args *active, *recycled;
+	struct sockaddr_in6 *addresses; /* the size of NCCL's union of addresses */
 };
 
 struct fake_comm {
@@ -78,6 +82,7 @@ static void describe_layout(void)
 	PLACE(SHARED_OWNER, fake_shared, owner);
 	PLACE(SHARED_PROXY, fake_shared, proxy);
 	PLACE(PROXY_USERS, fake_proxy, users);
+	PLACE(PROXY_ADDRESSES, fake_proxy, addresses);
 	PLACE(PROXY_RANK, fake_proxy, rank);
 	PLACE(PROXY_RANKS, fake_proxy, ranks);
 	PLACE(PROXY_SERVICE_THREAD, fake_proxy, service);
@@ -253,6 +258,56 @@ static void a_wrong_layout_is_refuted(UNUSED void **state)
 	assert_limitation("layout-refuted");
 }
 
+static char *same_host(void)
+{
+	look();
+	assert_int_equal(seen->proxies.len, 1);
+	return collector_same_host(collector, seen->proxies.items[0]);
+}
+
+static void ranks_with_one_address_are_on_one_host(UNUSED void **state)
+{
+	struct sockaddr_in6 addresses[RANKS];
+
+	for (int rank = 0; rank < RANKS; rank++)
+		addresses[rank] = (struct sockaddr_in6){ AF_INET6, rank,
+							 .sin6_addr.s6_addr[15] = 1 + rank % 2 };
+	proxy->addresses = addresses;
+
+	char *ranks = same_host();
+	assert_string_equal(ranks, "1,3");
+	assert_string_equal(collector_peer_ip(collector, seen->proxies.items[0], 3).text, "::2");
+	free(ranks);
+	addresses[3] = addresses[0];
+	assert_null(same_host());
+	proxy->addresses = (void *)8;
+	assert_null(same_host());
+}
+
+/* All have the same address. Even an int for each would take 16 MiB. */
+static void millions_of_ranks_take_no_more_memory(UNUSED void **state)
+{
+	enum { MOST_KIB = 4096 };
+	size_t size = MAX_RANKS * sizeof(*proxy->addresses);
+	struct sockaddr_in6 *addresses =
+		mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct rusage before, after;
+
+	assert_ptr_not_equal(addresses, MAP_FAILED);
+	for (int rank = 0; rank < MAX_RANKS; rank++)
+		addresses[rank].sin6_family = AF_INET6;
+	proxy->addresses = addresses;
+	proxy->ranks = comm->ranks = MAX_RANKS;
+
+	getrusage(RUSAGE_SELF, &before);
+	char *ranks = same_host();
+	getrusage(RUSAGE_SELF, &after);
+	assert_in_range(after.ru_maxrss - before.ru_maxrss, 0, MOST_KIB);
+	assert_true(ranks && !strncmp(ranks, "0-", 2));
+	free(ranks);
+	munmap(addresses, size);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -265,6 +320,8 @@ int main(void)
 		TEST(an_endless_list_is_cut),
 		TEST(a_communicator_out_of_range_is_left_out),
 		TEST(a_wrong_layout_is_refuted),
+		TEST(ranks_with_one_address_are_on_one_host),
+		TEST(millions_of_ranks_take_no_more_memory),
 	};
 
 	sem_init(&started, 0, 0);

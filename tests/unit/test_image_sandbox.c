@@ -10,6 +10,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -56,6 +57,46 @@ static void allows_only_reading_what_was_given(UNUSED void **state)
 	assert_memory_equal(errors, expected, sizeof(errors));
 	close(given[0]);
 	close(given[2]);
+}
+
+enum { PAGE_KINDS = 4 };
+
+/* mprotect() fails with ENOMEM where nothing is mapped. */
+static void write_to_pages(const void *input, void *output)
+{
+	char *const *pages = input;
+	int *errors = output;
+
+	for (int i = 0; i < PAGE_KINDS; i++) {
+		errors[i] = error_of(mprotect(pages[i], 1, PROT_READ | PROT_WRITE));
+		if (!errors[i])
+			*pages[i] = 1;
+	}
+}
+
+/* The tracer's BPF maps and rings are such mappings. */
+static void has_none_of_the_parents_shared_mappings(UNUSED void **state)
+{
+	int file = memfd_create("a name with blanks", 0);
+	int expected[PAGE_KINDS] = { ENOMEM, ENOMEM, ENOMEM, 0 }, errors[PAGE_KINDS] = {};
+	char *pages[PAGE_KINDS] = {
+		mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0),
+		mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0),
+		mmap(NULL, 1, PROT_READ, MAP_SHARED, file, 0),
+		mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
+	};
+
+	assert_int_equal(ftruncate(file, 1), 0);
+	assert_int_equal(
+		sandbox_run(&(struct sandbox_job){ write_to_pages, pages, errors, sizeof(errors),
+						   .deadline_ns = now_ns() + 60 * NS_PER_SEC }),
+		0);
+	assert_memory_equal(errors, expected, sizeof(errors));
+	for (int i = 0; i < PAGE_KINDS; i++) {
+		assert_int_equal(*pages[i], 0);
+		munmap(pages[i], 1);
+	}
+	close(file);
 }
 
 static void crash(UNUSED const void *input, UNUSED void *output)
@@ -181,6 +222,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(allows_only_reading_what_was_given),
+		cmocka_unit_test(has_none_of_the_parents_shared_mappings),
 		cmocka_unit_test(survives_a_crash_a_loop_and_a_block),
 		cmocka_unit_test(has_no_privileges),
 		cmocka_unit_test(refuses_what_a_subverted_child_might_send),

@@ -1,0 +1,107 @@
+/* The samples and the hang rules must say the same about what an operation waits for. */
+#include "analysis/observe.h"
+#include "analysis/op_wait.h"
+#include "unit.h"
+
+enum { STEPS = 4, BASE = 40 };
+
+static bool is_for_gpu(enum op_wait wait)
+{
+	return wait == OP_DATA_UNREAD || wait == OP_ROOM_UNUSED;
+}
+
+static struct proxy_view observe(struct nccl_op op)
+{
+	return observe_proxy(&(op_list){ &op, 1, 1 });
+}
+
+/* Every state of a connection, from the sender's first stage to the receiver's last. */
+static bool make_ends(unsigned number, struct nccl_op *send, struct nccl_op *receive)
+{
+	uint32_t *counters[] = { &send->posted,	   &send->transmitted,	  &send->done,
+				 &receive->posted, &receive->transmitted, &receive->done };
+
+	*send = *receive = (struct nccl_op){ .base = BASE, .steps = STEPS, .protocol = number % 3 };
+	number /= 3;
+	send->send = true;
+	send->data_ready = number % 3 == 1;
+	send->fifo_unreadable = number % 3 == 2;
+	number /= 3;
+	for (size_t i = 0; i < ARRAY_LEN(counters); i++, number /= STEPS + 1)
+		*counters[i] = number % (STEPS + 1);
+	receive->received = receive->transmitted;
+	/* With LL and LL128 a receive may count as complete once it is posted. */
+	return send->posted >= send->transmitted && send->transmitted >= send->done &&
+	       (!send->data_ready || send->posted > send->transmitted) &&
+	       receive->posted >= receive->transmitted && receive->transmitted >= receive->done &&
+	       send->transmitted >= receive->done && send->done < STEPS && receive->done < STEPS &&
+	       (send->protocol != PROTOCOL_SIMPLE || send->transmitted >= receive->transmitted);
+}
+
+static void a_sample_blames_the_gpu_only_where_both_ends_do(UNUSED void **state)
+{
+	enum { STATES = 3 * 3 * 5 * 5 * 5 * 5 * 5 * 5 };
+	struct nccl_op ends[2];
+	int blamed[2] = { 0 };
+
+	for (unsigned number = 0; number < STATES; number++) {
+		if (!make_ends(number, &ends[0], &ends[1]))
+			continue;
+		for (int end = 0; end < 2; end++) {
+			struct proxy_view view = observe(ends[end]);
+
+			/* A send that has no room yet is about to be given some by its proxy. */
+			if (!view.waits_for_gpu || view.undecided || (!end && !ends[0].posted))
+				continue;
+			assert_true(is_for_gpu(op_wait(&ends[end], &ends[!end])));
+			blamed[end]++;
+		}
+		assert_int_equal(observe(ends[1]).waits_for_gpu,
+				 is_for_gpu(op_wait(&ends[1], NULL)));
+	}
+	assert_true(blamed[0] > 100 && blamed[1] > 100);
+}
+
+static void a_receive_that_only_counts_as_complete_waits_for_its_peer(UNUSED void **state)
+{
+	for (int protocol = PROTOCOL_LL; protocol <= PROTOCOL_SIMPLE; protocol++) {
+		struct nccl_op receive = { .base = BASE, .steps = STEPS, .protocol = protocol };
+		struct nccl_op send = receive;
+		bool is_sure = protocol == PROTOCOL_SIMPLE;
+
+		send.send = true;
+		receive.posted = receive.received = receive.transmitted = send.posted = 2;
+		assert_int_equal(op_wait(&receive, &send), is_sure ? OP_DATA_UNREAD : OP_NO_DATA);
+		assert_int_equal(observe(receive).waits_for_gpu, is_sure);
+
+		send.transmitted = send.done = 1;
+		assert_int_equal(op_wait(&receive, &send), OP_DATA_UNREAD);
+		assert_int_equal(op_delivered(&receive, &send), is_sure ? 2 : 1);
+	}
+}
+
+static void an_unreadable_fifo_leaves_a_send_undecided(UNUSED void **state)
+{
+	struct nccl_op send = { .base = BASE, .steps = STEPS, .posted = 2, .send = true };
+	struct nccl_op receive = { .base = BASE, .steps = STEPS };
+
+	assert_true(observe(send).waits_for_gpu && !observe(send).undecided);
+	assert_int_equal(op_wait(&send, &receive), OP_ROOM_UNUSED);
+
+	send.fifo_unreadable = true;
+	assert_true(observe(send).undecided);
+	assert_int_equal(op_wait(&send, &receive), OP_NO_ROOM);
+	receive.posted = 1; /* so the network would have taken data, had there been any */
+	assert_int_equal(op_wait(&send, &receive), OP_ROOM_UNUSED);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(a_sample_blames_the_gpu_only_where_both_ends_do),
+		cmocka_unit_test(a_receive_that_only_counts_as_complete_waits_for_its_peer),
+		cmocka_unit_test(an_unreadable_fifo_leaves_a_send_undecided),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
