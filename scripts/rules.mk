@@ -27,7 +27,20 @@ $(BUILD)/tidy/%.c: %.c .clang-tidy | $(GENERATED)
 
 tidy: $(addprefix $(BUILD)/tidy/,$(filter %.c,$(C_FILES)))
 
-lint: tidy ## check formatting and run the linters
+HEADERS := $(sort $(filter user/%.h,$(ALL_FILES)))
+
+# Together, so that no name has two meanings; and each alone, so that it includes what it needs.
+headers: | $(GENERATED)
+	@mkdir -p $(BUILD)
+	@printf '#include "%s"\n' $(HEADERS) > $(BUILD)/all_headers.c
+	$(CC) $(C_FLAGS) -fsyntax-only $(BUILD)/all_headers.c
+	@for header in $(HEADERS); do \
+		$(CC) $(C_FLAGS) -fsyntax-only -include $$header -x c /dev/null || exit 1; done
+
+structure: headers ## check the layers of user/, and that its headers compile
+	$(PYTHON) scripts/structure.py
+
+lint: tidy structure ## check formatting and run the linters
 	clang-format --dry-run --Werror $(C_FILES)
 	shellcheck $(filter %.sh %.bash %.sbatch,$(ALL_FILES)) .ci/run
 	$(PYTHON) -m ruff check .
@@ -39,4 +52,4 @@ format: ## format all sources in place
 	$(PYTHON) -m ruff check --quiet --select I --fix .
 	$(PYTHON) -m ruff format --quiet .
 
-.PHONY: setup demo test-programs test tidy lint format
+.PHONY: setup demo test-programs test tidy headers structure lint format
