@@ -27,6 +27,11 @@ $(BUILD)/fuzz/seeds/report/%: tests/formats/summary-1.jsonl
 
 fuzz-report: $(addprefix $(BUILD)/fuzz/seeds/report/,n1-n2 n2 n3)
 
+$(BUILD)/fuzz/seeds/snapshot/%: tests/formats/%
+	install -D -m 644 $< $@
+
+fuzz-snapshot: $(BUILD)/fuzz/seeds/snapshot/snapshot-1.jsonl
+
 fuzz: $(addprefix fuzz-,$(FUZZERS)) ## fuzz every parser for FUZZ_SECONDS (10) each
 
 .PHONY: fuzz $(addprefix fuzz-,$(FUZZERS))
