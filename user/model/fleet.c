@@ -267,13 +267,13 @@ void run_free(struct run *run)
 	reading_free(&run->reading);
 	findings_free(&run->findings);
 	free(run->host);
+	free(run);
 }
 
 void fleet_free(struct fleet *fleet)
 {
 	vec_for_each (run, &fleet->runs) {
 		run_free(*run);
-		free(*run);
 	}
 	vec_for_each (host, &fleet->counting_hosts)
 		free(*host);

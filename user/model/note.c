@@ -43,19 +43,21 @@ void notes_append(note_list *notes, struct note note)
 
 bool notes_add(note_list *notes, struct note note)
 {
-	bool is_new = note.text && notes->len < MAX_NOTES;
+	bool is_new = note.text, overflowed = false;
 
-	vec_for_each (known, notes)
+	vec_for_each (known, notes) {
 		is_new = is_new && (known->pid != note.pid || strcmp(known->text, note.text) != 0);
-	if (!is_new) {
-		note_free(&note);
-		return false;
+		overflowed |= !strcmp(known->code, "notes-limit");
 	}
-	notes_append(notes, note);
-	if (notes->len == MAX_NOTES)
+	if (is_new && notes->len - overflowed < MAX_NOTES) {
+		notes_append(notes, note);
+		return true;
+	}
+	if (is_new && !overflowed)
 		NOTE(notes, 0, "notes-limit", "more went wrong than the %d notes here list",
 		     MAX_NOTES);
-	return true;
+	note_free(&note);
+	return false;
 }
 
 void notes_set(note_list *notes, struct note note)

@@ -46,7 +46,7 @@ static void change(struct state_track *states, uint64_t time_ns, const char *nam
 		show(states, time_ns, name);
 		return;
 	}
-	*vec_push(&states->held) = (struct change){ time_ns, name };
+	*vec_push(&states->held) = (struct state_change){ time_ns, name };
 	if (states->held.len == MAX_HELD)
 		release(states, STATE_UNRESOLVED);
 }

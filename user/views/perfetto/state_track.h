@@ -10,7 +10,7 @@ struct state_track {
 	const char *shown; /* the slice that has been begun and not ended, or NULL */
 	uint64_t known_ns; /* up to when the thread's state is known */
 	/* Edges kept back until a later one tells whether the thread was idle or active. */
-	VEC(struct change {
+	VEC(struct state_change {
 		uint64_t time_ns;
 		const char *name; /* NULL while it is not known which */
 	}) held;

@@ -10,6 +10,8 @@
 #include <curses.h>
 /* From term.h, whose macros take over such names as `lines` and `columns`. */
 int setupterm(const char *name, int fd, int *error);
+struct term *set_curterm(struct term *terminal);
+int del_curterm(struct term *terminal);
 
 enum { ESCAPE = 27, ESCAPE_DELAY_MS = 50, CONTROL_L = 12, OWN_COLOUR = -1 };
 
@@ -70,6 +72,7 @@ bool screen_check(void)
 			name ? name : "");
 		return false;
 	}
+	del_curterm(set_curterm(NULL)); /* initscr() loads its own */
 	return true;
 }
 
