@@ -55,6 +55,16 @@ char *xasprintf(const char *format, ...) PRINTF(1) __attribute__((returns_nonnul
 		 : (void)0)
 /* Removes an item by moving the last one into its place. */
 #define vec_swap_remove(vec, index) ((vec)->items[index] = (vec)->items[--(vec)->len])
+/* The same for the last item that equals the value, if there is one. */
+#define vec_remove(vec, value)                              \
+	do {                                                \
+		for (size_t at_ = (vec)->len; at_--;) {     \
+			if ((vec)->items[at_] == (value)) { \
+				vec_swap_remove(vec, at_);  \
+				break;                      \
+			}                                   \
+		}                                           \
+	} while (0)
 #define vec_sort(vec, compare) \
 	((vec)->len ? qsort((vec)->items, (vec)->len, sizeof(*(vec)->items), compare) : (void)0)
 /* Of neighbours that compare equal, keeps the first. */

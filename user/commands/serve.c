@@ -27,6 +27,7 @@ struct exporter {
 	struct tracer *tracer;
 	struct series_table table;
 	uint64_t started_wall_ns, read_ns;
+	size_t timer_rows;  /* in the reading, when the timer last fired */
 	uint64_t period_ns; /* of the timer */
 	struct stall_watch stalls;
 	struct hashmap said;	   /* the notes of the latest reading, by pid and note_key() */
@@ -162,7 +163,13 @@ static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *context
 	if (now_ns() + FRESH_NS >=
 	    exporter->read_ns + exporter->period_ns) /* else a scrape has done it */
 		refresh(exporter);
-	malloc_trim(0); /* gives back what ended jobs had */
+
+	/* Gives back what ended jobs had. While jobs run, the next scrape would only fault it in
+	 * again. */
+	size_t rows = exporter->table.reading.rows.len;
+	if (rows < exporter->timer_rows || !rows)
+		malloc_trim(0);
+	exporter->timer_rows = rows;
 }
 
 static void on_signal(UNUSED evutil_socket_t fd, UNUSED short what, void *events)

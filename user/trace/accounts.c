@@ -57,11 +57,9 @@ void accounts_charge(struct tracee *tracee, uint64_t extra_ns)
 	uint64_t most = __atomic_exchange_n(&tracee->control->unslotted_ns, 0, __ATOMIC_RELAXED);
 
 	threads_scan(tracee->tracer);
-	vec_for_each (each, &process->threads) {
+	vec_for_each (each, &process->slotted) {
 		struct thread *thread = *each;
-		uint64_t spent = thread->slot < 0 ? 0
-						  : __atomic_load_n(&slots[thread->slot].spent_ns,
-								    __ATOMIC_RELAXED);
+		uint64_t spent = __atomic_load_n(&slots[thread->slot].spent_ns, __ATOMIC_RELAXED);
 
 		most = MAX(most, spent - thread->spent_ns);
 		thread->spent_ns = spent;

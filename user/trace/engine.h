@@ -114,6 +114,7 @@ struct traced_process {
 	int pidfd;
 	VEC(struct tracee *) tracees;
 	VEC(struct thread *) threads;
+	VEC(struct thread *) slotted; /* those of them that have hit a probe */
 	struct hashmap thread_of_tid;
 	uint64_t cost_ns; /* at each charge, what its most affected thread had spent since the last
 			   */

@@ -17,16 +17,14 @@ void traced_end(struct tracer *tracer, struct traced_process *process)
 		tracee_end(process->tracees.items[0]);
 	while (process->threads.len)
 		thread_end(tracer, process, process->threads.items[process->threads.len - 1]);
-	for (size_t i = 0; i < tracer->processes.len; i++) {
-		if (tracer->processes.items[i] == process)
-			vec_swap_remove(&tracer->processes, i);
-	}
+	vec_remove(&tracer->processes, process);
 	hashmap_remove(&tracer->process_of_pid, KEY(process->process.pid));
 	/* Closing alone is not enough while a child that parses a file still has a copy. */
 	epoll_ctl(tracer->epoll, EPOLL_CTL_DEL, process->pidfd, NULL);
 	close(process->pidfd);
 	vec_free(&process->tracees);
 	vec_free(&process->threads);
+	vec_free(&process->slotted);
 	hashmap_free(&process->thread_of_tid, NULL);
 	process_free(&process->process);
 	free(process);

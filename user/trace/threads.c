@@ -126,13 +126,9 @@ void thread_end(struct tracer *tracer, struct traced_process *process, struct th
 		/* If it lives on and is traced again, it starts from nothing. */
 		slot->spent_ns = slot->alarm_ns = slot->ops = 0;
 		tracer->thread_at[thread->slot] = NULL;
+		vec_remove(&process->slotted, thread);
 	}
-	for (size_t i = process->threads.len; i--;) {
-		if (process->threads.items[i] == thread) {
-			vec_swap_remove(&process->threads, i);
-			break;
-		}
-	}
+	vec_remove(&process->threads, thread);
 	hashmap_remove(&process->thread_of_tid, KEY(thread->tid));
 	free(thread);
 }
@@ -157,6 +153,7 @@ static void scan_slot(struct tracer *tracer, uint32_t index)
 		tracer->thread_at[index] = thread;
 		thread->slot = index;
 		tracer->slots_taken++;
+		*vec_push(&process->slotted) = thread;
 	}
 	struct tracee *owner =
 		slot->owner ? tracer->tracee_at[(slot->owner - 1) % MAX_TRACEES] : NULL;

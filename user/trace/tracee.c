@@ -101,10 +101,7 @@ void tracee_end(struct tracee *tracee)
 	}
 	vec_for_each (account, &tracee->accounts)
 		account_end(*account, now_ns());
-	for (size_t i = 0; i < process->tracees.len; i++) {
-		if (process->tracees.items[i] == tracee)
-			vec_swap_remove(&process->tracees, i);
-	}
+	vec_remove(&process->tracees, tracee);
 	tracee_notify(tracee, TRACEE_HAS_ENDED);
 	tracee->process = NULL;
 	tracee->phase = TRACEE_ENDED;

@@ -223,10 +223,8 @@ int collector_read_all(struct collector *collector, enum read_depth depth)
 
 static void free_comm(struct collector *collector, struct nccl_comm *comm)
 {
-	for (size_t i = comm->proxy ? comm->proxy->comms.len : 0; i--;) {
-		if (comm->proxy->comms.items[i] == comm)
-			vec_swap_remove(&comm->proxy->comms, i);
-	}
+	if (comm->proxy)
+		vec_remove(&comm->proxy->comms, comm);
 	hashmap_remove(&collector->comm_at, KEY(comm->address));
 	comm_state_free(&comm->state);
 	free(comm);

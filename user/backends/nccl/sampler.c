@@ -240,7 +240,12 @@ static int end_reading(struct sampler *sampler, int error)
 static int search(struct sampling *sampling)
 {
 	struct sampler *sampler = sampling->sampler;
-	uint64_t gap = sampler->search_wanted ? 0 : 2 * sampling->search_gap_ns, start = cpu_ns();
+	uint64_t gap = sampler->search_wanted
+			       ? 0
+			       : (sampling->state->complete && sampling->search_gap_ns > NS_PER_SEC
+					  ? LAST_SEARCH_GAP_NS
+					  : 2 * sampling->search_gap_ns),
+		 start = cpu_ns();
 
 	sampling->search_gap_ns = MIN(MAX(gap, FIRST_SEARCH_GAP_NS), LAST_SEARCH_GAP_NS);
 	sampler->search_wanted = false;
@@ -356,14 +361,6 @@ static int read_proxies(struct sampling *sampling, bool unserved)
 	return error;
 }
 
-static void remove_from(proxy_list *list, const struct sampled_proxy *sampled)
-{
-	for (size_t i = list->len; i--;) {
-		if (list->items[i] == sampled)
-			vec_swap_remove(list, i);
-	}
-}
-
 /* Lets go of all, or of what has been destroyed. */
 static void let_go(struct sampling *sampling, bool all, uint64_t now)
 {
@@ -388,8 +385,8 @@ static void let_go(struct sampling *sampling, bool all, uint64_t now)
 			continue;
 		if (sampler->tracee->process)
 			samples_end_thread(sampler, sampled);
-		remove_from(&sampler->proxies, sampled);
-		remove_from(&sampler->awake, sampled);
+		vec_remove(&sampler->proxies, sampled);
+		vec_remove(&sampler->awake, sampled);
 		free(sampled);
 		(*proxy)->tracker = NULL;
 	}

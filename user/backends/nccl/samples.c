@@ -133,10 +133,7 @@ static struct rank *rank_of(struct sampler *sampler, struct nccl_comm *comm)
 
 	if (comm->tracker || rank->account)
 		return comm->tracker;
-	for (size_t i = sampler->unsampled.len; i--;) {
-		if (sampler->unsampled.items[i] == rank)
-			vec_swap_remove(&sampler->unsampled, i);
-	}
+	vec_remove(&sampler->unsampled, rank);
 	rank->who.gpu = state->gpu;
 	rank->gone_ns = 0;
 	rank->launched = comm_launched(state);

@@ -10,12 +10,23 @@ static void print_family(FILE *stream, const char *prefix, const char *name, con
 	fprintf(stream, "# HELP %s%s %s\n# TYPE %s%s %s\n", prefix, name, help, prefix, name, type);
 }
 
-/* In whole numbers, since a double would round a large count, or a long time's nanoseconds. */
+/*
+ * In whole numbers, since a double would round a large count, or a long time's nanoseconds. With
+ * printf(), these take a third of a large node's scrape.
+ */
 static struct label number(uint64_t value, bool nanoseconds)
 {
-	return nanoseconds ? text_label("%" PRIu64 ".%09" PRIu64, value / NS_PER_SEC,
-					value % NS_PER_SEC)
-			   : text_label("%" PRIu64, value);
+	struct label label;
+	char digits[sizeof(label.text)], *end = digits + sizeof(digits), *first = end;
+
+	*--first = '\0';
+	for (int place = nanoseconds ? -9 : 0; value || place <= 0; place++, value /= 10) {
+		if (!place && nanoseconds)
+			*--first = '.';
+		*--first = '0' + value % 10;
+	}
+	memcpy(label.text, first, end - first);
+	return label;
 }
 
 /* Prometheus spells what is not finite in its own way. */
@@ -30,9 +41,11 @@ static void print_sample(FILE *stream, const char *name, const char *labels, con
 {
 	const char *parts[] = { "ncclbpf_",  name, "{",	       labels, extra && *labels ? "," : "",
 				extra ?: "", "} ", value.text, "\n" };
+	char line[2 * MAX_LABELS_SIZE], *end = line;
 
 	for (size_t i = 0; i < ARRAY_LEN(parts); i++)
-		fputs_unlocked(parts[i], stream);
+		end = stpcpy(end, parts[i]);
+	fwrite_unlocked(line, 1, end - line, stream);
 }
 
 /* Bounds are powers of two, which the kernel's buckets have exactly. */
