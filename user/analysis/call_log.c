@@ -70,7 +70,8 @@ static void drop_least_wanted(struct call_sample *sample)
 {
 	struct call_stretch *worst = sample->stretches.items;
 
-	vec_for_each (stretch, &sample->stretches)
+	for (struct call_stretch *stretch = worst;
+	     stretch < sample->stretches.items + sample->stretches.len; stretch++)
 		worst = stretch->priority > worst->priority ? stretch : worst;
 	memmove(worst, worst + 1,
 		(sample->stretches.items + --sample->stretches.len - worst) * sizeof(*worst));

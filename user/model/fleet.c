@@ -131,7 +131,7 @@ static void supersede_processes(struct run **runs, size_t count)
 			if (holds)                            \
 				(vec)->items[kept++] = *item; \
 			else                                  \
-				free_item;                    \
+				(free_item);                  \
 		}                                             \
 		(vec)->len = kept;                            \
 	} while (0)

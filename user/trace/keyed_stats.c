@@ -177,13 +177,14 @@ void keyed_divide(struct tracer *tracer)
 	}
 	vec_for_each (each, &tracer->tracees) {
 		struct tracee *tracee = *each;
-		uintptr_t in_use = tracee->process ? *weight_of_job(&weights, tracee) : 0;
-		unsigned own = weight_of(tracee);
 
-		if (tracee->process)
-			tracee->control->key_share = MAX(
-				LEAST_SHARE, MAX_KEYS / (jobs + !in_use) * own /
-						     (in_use + (tracee->has_had_keys ? 0 : own)));
+		if (!tracee->process)
+			continue;
+
+		uintptr_t in_use = *weight_of_job(&weights, tracee), own = weight_of(tracee);
+		uintptr_t job_weight = in_use + (tracee->has_had_keys ? 0 : own);
+		size_t job_share = MAX_KEYS / MAX(jobs + !in_use, 1);
+		tracee->control->key_share = MAX(LEAST_SHARE, job_share * own / MAX(job_weight, 1));
 	}
 	hashmap_free(&weights, NULL);
 	tracer->shares_changed = false;

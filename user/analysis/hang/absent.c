@@ -292,7 +292,7 @@ static void conclude_unread(const struct cluster *cluster, struct verdict *verdi
 	vec_for_each (each, &cluster->processes) {
 		const struct seen_process *process = *each;
 
-		if (process->run == snapshot && process->state.problem.text)
+		if (snapshot && process->run == snapshot && process->state.problem.text)
 			add_evidence(verdict, "pid %d on %s (%s): %s", process->state.pid,
 				     process_host(process), run_state_names[process->state.state],
 				     process->state.problem.text);

@@ -85,8 +85,7 @@ static void excuse_shared_connections(struct communicator *comm)
 									 << end->op->channel;
 	}
 	for_each_end (end, comm) {
-		/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): only pairs are stalled. */
-		if (end->op->p2p && !end->op->send && end->network_stalled &&
+		if (end->op->p2p && !end->op->send && end->network_stalled && end->other &&
 		    end->other->member->local &&
 		    waiting_channels[end->member - comm->members] >> end->op->channel & 1)
 			end->network_stalled = end->other->network_stalled = false;

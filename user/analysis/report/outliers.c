@@ -74,12 +74,12 @@ static void add_ranks(compared_ranks *ranks, const struct run *run, const struct
 
 		const struct compared_rank *rank = rank_of(ranks, &index_of_gpu, &row->who);
 		size_t index = rank - ranks->items - first;
-		if (index == proxies.len)
+		while (proxies.len <= index)
 			*vec_push(&proxies) = row_new(&proxy_rows);
 		row_add(&proxies.items[index], row);
 		proxies.items[index].library = row->library;
 	}
-	for (size_t index = 0; index < proxies.len; index++) {
+	for (size_t index = 0; index < proxies.len && first + index < ranks->len; index++) {
 		for (size_t i = 0; i < ARRAY_LEN(measures); i++)
 			ranks->items[first + index].values[i] =
 				measure(measured[i], measures[i].per, &proxies.items[index],

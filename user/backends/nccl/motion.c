@@ -117,7 +117,7 @@ static enum motion first_motion(const struct motion_log *log, const struct nccl_
 static void track_links(struct motion_log *log, const struct nccl_proxy *proxy,
 			struct proxy_motion *motion)
 {
-	typeof(motion->links) after = { 0 }, read;
+	typeof(motion->links) after = { 0 }, unreached = { 0 };
 
 	vec_for_each (op, &proxy->ops)
 		*vec_push(&after) = (struct link_state){ .op = *op };
@@ -135,14 +135,15 @@ static void track_links(struct motion_log *log, const struct nccl_proxy *proxy,
 	}
 
 	/* A reading that was cut short says nothing of the connections that it did not reach. */
-	read = after;
 	vec_for_each (old, &motion->links) {
-		read.items = after.items;
-		if (proxy->state.partial && !vec_search(&read, old, compare_connections))
-			*vec_push(&after) = *old;
+		if (proxy->state.partial && !vec_search(&after, old, compare_connections))
+			*vec_push(&unreached) = *old;
 	}
-	if (after.len > read.len)
+	vec_for_each (old, &unreached)
+		*vec_push(&after) = *old;
+	if (unreached.len)
 		vec_sort(&after, compare_links);
+	vec_free(&unreached);
 	vec_free(&motion->links);
 	motion->links = after;
 }

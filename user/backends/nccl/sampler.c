@@ -313,10 +313,12 @@ static void choose_proxies(struct sampling *sampling, bool all, bool searched, u
 	size_t count = sampler->proxies.len, resting = count - sampler->awake.len;
 	uint64_t sweep_ns =
 		sampler->tracee->tracer->options.unhurried ? UNHURRIED_SWEEP_NS : SWEEP_NS;
-	/* Without edges to wake them, a few are read more often than they must be, which costs
-	 * little. */
-	double rate = sees_edges(sampler->tracee) ? (double)resting / WATCHED_SWEEPS
-						  : MAX(resting, MAX_SWEPT);
+	/* Work that began between windows has no edge, so it takes a whole sweep to find it all. */
+	uint64_t opened_ns = sampler->tracee->opened_ns;
+	bool is_watched = sees_edges(sampler->tracee) &&
+			  (opened_ns <= sampler->traced_ns || now > opened_ns + sweep_ns);
+	/* Otherwise a few are read more often than they must be, which costs little. */
+	double rate = is_watched ? (double)resting / WATCHED_SWEEPS : MAX(resting, MAX_SWEPT);
 	double due = sampling->sweep_due + rate * (now - sampler->sampled_ns) / sweep_ns;
 	size_t swept = MIN(due, MIN(resting, MAX_SWEPT));
 

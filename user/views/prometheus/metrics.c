@@ -57,7 +57,8 @@ static void print_histogram(FILE *stream, const struct metric *metric, const str
 	uint64_t count = 0;
 	unsigned bucket = 0;
 
-	for (unsigned power = metric->least; power <= metric->most; power += metric->step) {
+	for (unsigned power = metric->least; power <= MIN(metric->most, 63);
+	     power += metric->step) {
 		unsigned end = is_time ? (power - DURATION_SHIFT) * DURATION_STEPS : power + 1;
 		struct label bound = number(UINT64_C(1) << power, is_time);
 
