@@ -24,15 +24,15 @@ static bool make_ends(unsigned number, struct nccl_op *send, struct nccl_op *rec
 	*send = *receive = (struct nccl_op){ .base = BASE, .steps = STEPS, .protocol = number % 3 };
 	number /= 3;
 	send->send = true;
-	send->data_ready = number % 3 == 1;
-	send->fifo_unreadable = number % 3 == 2;
+	send->slot =
+		(enum slot_state[]){ SLOT_NOT_FILLED, SLOT_FILLED, SLOT_UNREADABLE }[number % 3];
 	number /= 3;
 	for (size_t i = 0; i < ARRAY_LEN(counters); i++, number /= STEPS + 1)
 		*counters[i] = number % (STEPS + 1);
 	receive->received = receive->transmitted;
 	/* With LL and LL128 a receive may count as complete once it is posted. */
 	return send->posted >= send->transmitted && send->transmitted >= send->done &&
-	       (!send->data_ready || send->posted > send->transmitted) &&
+	       (!op_is_filled(send) || send->posted > send->transmitted) &&
 	       receive->posted >= receive->transmitted && receive->transmitted >= receive->done &&
 	       send->transmitted >= receive->done && send->done < STEPS && receive->done < STEPS &&
 	       (send->protocol != PROTOCOL_SIMPLE || send->transmitted >= receive->transmitted);
@@ -82,13 +82,15 @@ static void a_receive_that_only_counts_as_complete_waits_for_its_peer(UNUSED voi
 
 static void an_unreadable_fifo_leaves_a_send_undecided(UNUSED void **state)
 {
-	struct nccl_op send = { .base = BASE, .steps = STEPS, .posted = 2, .send = true };
+	struct nccl_op send = {
+		.base = BASE, .steps = STEPS, .posted = 2, .send = true, .slot = SLOT_EMPTY
+	};
 	struct nccl_op receive = { .base = BASE, .steps = STEPS };
 
 	assert_true(observe(send).waits_for_gpu && !observe(send).undecided);
 	assert_int_equal(op_wait(&send, &receive), OP_ROOM_UNUSED);
 
-	send.fifo_unreadable = true;
+	send.slot = SLOT_UNREADABLE;
 	assert_true(observe(send).undecided);
 	assert_int_equal(op_wait(&send, &receive), OP_NO_ROOM);
 	receive.posted = 1; /* so the network would have taken data, had there been any */

@@ -16,9 +16,9 @@ struct proxy_view observe_proxy(const op_list *ops)
 		if (wait == OP_FINISHED)
 			continue;
 		if (op->send) {
-			hidden |= op->fifo_unreadable;
+			hidden |= op_is_obscure(op);
 			sending |= op->transmitted > op->done ||
-				   (wait != OP_ROOM_UNUSED && op->posted && !op->fifo_unreadable);
+				   (wait != OP_ROOM_UNUSED && op->posted && !op_is_obscure(op));
 			in_ring |= op_is_full_ring(op);
 			ring_started |= op->transmitted > 0;
 		} else {

@@ -37,10 +37,12 @@ enum op_wait op_wait(const struct nccl_op *op, const struct nccl_op *far)
 	}
 	if (op->transmitted >= op->steps)
 		return OP_FLUSHING;
-	/* InfiniBand declines a send until the receiver posts, so an unreadable slot may be full.
+	/*
+	 * InfiniBand declines a send until the receiver posts, so a slot that could not be read may
+	 * be full.
 	 */
-	if (op->data_ready || op->transmitted >= op->posted ||
-	    (op->fifo_unreadable && !op_has_buffer(op, far, op->transmitted)))
+	if (op_is_filled(op) || op->transmitted >= op->posted ||
+	    (op_is_obscure(op) && !op_has_buffer(op, far, op->transmitted)))
 		return OP_NO_ROOM;
 	return OP_ROOM_UNUSED;
 }

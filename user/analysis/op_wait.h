@@ -22,10 +22,32 @@ bool op_is_ahead(const struct nccl_op *op, const struct nccl_op *far);
 /* Whether the receiver has a buffer for this step of the send. */
 bool op_has_buffer(const struct nccl_op *send, const struct nccl_op *far, uint64_t step);
 
-/* Whether the GPU has done any of it. */
+/* Whether the GPU has surely filled a send's next slot. */
+static inline bool op_is_filled(const struct nccl_op *op)
+{
+	return op->slot == SLOT_FILLED;
+}
+
+/* Whether that could not be seen. */
+static inline bool op_is_obscure(const struct nccl_op *op)
+{
+	return op->slot & SLOT_FILLED && op->slot != SLOT_FILLED;
+}
+
+/* Whether the GPU has surely reached the operation: its kernel is running, or has been. */
 static inline bool op_begun(const struct nccl_op *op)
 {
-	return op->send ? op->transmitted || op->data_ready : op->done;
+	return op->send ? op->transmitted || !(op->slot & SLOT_EMPTY) : op->done;
+}
+
+/*
+ * Whether the GPU has surely not reached it. Only a send shows that, by its first slot. PAT's
+ * kernel is an exception, since it claims a slot only once it has the input.
+ */
+static inline bool op_unreached(const struct nccl_op *op)
+{
+	return op->send && !op->transmitted && op->slot == SLOT_EMPTY &&
+	       op->algorithm != ALGORITHM_PAT;
 }
 
 /* The connection's step at which it ends. */

@@ -18,6 +18,7 @@ uint64_t comm_launched(const struct comm_state *comm)
 void comm_state_free(struct comm_state *comm)
 {
 	vec_free(&comm->connecting);
+	vec_free(&comm->ring_next);
 	free(comm->same_host);
 	free(comm->proxy.blocked_in);
 }

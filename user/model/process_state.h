@@ -35,6 +35,19 @@ extern const char *const motion_names[MOTION_COUNT];
 extern const char *const run_state_names[RUN_STATE_COUNT];
 
 /*
+ * The FIFO slot from which a send takes its next step. A kernel claims the slot, by storing its
+ * size, as soon as it reaches that step. Only then does it wait for its own input, and fill the
+ * slot. These are bits, since what was read may leave several of them possible.
+ */
+enum slot_state {
+	SLOT_EMPTY = 1,
+	SLOT_CLAIMED = 2,
+	SLOT_FILLED = 4,
+	SLOT_NOT_FILLED = SLOT_EMPTY | SLOT_CLAIMED,
+	SLOT_UNREADABLE = SLOT_EMPTY | SLOT_CLAIMED | SLOT_FILLED,
+};
+
+/*
  * One direction of one channel with one peer: the operation that its connection is working on.
  * Data moves in steps. The connection counts them from its start, and the operation takes `steps`
  * of them from `base` on. The four counters say how many of those have reached each stage:
@@ -55,11 +68,10 @@ struct nccl_op {
 	int device;				     /* the network plugin's number for the NIC */
 	uint8_t function, algorithm, protocol, type; /* NCCL's numbers, or UNKNOWN_NUMBER */
 	uint8_t chunk_steps;
+	uint8_t slot; /* of a send: each enum slot_state that it may be in */
 	bool send;
-	bool p2p;	      /* on the connection for send/recv, not the one for collectives */
-	bool idle;	      /* the proxy's last pass advanced no step of it */
-	bool data_ready;      /* a send whose next FIFO slot the GPU has filled */
-	bool fifo_unreadable; /* so data_ready says nothing */
+	bool p2p;	  /* on the connection for send/recv, not the one for collectives */
+	bool idle;	  /* the proxy's last pass advanced no step of it */
 	bool finished;	  /* the connection has no work; this was its last, with done == steps */
 	bool from_parent; /* a receive of a tree, from the rank's parent */
 };
@@ -97,10 +109,17 @@ struct comm_state {
 	bool moved;	   /* a count or the phase changed while it was watched */
 	bool shares_proxy; /* with communicators that were split from it, or it from them */
 	bool has_launched; /* false where this version does not count launches */
+	bool has_graphs;   /* a CUDA graph has captured it, and `launched` leaves out the replays */
+	bool in_call;	   /* its CPU has collectives in hand that it has yet to launch */
 	uint64_t launched[FUNC_COLLECTIVE_COUNT];
 	uint64_t proxied; /* collectives handed to the proxy: the next one's op_count / 2 */
 	/* The first peers that it has yet to connect to, in the order in which NCCL tries them. */
 	VEC(int) connecting;
+	/*
+	 * The rank after it in the ring of each channel; the list repeats for further channels. It
+	 * is empty unless the rings cross the network and pass through several GPUs of its node.
+	 */
+	VEC(int) ring_next;
 	char *same_host;	  /* ranks with its IP address, as ranges; or NULL */
 	struct proxy_state proxy; /* on the communicator that created it */
 };

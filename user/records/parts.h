@@ -32,6 +32,7 @@ enum {
 	COLUMN_DONE,
 	COLUMN_READY,
 	COLUMN_QUEUED,
+	COLUMN_CLAIMED, /* of a send; release 0.1.0 did not write it */
 	COLUMN_COUNT
 };
 

@@ -139,9 +139,6 @@ static struct proxy_state get_proxy(struct fields *of_comm)
 
 void read_comm(struct fleet *fleet, struct fields *fields)
 {
-	const struct json_value *connecting[MAX_CONNECTING];
-	size_t connecting_count =
-		value_items(field_get(fields, "connecting"), connecting, MAX_CONNECTING);
 	const char *phase = field_text(fields, "phase");
 	struct comm_state comm = {
 		.key.hash = field_hash(fields, "comm"),
@@ -154,15 +151,24 @@ void read_comm(struct fleet *fleet, struct fields *fields)
 		.error = optional(fields, "error", INT_MIN, INT_MAX),
 		.moved = field_flag(fields, "moved"),
 		.shares_proxy = field_flag(fields, "shares_proxy"),
+		.has_graphs = field_flag(fields, "graphs"),
+		.in_call = field_flag(fields, "in_call"),
 		.same_host = field_copy(fields, "same_host"),
 		.proxy = get_proxy(fields),
 	};
 
 	comm.rank = field_number(fields, "rank", 0, MAX(comm.key.size - 1, 0));
 	get_counts(fields, &comm);
-	for (size_t i = 0; i < MIN(connecting_count, MAX_CONNECTING); i++)
-		*vec_push(&comm.connecting) =
-			field_check(fields, connecting[i], 0, comm.key.size - 1);
+	value_for_each (peer, field_get(fields, "connecting")) {
+		if (comm.connecting.len < MAX_CONNECTING)
+			*vec_push(&comm.connecting) =
+				field_check(fields, peer, 0, comm.key.size - 1);
+	}
+	value_for_each (next, field_get(fields, "ring_next")) {
+		if (comm.ring_next.len < MAX_CHANNELS)
+			*vec_push(&comm.ring_next) =
+				field_check(fields, next, 0, comm.key.size - 1);
+	}
 
 	struct seen_process *process = process_of(fleet, fields);
 	if (!process) {
@@ -173,6 +179,23 @@ void read_comm(struct fleet *fleet, struct fields *fields)
 	count_record(process, comm.key.hash, comm.rank,
 		     (uint64_t)comm.key.order << 32 | comm.proxy.tid);
 	fleet->row_count++;
+}
+
+static enum slot_state get_slot(const struct nccl_op *op, const struct json_value *ready,
+				const struct json_value *claimed)
+{
+	if (json_is(claimed, VALUE_FALSE))
+		return SLOT_EMPTY;
+
+	unsigned possible =
+		json_is(claimed, VALUE_TRUE) ? SLOT_CLAIMED | SLOT_FILLED : SLOT_UNREADABLE;
+	if (json_is(ready, VALUE_NULL))
+		return possible;
+	/* Release 0.1.0 did not read LL's flags: what it called ready was only claimed. */
+	if (!claimed && op->send && op->protocol == PROTOCOL_LL &&
+	    op->transmitted < MIN(op->posted, op->done + FIFO_STEPS))
+		return json_is(ready, VALUE_TRUE) ? SLOT_CLAIMED | SLOT_FILLED : SLOT_EMPTY;
+	return json_is(ready, VALUE_TRUE) ? SLOT_FILLED : possible & SLOT_NOT_FILLED;
 }
 
 static void get_channel(struct fields *fields, const struct json_value *row,
@@ -196,8 +219,7 @@ static void get_channel(struct fields *fields, const struct json_value *row,
 	op->received = field_check(fields, cells[COLUMN_RECEIVED], 0, op->posted);
 	op->transmitted = field_check(fields, cells[COLUMN_TRANSMITTED], 0, op->posted);
 	op->done = field_check(fields, cells[COLUMN_DONE], 0, op->transmitted);
-	op->data_ready = json_is(cells[COLUMN_READY], VALUE_TRUE);
-	op->fifo_unreadable = json_is(cells[COLUMN_READY], VALUE_NULL);
+	op->slot = get_slot(op, cells[COLUMN_READY], cells[COLUMN_CLAIMED]);
 	op->queued = field_check(fields, cells[COLUMN_QUEUED], 0, INT_MAX);
 }
 

@@ -6,6 +6,7 @@ enum {
 	THREAD_GROUPS_PER_RECORD = 4,
 	THREADS_PER_GROUP = 12,
 	PROBLEM_SIZE = 320,
+	MAX_RINGS_STORED = 32, /* NCCL makes at most so many, and runs each on two channels */
 };
 
 struct snapshot_writer {
@@ -35,6 +36,16 @@ static void put_given(struct json *record, const char *key, const char *text)
 {
 	if (text)
 		json_put_text(record, key, text);
+}
+
+static void put_ranks(struct json *record, const char *key, const int *ranks, size_t count)
+{
+	if (!count)
+		return;
+	json_begin_array(record, key);
+	for (size_t i = 0; i < count; i++)
+		json_put_int(record, NULL, ranks[i]);
+	json_end(record);
 }
 
 static void put_proxy(struct json *record, const struct proxy_state *proxy)
@@ -78,12 +89,12 @@ static void write_comm(const struct snapshot_writer *writer, const struct comm_s
 	json_put_flag(record, "moved", comm->moved);
 	json_put_flag(record, "shares_proxy", comm->shares_proxy);
 	put_nonzero(record, "error", comm->error);
-	if (comm->connecting.len) {
-		json_begin_array(record, "connecting");
-		vec_for_each (peer, &comm->connecting)
-			json_put_int(record, NULL, *peer);
-		json_end(record);
-	}
+	json_put_flag(record, "graphs", comm->has_graphs);
+	json_put_flag(record, "in_call", comm->in_call);
+	put_ranks(record, "connecting", comm->connecting.items, comm->connecting.len);
+
+	if (comm->ring_next.len <= MAX_RINGS_STORED)
+		put_ranks(record, "ring_next", comm->ring_next.items, comm->ring_next.len);
 	put_given(record, "same_host", comm->same_host);
 	put_proxy(record, &comm->proxy);
 	writer->sink(writer->context, record);
@@ -101,6 +112,15 @@ static bool share_a_record(const struct link_state *left, const struct link_stat
 	       a->from_parent == b->from_parent && a->finished == b->finished;
 }
 
+/* Whether its slot is in one of these states; null if that is not known. */
+static void put_whether(struct json *record, const struct nccl_op *op, unsigned states)
+{
+	if (op->slot & states && op->slot & ~states)
+		json_put_null(record, NULL);
+	else
+		json_put_bool(record, NULL, op->slot & states);
+}
+
 static void put_channel(struct json *record, const struct link_state *link)
 {
 	const struct nccl_op *op = &link->op;
@@ -115,11 +135,10 @@ static void put_channel(struct json *record, const struct link_state *link)
 		json_put_int(record, NULL, op->received);
 		json_put_int(record, NULL, op->transmitted);
 		json_put_int(record, NULL, op->done);
-		if (op->fifo_unreadable)
-			json_put_null(record, NULL);
-		else
-			json_put_bool(record, NULL, op->data_ready);
+		put_whether(record, op, SLOT_FILLED);
 		json_put_int(record, NULL, op->queued);
+		if (op->send)
+			put_whether(record, op, SLOT_CLAIMED | SLOT_FILLED);
 	}
 	json_end(record);
 }

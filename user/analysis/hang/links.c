@@ -62,7 +62,7 @@ static bool network_holds_data(const struct end *send, const struct end *receive
 	 * buffer; a finished step has not arrived; or one has arrived and is not yet flushed to the
 	 * GPU.
 	 */
-	bool unfinished = (out->transmitted > out->done || out->data_ready) &&
+	bool unfinished = (out->transmitted > out->done || op_is_filled(out)) &&
 			  op_has_buffer(out, in, out->done);
 	bool lost = in->posted > in->received && out->base + out->done > arrived;
 	bool unflushed = in->received > in->transmitted;

@@ -206,7 +206,7 @@ static void conclude_stalled(struct verdict *verdict, const struct gpu *gpu)
 			     op->channel, op->done);
 	if (!gpu->unblocked && !verdict->finding.candidates.count)
 		add_evidence(verdict, "every other rank of its node has begun this collective");
-	if (op->fifo_unreadable)
+	if (op_is_obscure(op))
 		add_evidence(
 			verdict,
 			"the GPU's FIFO could not be read, so a NIC that declines the send would look the same");

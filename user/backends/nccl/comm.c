@@ -33,6 +33,35 @@ static bool is_coherent(struct collector *collector, struct nccl_comm *comm)
 	return proxy_rank < proxy_ranks && proxy_ranks >= (uint64_t)size;
 }
 
+/* Keeps the shortest part of the list that repeats, since NCCL runs each ring on several channels.
+ */
+static void read_rings(struct collector *collector, struct nccl_comm *comm)
+{
+	struct comm_state *state = &comm->state;
+	struct memory *memory = &collector->memory;
+	size_t channels =
+		MIN(memory_field(memory, comm->address, FIELD_COMM_CHANNEL_COUNT), MAX_CHANNELS);
+	uint64_t next[MAX_CHANNELS];
+	size_t period = 1;
+
+	if (!channels || !field_of(collector, FIELD_CHANNEL_RING_NEXT).size ||
+	    !field_of(collector, FIELD_CHANNEL).size)
+		return;
+	for (size_t i = 0; i < channels; i++)
+		memory_want_field(memory, channel_address(collector, comm->address, i),
+				  FIELD_CHANNEL_RING_NEXT, &next[i]);
+	if (!memory_fetch(memory))
+		return;
+	for (size_t i = 0; i < channels; i++) {
+		if (next[i] >= (uint64_t)state->key.size)
+			return;
+	}
+	while (memcmp(next, next + period, (channels - period) * sizeof(*next)) != 0)
+		period++;
+	for (size_t i = 0; i < period; i++)
+		*vec_push(&state->ring_next) = next[i];
+}
+
 enum comm_check comm_examine(struct collector *collector, struct nccl_comm *comm)
 {
 	struct memory *memory = &collector->memory;
@@ -76,6 +105,8 @@ enum comm_check comm_examine(struct collector *collector, struct nccl_comm *comm
 	state->local_ranks = (int)local_ranks;
 	if (!is_coherent(collector, comm))
 		return closing ? COMM_ABSENT : COMM_CONTRADICTS;
+	if (state->nodes > 1 && state->local_ranks > 1 && !state->ring_next.len)
+		read_rings(collector, comm);
 	/* Before 2.26, seqNumber counts only while a profiler plugin is loaded. */
 	state->has_launched =
 		collector->image->version_code >= 22600 &&
@@ -131,8 +162,7 @@ void comm_read_detail(struct collector *collector, struct nccl_comm *comm)
 {
 	struct memory *memory = &collector->memory;
 	struct comm_state *state = &comm->state;
-	uint64_t result, abort_flag, destroyed, finalized, sends, receives;
-
+	uint64_t result, abort_flag, destroyed, finalized, sends, receives, planned, graphs = 0;
 	uint32_t aborted;
 
 	memory_want_field(memory, comm->address, FIELD_COMM_ASYNC_RESULT, &result);
@@ -141,10 +171,15 @@ void comm_read_detail(struct collector *collector, struct nccl_comm *comm)
 	memory_want_field(memory, comm->address, FIELD_COMM_FINALIZE_CALLED, &finalized);
 	memory_want_field(memory, comm->address, FIELD_COMM_CONNECT_SEND, &sends);
 	memory_want_field(memory, comm->address, FIELD_COMM_CONNECT_RECV, &receives);
+	memory_want_field(memory, comm->address, FIELD_COMM_PLANNED_COLLS, &planned);
+	if (!comm->initializing)
+		memory_want_field(memory, comm->shared, FIELD_SHARED_GRAPH_PLANS, &graphs);
 	memory_fetch(memory);
 	memory_read(memory, abort_flag, &aborted, sizeof(aborted));
 
 	state->error = result == RESULT_IN_PROGRESS ? 0 : (int)result;
+	state->has_graphs = graphs;
+	state->in_call = planned;
 	state->shares_proxy = !comm->initializing &&
 			      (!comm->created_proxy || (comm->proxy && comm->proxy->users > 1));
 	state->phase = aborted			? PHASE_ABORTED

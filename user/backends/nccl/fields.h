@@ -96,6 +96,9 @@
 	X(SEND_REMOTE_RANK, sendNetResources, "tpRemoteRank")              \
 	X(SEND_NET_DEV, sendNetResources, "netDev")                        \
 	X(SEND_INDEX, sendNetResources, "connIndex")                       \
+	X(SEND_USES_GDR, sendNetResources, "useGdr")                       \
+	X(SEND_BUFFERS, sendNetResources, "buffers")                       \
+	X(SEND_BUFFER_SIZES, sendNetResources, "buffSizes")                \
 	X(SEND_STEP, sendNetResources, "step")                             \
 	X(RECV_RANK, recvNetResources, "tpRank")                           \
 	X(RECV_REMOTE_RANK, recvNetResources, "tpRemoteRank")              \

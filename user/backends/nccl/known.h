@@ -60,6 +60,34 @@ void comm_read_detail(struct collector *collector, struct nccl_comm *comm);
 int comm_tree_parent(struct collector *collector, const struct nccl_proxy *proxy,
 		     const struct nccl_op *op);
 
+/* An ncclProxyConnection. It is freed only with its proxy, and none of this changes. */
+struct nccl_connection {
+	uint64_t address, resources;
+	int transport, rank, peer, device;
+	bool send, p2p;
+	uint64_t seen_in; /* the last walk that met it */
+	/* Of a send: its ncclRecvMem; its buffers for LL and LL128, or 0 where flags are not read.
+	 */
+	uint64_t fifo, flagged[PROTOCOL_SIMPLE];
+	uint32_t step_bytes[PROTOCOL_SIMPLE];
+};
+
+/* fifo.c */
+/* A send whose next slot is to be read. */
+struct fifo_slot {
+	size_t op; /* its place in the proxy's list */
+	const struct nccl_connection *connection;
+	uint64_t tail, size; /* as read */
+};
+
+typedef VEC(struct fifo_slot) fifo_slot_list;
+
+/* Fills in what a send's connection has of its FIFO. */
+bool fifo_locate(struct collector *collector, struct nccl_connection *connection);
+/* Sets `slot` in their operations. `thoroughly` checks every flag, and not only the last. */
+void fifo_read_slots(struct collector *collector, op_list *ops, const fifo_slot_list *slots,
+		     bool thoroughly);
+
 /* operations.c */
 bool operations_prepare(struct collector *collector);
 /* `first` is the head of the proxy's list. */

@@ -5,8 +5,9 @@
 enum { MAX_CHUNK_STEPS = 4 };
 
 struct comm_motion {
-	struct comm_state last; /* with `moved` and `same_host` */
+	struct comm_state last; /* with `moved` and `same_host`; `in_call` if it always was */
 	bool has_addresses;
+	unsigned readings;
 };
 
 struct proxy_motion {
@@ -28,6 +29,9 @@ static struct comm_state copy_comm(const struct comm_state *comm)
 	struct comm_state copy = *comm;
 
 	memset(&copy.connecting, 0, sizeof(copy.connecting));
+	memset(&copy.ring_next, 0, sizeof(copy.ring_next));
+	vec_for_each (next, &comm->ring_next)
+		*vec_push(&copy.ring_next) = *next;
 	vec_for_each (peer, &comm->connecting)
 		*vec_push(&copy.connecting) = *peer;
 	return copy;
@@ -57,7 +61,9 @@ static void track_comm(struct motion_log *log, struct nccl_comm *comm)
 		now.same_host = collector_same_host(log->collector, comm->proxy);
 		motion->has_addresses = true;
 	}
+	now.in_call &= !motion->readings++ || motion->last.in_call;
 	vec_free(&motion->last.connecting);
+	vec_free(&motion->last.ring_next);
 	motion->last = now;
 	log->moved |= now.moved;
 	log->has_had_comms = true;

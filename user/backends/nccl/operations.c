@@ -18,24 +18,10 @@ enum { ARGS_NONE, ARGS_READY, ARGS_PROGRESS };
 enum { TRANSPORT_NET = 2, TRANSPORT_PROFILER = 4 };
 enum { PATTERN_TREE_UP = 4, PATTERN_TREE_UP_DOWN = 6, PATTERN_NVLS_TREE = 10 };
 
-/* An ncclProxyConnection. It is freed only with its proxy, and none of this changes. */
-struct nccl_connection {
-	uint64_t address, resources, fifo;
-	int transport, rank, peer, device;
-	bool send, p2p;
-	uint64_t seen_in; /* the last walk that met it */
-};
-
 /* One ncclProxyArgs. */
 struct args_copy {
 	char args[EXTENT_LIMIT], subs[MAX_SUBS][EXTENT_LIMIT];
 	uint64_t state, sub_count;
-};
-
-/* A send's next slot, and where the GPU says how far it has filled the FIFO. */
-struct fifo_slot {
-	size_t op;
-	uint64_t fifo, tail, size;
 };
 
 struct op_walk {
@@ -43,7 +29,7 @@ struct op_walk {
 	struct nccl_proxy *proxy;
 	bool all;
 	size_t subs_left, queued_left;
-	VEC(struct fifo_slot) slots;
+	fifo_slot_list slots;
 	struct args_copy record;
 };
 
@@ -129,9 +115,8 @@ static bool read_connection(struct op_walk *walk, struct nccl_connection *connec
 	memory_want_field(memory, resources, send ? FIELD_SEND_NET_DEV : FIELD_RECV_NET_DEV,
 			  &device);
 	memory_want_field(memory, resources, send ? FIELD_SEND_INDEX : FIELD_RECV_INDEX, &index);
-	if (send)
-		memory_want_field(memory, resources, FIELD_SEND_RECV_MEM, &connection->fifo);
-	if (!memory_fetch(memory) || MAX(rank, peer) >= (uint64_t)walk->proxy->ranks || index > 1)
+	if (!(send ? fifo_locate(walk->collector, connection) : memory_fetch(memory)) ||
+	    MAX(rank, peer) >= (uint64_t)walk->proxy->ranks || index > 1)
 		return false;
 	connection->rank = rank;
 	connection->peer = peer;
@@ -187,8 +172,9 @@ static uint32_t step_field(const struct op_walk *walk, size_t sub, enum nccl_fie
 static struct nccl_op describe(const struct op_walk *walk, size_t sub,
 			       const struct nccl_connection *connection)
 {
-	return (struct nccl_op){
+	struct nccl_op op = {
 		.rank = connection->rank,
+		.slot = SLOT_NOT_FILLED,
 		.peer = connection->peer,
 		.send = connection->send,
 		.p2p = connection->p2p,
@@ -209,6 +195,18 @@ static struct nccl_op describe(const struct op_walk *walk, size_t sub,
 		.transmitted = step_field(walk, sub, FIELD_SUB_TRANSMITTED),
 		.done = step_field(walk, sub, FIELD_SUB_DONE),
 	};
+
+	/*
+	 * Receives that share a network connection advance as a group, until the longest ends. In
+	 * an uneven all-to-all, the shorter ones so count far past their own end.
+	 */
+	if (!op.send && op.p2p && op.received <= op.posted && op.transmitted <= op.posted) {
+		op.posted = MIN(op.posted, op.steps);
+		op.received = MIN(op.received, op.steps);
+		op.transmitted = MIN(op.transmitted, op.steps);
+		op.done = MIN(op.done, op.steps);
+	}
+	return op;
 }
 
 static bool is_sane(const struct nccl_op *op)
@@ -269,9 +267,9 @@ static bool add_pending(struct op_walk *walk, size_t sub, uint32_t queued)
 	op.finished = op.done >= op.steps;
 	if (op.finished && !walk->all)
 		return true;
-	if (op.send && op.transmitted < op.posted)
+	if (op.send && op.transmitted < MIN(op.posted, op.done + FIFO_STEPS))
 		*vec_push(&walk->slots) =
-			(struct fifo_slot){ .op = proxy->ops.len, .fifo = connection->fifo };
+			(struct fifo_slot){ .op = proxy->ops.len, .connection = connection };
 	*vec_push(&proxy->ops) = op;
 	return true;
 }
@@ -301,42 +299,6 @@ static bool walk_pending(struct op_walk *walk, uint64_t address)
 		address = args_field(walk, FIELD_ARGS_NEXT);
 	}
 	return true;
-}
-
-static void want_slot(struct op_walk *walk, struct fifo_slot *slot)
-{
-	struct collector *collector = walk->collector;
-	const struct nccl_op *op = &walk->proxy->ops.items[slot->op];
-	uint64_t index = (op->base + op->transmitted) % FIFO_STEPS;
-	uint64_t entry = slot->fifo + field_of(collector, FIELD_MEM_FIFO).offset +
-			 index * field_of(collector, FIELD_FIFO).size;
-
-	memory_want_field(&collector->memory, slot->fifo, FIELD_MEM_TAIL, &slot->tail);
-	memory_want_field(&collector->memory, entry, FIELD_FIFO_SIZE, &slot->size);
-}
-
-/* The same test as the proxy's own, short of the flags inside LL and LL128 data. */
-static void read_slots(struct op_walk *walk)
-{
-	struct memory *memory = &walk->collector->memory;
-	uint32_t size_bytes = field_of(walk->collector, FIELD_FIFO_SIZE).size;
-	uint64_t empty = size_bytes == sizeof(uint32_t) ? UINT32_MAX : UINT64_MAX;
-
-	vec_for_each (slot, &walk->slots)
-		want_slot(walk, slot);
-	bool all_read = memory_fetch(memory);
-	vec_for_each (slot, &walk->slots) {
-		struct nccl_op *op = &walk->proxy->ops.items[slot->op];
-
-		/* The kernel refuses memory that a driver mapped by page frame. */
-		if (!all_read)
-			want_slot(walk, slot);
-		op->fifo_unreadable = !memory_fetch(memory) || !size_bytes;
-		op->data_ready =
-			!op->fifo_unreadable && slot->size != empty &&
-			op->transmitted < op->done + FIFO_STEPS &&
-			(op->protocol == PROTOCOL_LL || slot->tail > op->base + op->transmitted);
-	}
 }
 
 static void add_finished(struct op_walk *walk, size_t sub)
@@ -402,7 +364,7 @@ void operations_read(struct collector *collector, struct nccl_proxy *proxy, uint
 	for (int attempt = 1;
 	     (proxy->state.partial = !walk_pending(&walk, first)) && attempt < ATTEMPTS; attempt++)
 		first = memory_field(&collector->memory, proxy->address, FIELD_PROXY_ACTIVE);
-	read_slots(&walk);
+	fifo_read_slots(collector, &proxy->ops, &walk.slots, all);
 	if (all && !proxy->state.partial)
 		walk_recycled(&walk);
 	if (all)
