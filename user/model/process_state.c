@@ -36,4 +36,5 @@ void process_state_free(struct process_state *process)
 	free(process->name);
 	free(process->version);
 	free(process->disk_wait);
+	free(process->cpu.function);
 }

@@ -3,6 +3,7 @@
  * the reader of snapshots gives it back in the same form.
  */
 #pragma once
+#include "model/cpu_state.h"
 #include "model/job.h"
 #include "model/nccl.h"
 #include "model/note.h"
@@ -142,6 +143,7 @@ struct process_state {
 	struct job job;
 	char *disk_wait;     /* the kernel function of a thread in state D, or NULL */
 	struct note problem; /* what could not be seen */
+	struct cpu_state cpu;
 	VEC(struct comm_state) comms;
 	VEC(struct link_state) links;
 	thread_status_list threads; /* stored for people, and not read back */

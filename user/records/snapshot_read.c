@@ -77,6 +77,23 @@ void read_snapshot(struct fleet *fleet, struct fields *fields)
 	}
 }
 
+/* A place that a later ncclbpf has added is unknown. */
+static struct cpu_state get_cpu(const struct fields *fields)
+{
+	const struct json_value *launching = field_get(fields, "launching");
+	struct cpu_state cpu = { .function = field_copy(fields, "cpu_function") };
+
+	for (enum cpu_place place = 0; place < CPU_PLACE_COUNT; place++) {
+		if (!strcmp(field_text(fields, "cpu"), cpu_place_names[place]))
+			cpu.place = place;
+	}
+	if (json_is(launching, VALUE_TRUE))
+		cpu.activity = CPU_LAUNCHING;
+	else if (json_is(launching, VALUE_FALSE))
+		cpu.activity = CPU_QUIET;
+	return cpu;
+}
+
 void read_process(struct fleet *fleet, struct fields *fields)
 {
 	enum run_state state =
@@ -95,6 +112,7 @@ void read_process(struct fleet *fleet, struct fields *fields)
 	process->name = field_copy(fields, "name");
 	process->version = field_copy(fields, "nccl");
 	process->disk_wait = field_copy(fields, "disk_wait");
+	process->cpu = get_cpu(fields);
 	process->problem =
 		(struct note){ .pid = process->pid, .text = field_copy(fields, "problem") };
 	text_clean_into(process->problem.code, NOTE_CODE_SIZE, field_text(fields, "problem_code"));

@@ -6,6 +6,7 @@ enum {
 	THREAD_GROUPS_PER_RECORD = 4,
 	THREADS_PER_GROUP = 12,
 	PROBLEM_SIZE = 320,
+	CPU_FUNCTION_SIZE = 64,
 	MAX_RINGS_STORED = 32, /* NCCL makes at most so many, and runs each on two channels */
 };
 
@@ -220,6 +221,20 @@ static void write_threads(const struct snapshot_writer *writer)
 	vec_free(&sorted);
 }
 
+static void put_cpu(struct json *record, const struct cpu_state *cpu)
+{
+	if (cpu->place != CPU_PLACE_UNKNOWN)
+		json_put_text(record, "cpu", cpu_place_names[cpu->place]);
+	if (cpu->function) {
+		char text[CPU_FUNCTION_SIZE];
+
+		text_clean_into(text, sizeof(text), cpu->function);
+		json_put_text(record, "cpu_function", text);
+	}
+	if (cpu->activity != CPU_ACTIVITY_UNKNOWN)
+		json_put_bool(record, "launching", cpu->activity == CPU_LAUNCHING);
+}
+
 static void write_process(const struct snapshot_writer *writer)
 {
 	const struct process_state *process = writer->process;
@@ -243,10 +258,13 @@ static void write_process(const struct snapshot_writer *writer)
 	job_put_json(record, &process->job);
 	put_given(record, "nccl", process->version);
 	put_given(record, "disk_wait", process->disk_wait);
+	put_cpu(record, &process->cpu);
 	if (process->problem.text) {
 		char text[PROBLEM_SIZE];
 
-		text_clean_into(text, sizeof(text), process->problem.text);
+		/* The problem gives up room to the CPU's function, so that the line stays short. */
+		text_clean_into(text, process->cpu.function ? sizeof(text) / 2 : sizeof(text),
+				process->problem.text);
 		json_put_text(record, "problem", text);
 		json_put_text(record, "problem_code", process->problem.code);
 	}

@@ -1,0 +1,28 @@
+/*
+ * What the CPU of a rank's process did while it was watched. Collectives inside one NVLink node
+ * reach no proxy, so there this is what tells a hung job from a busy or an idle one.
+ */
+#pragma once
+
+/*
+ * CPU_IN_CUDA and CPU_IN_NCCL: an application thread was inside that library at every look. CUDA
+ * that NCCL has called counts as NCCL. CPU_ELSEWHERE: no application thread was inside either at
+ * any look.
+ */
+enum cpu_place { CPU_PLACE_UNKNOWN, CPU_IN_CUDA, CPU_IN_NCCL, CPU_ELSEWHERE, CPU_PLACE_COUNT };
+
+/*
+ * CPU_LAUNCHING: it launched work, began a wait for the GPU, or called NCCL. CPU_QUIET: every way
+ * to do so was probed for at least half of the wait, and none was taken.
+ */
+enum cpu_activity { CPU_ACTIVITY_UNKNOWN, CPU_QUIET, CPU_LAUNCHING, CPU_ACTIVITY_COUNT };
+
+/* All zeros means that nothing is known. */
+struct cpu_state {
+	enum cpu_place place;
+	enum cpu_activity activity;
+	/* The CUDA or NCCL function, or for CPU_ELSEWHERE the main thread's innermost named one. */
+	char *function; /* or NULL */
+};
+
+extern const char *const cpu_place_names[CPU_PLACE_COUNT];
