@@ -1,4 +1,4 @@
-"""Snapshots of jobs on 8-GPU nodes, which the rig cannot be, for the tests and the benchmark.
+"""Snapshots of jobs that the rig cannot run: thousands of GPUs, and NVLS.
 
 Nothing here knows the verdict rules. Each GPU runs the sends and receives of NCCL's kernels, in
 their order, through FIFOs of 8 steps; whatever has stopped when nothing can move is written down
@@ -34,7 +34,7 @@ class Operation:
 
 @dataclass(eq=False)
 class Connection:
-    """Counts steps: those that the sending GPU wrote, that crossed, and that the other took."""
+    """Counts steps: those that the sender claimed, that it wrote, that crossed, and were taken."""
 
     comm: "Comm"
     sender: int
@@ -42,6 +42,7 @@ class Connection:
     channel: int
     p2p: bool
     network: bool
+    claimed: int = 0
     written: int = 0
     crossed: int = 0
     taken: int = 0
@@ -63,13 +64,13 @@ class Block:
 
 
 class Comm:
-    def __init__(self, number: int, gpus: Sequence[int]) -> None:
+    def __init__(self, number: int, gpus: Sequence[int], domain: int) -> None:
         self.hash = f"{(number + 1) * 0x9E3779B97F4A7C15 % 2**64:016x}"
         self.gpus = list(gpus)
         self.rank = {gpu: rank for rank, gpu in enumerate(gpus)}
         by_node = defaultdict(list)
         for gpu in gpus:
-            by_node[gpu // GPUS].append(gpu)
+            by_node[gpu // domain].append(gpu)
         self.nodes = list(by_node.values())
         self.node = {gpu: index for index, node in enumerate(self.nodes) for gpu in node}
         self.launched = dict.fromkeys(gpus, 0)
@@ -80,7 +81,7 @@ class Comm:
     def link(self, sender: int, receiver: int, channel: int, p2p: bool = False) -> Connection:
         key = sender, receiver, channel, p2p
         if key not in self.connections:
-            self.connections[key] = Connection(self, *key, sender // GPUS != receiver // GPUS)
+            self.connections[key] = Connection(self, *key, self.node[sender] != self.node[receiver])
         return self.connections[key]
 
 
@@ -97,10 +98,24 @@ class Cluster:
     """Every GPU has one stream, and a CPU that launches all that it is given unless it `quits`.
 
     With `pxn`, a send that changes rails goes through the proxy of the GPU on the receiver's rail.
+    NVLink joins the GPUs of `hosts_per_domain` hosts. With `early_receives`, the network plugin
+    calls an LL or LL128 receive complete once it is posted. With `release_0_1`, the snapshot has
+    only what that release wrote.
     """
 
-    def __init__(self, nodes: int, channels: int = 8, pxn: bool = False, protocol: str = "Simple"):
+    def __init__(
+        self,
+        nodes: int,
+        channels: int = 8,
+        pxn: bool = True,
+        protocol: str = "Simple",
+        hosts_per_domain: int = 1,
+        early_receives: bool = False,
+        release_0_1: bool = False,
+    ):
         self.channels, self.pxn, self.protocol = channels, pxn, protocol
+        self.domain = hosts_per_domain * GPUS
+        self.early_receives, self.release_0_1 = early_receives, release_0_1
         self.size = nodes * GPUS
         self.comms: list[Comm] = []
         self.streams: list[deque[list[Block]]] = [deque() for _ in range(self.size)]
@@ -109,7 +124,7 @@ class Cluster:
         self.world = self.comm(range(self.size))
 
     def comm(self, gpus: Sequence[int]) -> Comm:
-        self.comms.append(Comm(len(self.comms), gpus))
+        self.comms.append(Comm(len(self.comms), gpus, self.domain))
         return self.comms[-1]
 
     def tensor_groups(self) -> list[Comm]:
@@ -162,17 +177,14 @@ class Cluster:
         for gpu in comm.gpus if only is None else only:
             self._launch(comm, gpu, blocks[gpu], call="AllReduce", algo=algorithm, chunk=size)
 
-    def send_recv(self, comm: Comm, gpu: int, to: Sequence[int], of: Sequence[int]) -> None:
-        """One group of calls. Each distance between ranks has a channel, as in NCCL's rounds."""
-
-        def link(sender: int, receiver: int) -> Connection:
-            distance = (comm.rank[receiver] - comm.rank[sender]) % len(comm.gpus)
-            return comm.link(sender, receiver, distance % self.channels, p2p=True)
-
-        steps: list[Step] = [([], [link(gpu, peer)]) for peer in to]
-        steps += [([link(peer, gpu)], []) for peer in of]
-        blocks = [Block(deque([step] * 16), 1) for step in steps]
-        self._launch(comm, gpu, blocks, call="SendRecv", p2p=True, chunk=1)
+    def send(self, comm: Comm, sender: int, receiver: int) -> None:
+        """A Send and its Recv, each alone in its group. The ranks' distance picks the channel."""
+        distance = (comm.rank[receiver] - comm.rank[sender]) % len(comm.gpus)
+        link = comm.link(sender, receiver, distance % self.channels, p2p=True)
+        steps: dict[int, Step] = {sender: ([], [link]), receiver: ([link], [])}
+        for gpu, step in steps.items():
+            blocks = [Block(deque([step] * 16), 1)]
+            self._launch(comm, gpu, blocks, call="SendRecv", p2p=True, chunk=1)
 
     @staticmethod
     def _chains(comm: Comm, channel: int) -> list[list[int]]:
@@ -243,10 +255,13 @@ class Cluster:
     def _run_block(self, block: Block, woken: set[int]) -> None:
         while block.steps:
             inputs, outputs = block.steps[0]
+            # A kernel claims each output that has room, and only then waits for its inputs.
+            for link in outputs:
+                freed = link.crossed if link.network else link.taken
+                if link.written + block.size - freed <= FIFO_STEPS:
+                    link.claimed = link.written + block.size
             if any(link.crossed - link.taken < block.size for link in inputs) or any(
-                link.written + block.size - (link.crossed if link.network else link.taken)
-                > FIFO_STEPS
-                for link in outputs
+                link.claimed <= link.written for link in outputs
             ):
                 return
             block.steps.popleft()
@@ -285,10 +300,22 @@ class Cluster:
         op = pending[0]
         done, moved = end - op.base, min(link.crossed - op.base, op.steps)
         posted = min(done + FIFO_STEPS, op.steps)
-        if not send and self.protocol != "Simple":
-            moved = posted  # the receive counts as complete once it is posted
-        counters = [posted, 0 if send else moved, moved, done, send and link.written > link.crossed]
-        return op, [link.channel, "stuck", op.base, op.steps, *counters, len(pending) - 1]
+        if not send and self.protocol != "Simple" and self.early_receives:
+            moved = posted
+        filled, claimed = (send and steps > link.crossed for steps in (link.written, link.claimed))
+        ready = claimed if self.release_0_1 and self.protocol == "LL" else filled
+        counters = [posted, 0 if send else moved, moved, done, ready, len(pending) - 1]
+        counters += [claimed] if send and not self.release_0_1 else []
+        return op, [link.channel, "stuck", op.base, op.steps, *counters]
+
+    def _ring_next(self, comm: Comm) -> dict[int, list[int]]:
+        after = defaultdict(list)
+        if 1 < len(comm.nodes) < len(comm.gpus) and not self.release_0_1:
+            for channel in range(self.channels):
+                ring = [gpu for chain in self._chains(comm, channel) for gpu in chain]
+                for place, gpu in enumerate(ring):
+                    after[ring[place - 1]].append(comm.rank[gpu])
+        return after
 
     def _links(self) -> dict[int, list[dict[str, Any]]]:
         """By the GPU in whose process the proxy is."""
@@ -319,14 +346,17 @@ class Cluster:
         self.run()
         links, comms = self._links(), defaultdict(list)
         for comm in self.comms:
+            ring_next = self._ring_next(comm)
             for gpu, rank in comm.rank.items():
                 local = comm.nodes[comm.node[gpu]]
                 record = {"comm": comm.hash, "rank": rank, "size": len(comm.gpus)}
                 record |= {"gpu": gpu % GPUS, "node": comm.node[gpu], "local_ranks": len(local)}
                 record |= {"proxied": comm.proxied[gpu]}
                 record |= {"launched": [0, 0, 0, 0, comm.launched[gpu]]}
-                if len(local) > 1:
-                    record["same_host"] = f"{comm.rank[local[0]]}-{comm.rank[local[-1]]}"
+                if len(same_host := [each for each in local if each // GPUS == gpu // GPUS]) > 1:
+                    record["same_host"] = f"{comm.rank[same_host[0]]}-{comm.rank[same_host[-1]]}"
+                if gpu in ring_next:
+                    record["ring_next"] = ring_next[gpu]
                 if len(comm.nodes) > 1:
                     record["proxy"] = {"tid": 500_000 + gpu}
                 comms[gpu].append(record)

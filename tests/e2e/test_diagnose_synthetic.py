@@ -41,7 +41,8 @@ def draw(seed, **options):
         "nodes": chance.choice([2, 3, 5]),
         "channels": chance.choice([1, 2, 8]),
         "pxn": chance.random() < 0.5,
-        "protocol": chance.choice(["Simple", "LL128"]),
+        "protocol": chance.choice(["Simple", "LL128", "LL"]),
+        "early_receives": chance.random() < 0.5,
     } | options
     job = Cluster(**options)
     return job, chance.randrange(job.size), chance
@@ -63,8 +64,9 @@ def hung_ring():
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize("fault", ["quits", "stall"])
-def test_one_rank_holds_up_a_collective(seed, algorithm, fault):
-    job, gpu, chance = draw(seed)
+@pytest.mark.parametrize("release_0_1", [False, True])
+def test_one_rank_holds_up_a_collective(seed, algorithm, fault, release_0_1):
+    job, gpu, chance = draw(seed, release_0_1=release_0_1)
     job.all_reduce(job.world, algorithm)
     getattr(job, fault)(gpu)
     for _ in range(chance.randint(1, 3)):
@@ -75,8 +77,11 @@ def test_one_rank_holds_up_a_collective(seed, algorithm, fault):
         assert verdict["victims"][0]["count"] == job.size - 1
     elif verdict["verdict"] == "inconclusive":
         # With one tree of two nodes, the root waiting for its leaf is all that shows.
-        assert (algorithm != "Ring", job.channels, job.size) == (True, 1, 16), verdict
+        assert release_0_1 and algorithm != "Ring", verdict
+        assert (job.channels, job.size) == (1, 16), verdict
         assert gpu in gpus(verdict["candidates"])
+    elif algorithm == "Ring" and not release_0_1:
+        assert_names(verdict, "gpu-stalled", gpu)
     else:
         assert_narrows(verdict, "gpu-stalled", gpu)
 
@@ -88,8 +93,54 @@ def test_a_nic_for_each_gpu_singles_out_the_stalled_one():
     assert_names(diagnose(job.snapshot()), "gpu-stalled", 13)
 
 
-def test_nvlink_hides_which_gpu_stalled():
+@pytest.mark.parametrize("protocol", ["Simple", "LL"])
+@pytest.mark.parametrize("gpu", range(8, 16))
+def test_the_chunks_that_leave_a_node_count_the_hops_to_its_stalled_gpu(protocol, gpu):
+    job = Cluster(nodes=3, channels=1, protocol=protocol)
+    job.stall(gpu)
+    job.all_reduce(job.world)
+    verdict = diagnose(job.snapshot())
+    assert_names(verdict, "gpu-stalled", gpu)
+    # Only the last GPU has a send of its own, which shows that it is not the NVLink after it.
+    assert gpus(verdict["candidates"]) == ([] if gpu == 15 else [gpu + 1])
+
+
+def test_after_a_broadcast_the_gpus_before_it_may_be_the_cause():
     job = Cluster(nodes=3, channels=1)
+    job.stall(13)
+    job.all_reduce(job.world)
+    broadcast = {"launched": [1, 0, 0, 0, 0]}
+    verdict = diagnose(text_of(job, lambda _, each: each | broadcast if "size" in each else each))
+    assert [(each["host"], each["rank"]) for each in verdict["culprits"]] == [("n1", None)]
+    assert gpus(verdict["candidates"]) == list(range(9, 14))
+
+
+@pytest.mark.parametrize("algorithm", ["Ring", "Tree"])
+@pytest.mark.parametrize("release_0_1", [False, True])
+@pytest.mark.parametrize("gpu", [13, 15, 21])
+def test_an_nvlink_domain_is_not_a_host(algorithm, release_0_1, gpu):
+    job = Cluster(nodes=6, channels=2, hosts_per_domain=3, release_0_1=release_0_1)
+    job.stall(gpu)
+    job.all_reduce(job.world, algorithm)
+    verdict = diagnose(job.snapshot())
+    if algorithm == "Ring" and not release_0_1 and gpu != 15:
+        assert_names(verdict, "gpu-stalled", gpu)
+    else:
+        assert verdict["culprits"] == [] and gpu in gpus(verdict["candidates"]), verdict
+        assert max(gpus(verdict["candidates"])) < 3 * GPUS
+
+
+def test_laggards_on_two_hosts_of_a_domain_are_both_listed():
+    job = Cluster(nodes=6, channels=2, hosts_per_domain=3)
+    job.quits(5)
+    job.quits(20)
+    job.all_reduce(job.world)
+    verdict = diagnose(job.snapshot())
+    assert (verdict["culprits"], gpus(verdict["candidates"])) == ([], [5, 20])
+
+
+def test_nvlink_hides_which_gpu_stalled():
+    job = Cluster(nodes=3, channels=1, release_0_1=True)
     job.stall(13)
     job.all_reduce(job.world)
     verdict = diagnose(job.snapshot())
@@ -141,8 +192,7 @@ def test_pipeline_stages(seed, fault):
             getattr(job, fault)(gpu)
         for comm in pipelines:
             for before, after in zip(comm.gpus, comm.gpus[1:], strict=False):
-                job.send_recv(comm, before, to=[after], of=[])
-                job.send_recv(comm, after, to=[], of=[before])
+                job.send(comm, before, after)
     assert_names(diagnose(job.snapshot()), {"quits": "not-launched"}.get(fault, "gpu-stalled"), gpu)
 
 
@@ -162,33 +212,111 @@ def test_three_kinds_of_parallelism_never_blame_another_host(seed, fault):
             if turn % 4 != 1:
                 job.all_reduce(comm)
                 continue
-            job.send_recv(comm, comm.gpus[0], to=comm.gpus[1:], of=[])
-            job.send_recv(comm, comm.gpus[1], to=[], of=comm.gpus[:1])
+            job.send(comm, *comm.gpus)
     assert_narrows(
         diagnose(job.snapshot()), {"quits": "not-launched"}.get(fault, "gpu-stalled"), gpu
     )
 
 
-@pytest.mark.parametrize("fault", ["quits", "stall"])
-def test_all_to_all_through_pxn(fault):
-    job = Cluster(nodes=2, pxn=True)
-    getattr(job, fault)(5)
-    for gpu in range(job.size):
-        others = [peer for peer in range(job.size) if peer != gpu]
-        job.send_recv(job.world, gpu, to=others, of=others)
-    assert_narrows(diagnose(job.snapshot()), {"quits": "not-launched"}.get(fault, "gpu-stalled"), 5)
+def with_cpus(job, **places):
+    """Each keyword is a place, with the GPUs whose CPUs sat there and launched nothing."""
+    cpus = {1000 + gpu: place for place, each in places.items() for gpu in each}
+
+    def change(_, record):
+        if record["type"] != "process" or record["pid"] not in cpus:
+            return record
+        return record | {"cpu": cpus[record["pid"]], "cpu_function": "f", "launching": False}
+
+    return text_of(job, change)
 
 
-def test_launch_counts_stand_in_where_no_proxy_is_used():
+def but(gpu, size=GPUS):
+    return set(range(size)) - {gpu}
+
+
+def test_launch_counts_convict_only_a_cpu_that_does_not_wait_for_its_gpu():
     job = Cluster(nodes=1)
     job.all_reduce(job.world)
-    idle = diagnose(job.snapshot(), status=0)
-    assert idle["verdict"] == "healthy" and "completion cannot be seen" in idle["evidence"][0]
     job.quits(6)
     job.all_reduce(job.world)
-    verdict = diagnose(job.snapshot())
+    verdict = diagnose(with_cpus(job, elsewhere=[6], cuda=but(6)))
     assert_names(verdict, "not-launched", 6)
     assert "completion cannot be seen" in verdict["evidence"][-1]
+    for text in job.snapshot(), with_cpus(job, cuda=range(GPUS)):
+        verdict = diagnose(text)
+        assert (verdict["verdict"], verdict["culprits"]) == ("inconclusive", [])
+        assert verdict["candidates"][0]["rank"] == 6 and "for its GPU" in verdict["summary"]
+
+
+def test_a_cpu_that_waits_for_a_neighbours_gpu_is_not_blamed():
+    """GPU 13 stalls in its tensor group. Rank 8 reads a result, and so launches no more."""
+    job = Cluster(nodes=2)
+    job.stall(13)
+    for comm in job.tensor_groups():
+        job.all_reduce(comm)
+    job.quits(8)
+    for comm in job.rail_groups():
+        job.all_reduce(comm)
+    assert_narrows(diagnose(with_cpus(job, cuda=range(job.size))), "gpu-stalled", 13)
+
+
+def test_one_node_is_never_called_idle():
+    job = Cluster(nodes=1)
+    job.all_reduce(job.world)
+    for text in job.snapshot(), with_cpus(job, elsewhere=range(GPUS)):
+        verdict = diagnose(text, status=0)
+        assert verdict["verdict"] == "inconclusive" and "idle" not in verdict["summary"]
+        assert "completion cannot be seen" in verdict["evidence"][0]
+    verdict = diagnose(with_cpus(job, cuda=range(GPUS)))
+    assert (verdict["culprits"], gpus(verdict["candidates"])) == ([], list(range(GPUS)))
+    assert_names(diagnose(with_cpus(job, elsewhere=[2], cuda=but(2))), "not-launched", 2)
+
+
+def test_a_partial_list_hides_no_receive_of_a_neighbour():
+    job = Cluster(nodes=2)
+    job.quits(11)
+    job.send(job.world, 0, 11)
+
+    def change(_, record):
+        cut = record["type"] == "comm" and record["pid"] == 1009
+        return record | {"proxy": {"tid": 1, "partial": True}} if cut else record
+
+    assert_narrows(diagnose(text_of(job, change)), "not-launched", 11)
+
+
+def test_an_all_gather_v_is_not_ordered_by_its_number():
+    job = Cluster(nodes=2)
+    pair = job.rail_groups()[0]
+    job.all_reduce(pair)
+    job.stall(8)
+    job.all_reduce(pair)
+
+    def change(_, record):
+        """Each rank's count of earlier AllGatherVs goes into the number."""
+        if record["type"] != "link" or record["channels"][0][1] != "stuck":
+            return record
+        return record | {"call": "AllGatherV", "op": 4 + 2 * record["rank"]}
+
+    assert_names(diagnose(text_of(job, change)), "gpu-stalled", 8)
+
+
+def test_an_unreadable_fifo_does_not_turn_a_declined_send_into_a_stalled_gpu():
+    def hide(_, record):
+        for row in record["channels"] if "to" in record else []:
+            if row[1] == "stuck":
+                row[8] = row[10] = None
+        return record
+
+    job = Cluster(nodes=3, channels=1)
+    job.world.link(15, 16, 0).broken = True
+    job.all_reduce(job.world)
+    verdict = diagnose(text_of(job, hide))
+    assert verdict["culprits"] == [] and {15, 16} <= set(gpus(verdict["candidates"])), verdict
+
+    job = Cluster(nodes=3)
+    job.stall(13)
+    job.all_reduce(job.world)
+    assert_names(diagnose(text_of(job, hide)), "gpu-stalled", 13)
 
 
 def test_another_collective_shows_in_the_launch_counts():
@@ -207,6 +335,7 @@ def test_nobody_is_blamed_while_every_gpu_computes(algorithm):
     job.all_reduce(job.world, algorithm)
     verdict = diagnose(job.snapshot())
     assert (verdict["verdict"], verdict["culprits"]) == ("inconclusive", [])
+    assert "long computation" in verdict["summary"]
 
 
 def test_a_call_that_only_one_rank_makes_does_not_blame_the_rest():
@@ -230,7 +359,8 @@ def test_opposite_order_on_whole_nodes():
 def test_a_stage_that_waits_for_a_busy_one_is_healthy():
     job = Cluster(nodes=2)
     tensor, pipeline = job.tensor_groups()[0], job.rail_groups()[0]
-    job.send_recv(pipeline, 8, to=[], of=[0])
+    job.quits(0)
+    job.send(pipeline, 0, 8)
     busy = {"moved": True}
     text = text_of(job, lambda _, each: each | busy if each.get("comm") == tensor.hash else each)
     assert diagnose(text, status=0)["verdict"] == "healthy"

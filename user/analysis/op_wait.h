@@ -50,6 +50,12 @@ static inline bool op_unreached(const struct nccl_op *op)
 	       op->algorithm != ALGORITHM_PAT;
 }
 
+/* NCCL adds its running count to an AllGatherV's number twice, so that number orders nothing. */
+static inline bool op_is_numbered(const struct nccl_op *op)
+{
+	return !op->p2p && op->function != FUNC_ALL_GATHER_V;
+}
+
 /* The connection's step at which it ends. */
 static inline uint64_t op_limit(const struct nccl_op *op)
 {

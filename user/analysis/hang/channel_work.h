@@ -9,15 +9,21 @@
 struct channel_work {
 	struct end **ends;
 	size_t count;
-	bool begun; /* some GPU has done part of it */
-	/* A ring's send has not had its first step, although that step needs no remote input. */
-	bool send_not_begun;
+	/* Set by work_unblocked_end(): */
+	bool begun; /* some GPU has reached it */
+	/* If it is unblocked: it may only lack the first part from some GPU, which has not started.
+	 */
+	bool at_start;
+	/* If it is unblocked: no send whose slot could not be read would explain that. */
+	bool stall_is_seen;
 };
 
 /*
  * The work is unblocked if it has all that it needs to go on, so that only a GPU can be holding it
  * up. Then this returns the end that shows that best. Otherwise it returns NULL, and the work waits
- * for the peers of the ends for which work_waits_on() holds. It also sets the two flags above.
+ * for the peers of the ends for which work_waits_on() holds.
  */
 const struct end *work_unblocked_end(struct channel_work *work);
 bool work_waits_on(const struct channel_work *work, const struct end *end);
+/* For an unblocked ring: marks which GPUs of the node have begun, and the first that has not. */
+void work_trace_ring(const struct channel_work *work);

@@ -11,79 +11,8 @@ enum { VICTIM_RANGES = 64 };
  */
 static rule *const rules[] = {
 	rule_stopped, rule_died,     rule_proxy_error, rule_mismatch,	 rule_network,
-	rule_root,    rule_deadlock, rule_unseen,      rule_unexplained,
+	rule_root,    rule_deadlock, rule_unseen,      rule_unexplained, rule_all_waiting,
 };
-
-/* For a job to which no rule applies: what limits our confidence that it is healthy. */
-struct quiet {
-	size_t unseen;	/* ranks of its largest communicator that are in no snapshot */
-	bool pending;	/* some operation stood still */
-	bool one_node;	/* some communicator lies within a node, where completion cannot be seen */
-	bool read_once; /* some snapshot was taken with --wait 0 */
-	bool has_error;
-	const struct seen_process *incomplete;
-};
-
-static struct quiet survey(const struct job_view *job)
-{
-	const struct communicator *largest = job->comms.items[0];
-	struct quiet quiet = { .unseen = MAX((size_t)largest->size, largest->member_count) -
-					 largest->member_count };
-
-	vec_for_each (comm, &job->comms) {
-		quiet.one_node |= (*comm)->size > 1 && comm_is_one_node(*comm);
-		for_each_member (member, *comm) {
-			const struct run *snapshot = member->process->run;
-
-			quiet.pending |= member->has_stuck_end;
-			quiet.has_error |= member_failed(member);
-			quiet.read_once |= snapshot->has_header && !snapshot->elapsed_ns;
-			if (member->process->incomplete)
-				quiet.incomplete = member->process;
-		}
-	}
-	return quiet;
-}
-
-static void conclude_quiet(struct verdict *verdict)
-{
-	const struct job_view *job = verdict->job;
-	struct quiet quiet = survey(job);
-
-	if (job->stuck || quiet.pending)
-		add_evidence(
-			verdict,
-			"some operations stood still throughout, waiting for ranks that are busy with others; if the job seems hung, run this again with a longer --wait");
-	if (quiet.unseen)
-		add_evidence(verdict, "%zu of the job's %d ranks %s not seen", quiet.unseen,
-			     job->comms.items[0]->size, quiet.unseen == 1 ? "was" : "were");
-	if (quiet.incomplete)
-		add_evidence(
-			verdict, "pid %d on %s was not seen in full: %s",
-			quiet.incomplete->state.pid, process_host(quiet.incomplete),
-			quiet.incomplete->state.problem.text
-				?: "records were lost, or its list of operations could not be read to the end");
-	if (quiet.has_error)
-		add_evidence(verdict, "a communicator has recorded an error");
-	if (quiet.one_node)
-		add_evidence(
-			verdict,
-			"collectives within a node reach no proxy: their launches are counted, but their completion cannot be seen");
-
-	if (job->moving)
-		conclude(verdict, FINDING_HEALTHY, NULL, "the job is making progress");
-	else if (quiet.read_once)
-		conclude(verdict, FINDING_INCONCLUSIVE, "Run this again with --wait above 0.",
-			 "one reading cannot tell stuck from moving");
-	else if (quiet.unseen || quiet.incomplete)
-		conclude(
-			verdict, FINDING_INCONCLUSIVE, WHOLE_JOB_ADVICE,
-			"the ranks that were seen are idle; if the job is hung, they may be what the others wait for");
-	else
-		conclude(
-			verdict, FINDING_HEALTHY, NULL,
-			"the job is idle: no rank is seen to wait in NCCL, and none launched anything");
-}
 
 /*
  * Lists the GPUs that wait and are not named, each under its largest communicator. The job's GPUs

@@ -39,14 +39,22 @@ struct gpu {
 	const struct end *unblocked;
 	/* The GPU had begun that operation, so it cannot be waiting in an earlier one. */
 	bool stalled_midway;
+	/* Such an end does not rest on a FIFO that could not be read. */
+	bool stall_is_seen;
 	/* Its rank on a node that has an unblocked end, if this may be the GPU that holds it up. */
 	const struct member *node_suspect;
 	const char *unclear; /* why its waits cannot be followed, or NULL */
+	/* With PXN, a send of its own may be in the part of a neighbour's list that was not read.
+	 */
+	bool may_have_hidden_send;
 	/* It may be waiting over NVLink for a neighbour that waits for something else. */
 	bool may_wait_on_nvlink;
-	bool is_root;	      /* the waits end at it, or may, so it is a culprit or a candidate */
-	bool named;	      /* the verdict lists it as one of those */
-	unsigned group_roots; /* a scratch count, on the representative of an NVLink group */
+	bool is_root; /* the waits end at it, or may, so it is a culprit or a candidate */
+	bool named;   /* the verdict lists it as one of those */
+	/* Scratch, on the representative of an NVLink group: its roots, and their host if they
+	 * share one. */
+	unsigned group_roots;
+	const char *roots_host;
 };
 
 /* One rank of one communicator. */
@@ -59,11 +67,19 @@ struct member {
 
 	struct communicator *comm;
 	struct gpu *gpu;
-	struct node *local; /* NULL if it is alone on its node */
-	uint64_t oldest_op; /* the least op_count of its pending collectives, or UINT64_MAX */
+	struct node *local;  /* NULL if it is alone on its node */
+	uint64_t oldest_op;  /* the least op_count of its pending collectives, or UINT64_MAX */
+	bool has_collective; /* that is pending; an AllGatherV has no op_count to go by */
+	bool has_all_gather_v;
 	bool has_stuck_end;
-	bool begun; /* its GPU has done part of a collective that stands still */
-	bool lags;  /* it has not launched the collective that others wait in */
+	bool begun; /* its GPU has reached a collective that stands still */
+	/* An end of that collective which its GPU has surely not reached, or NULL. */
+	const struct end *unreached;
+	/* The send of a ring that lacks this rank's first chunk, and has all that come after it. */
+	const struct end *starved_send;
+	const struct member *starved_next; /* the rank to which that chunk would go, on its node */
+	bool is_suspect; /* its node is unblocked, and this may be the GPU that holds it up */
+	bool lags;	 /* it has not launched the collective that others wait in */
 };
 
 /* One end of a connection on one channel. */
@@ -81,17 +97,17 @@ struct end {
 };
 
 /*
- * The ranks of one communicator on one node. Their hops over NVLink or shared memory reach no
- * proxy, so a collective can be judged only for the node as a whole.
+ * The ranks of one communicator on one of NCCL's nodes: a host, or an NVLink domain of several
+ * hosts. Their hops reach no proxy, so a collective is first judged for the node as a whole.
  */
 struct node {
 	struct vertex vertex;
 	VEC(struct member *) members;
-	const struct end
-		/* An end that has all it needs, and that no GPU of the node advances. */
-		*unblocked;
+	/* An end that has all it needs, and that no GPU of the node advances. */
+	const struct end *unblocked;
+	bool stall_is_seen;	   /* as in struct gpu */
 	bool blocked;		   /* on some channel it waits for another rank */
-	bool send_not_begun;	   /* as in struct channel_work, on some channel */
+	bool stalled_midway;	   /* on some channel, every GPU had done its first part */
 	bool hidden_waits_checked; /* add_hidden_peers() has dealt with it */
 };
 
@@ -113,6 +129,8 @@ struct communicator {
 	size_t laggard_count;
 	bool moving; /* one of its collectives advanced a step */
 	bool begun;  /* some GPU has begun a collective that stands still */
+	bool has_unreadable_fifo;
+	bool receivers_named; /* name_receivers() has dealt with it */
 	/* An end of a collective that waits for another rank; a begun or older one is preferred. */
 	const struct end *blocked_end;
 };
@@ -123,6 +141,7 @@ struct job_view {
 	VEC(struct communicator *) comms; /* the largest first */
 	bool moving;			  /* some count or operation advanced */
 	bool stuck;			  /* some GPU has work that stood still; both can be true */
+	bool waits_in_cuda;		  /* some rank's CPU was seen to wait for its GPU */
 };
 
 struct host_ip {
@@ -166,6 +185,11 @@ static inline const char *process_host(const struct seen_process *process)
 static inline bool gpu_could_advance(const struct gpu *gpu)
 {
 	return gpu->unblocked || gpu->node_suspect;
+}
+
+static inline const struct cpu_state *gpu_cpu(const struct gpu *gpu)
+{
+	return &gpu->process->state.cpu;
 }
 
 static inline bool comm_is_one_node(const struct communicator *comm)

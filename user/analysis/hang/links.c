@@ -24,7 +24,8 @@ bool counts_align(const struct member *a, const struct member *b)
 static bool disagree(const struct end *end, const struct end *other)
 {
 	const struct nccl_op *a = end->op, *b = other->op;
-	bool numbered = !a->p2p && counts_align(end->member, other->member);
+	bool numbered =
+		op_is_numbered(a) && op_is_numbered(b) && counts_align(end->member, other->member);
 
 	if (a->base < op_limit(other->op) && b->base < op_limit(end->op))
 		return a->base != b->base || a->steps != b->steps || a->protocol != b->protocol ||

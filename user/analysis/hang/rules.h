@@ -55,9 +55,15 @@ struct verdict {
 typedef bool rule(const struct cluster *cluster, struct verdict *verdict);
 rule rule_stopped, rule_proxy_error, rule_mismatch, rule_network; /* faults.c */
 rule rule_died, rule_unseen;					  /* absent.c */
-rule rule_root, rule_unexplained;				  /* roots.c */
+rule rule_root;							  /* roots.c */
+rule rule_unexplained, rule_all_waiting;			  /* unexplained.c */
 rule rule_deadlock;						  /* deadlock.c */
 
+/* For a job to which no rule applies. */
+void conclude_quiet(struct verdict *verdict);
+
+#define PROGRESS_COUNTERS_ADVICE \
+	"With NCCL 2.32 or later, start jobs with NCCL_PROGRESS_COUNTERS=1 to make each GPU's progress visible."
 #define WHOLE_JOB_ADVICE \
 	"Look at every rank of the job: `srun --overlap --jobid JOB ncclbpf snapshot | ncclbpf diagnose -`."
 

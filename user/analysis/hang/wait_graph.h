@@ -5,6 +5,7 @@
 /* From the weakest evidence to the strongest. The rules compare them by this order. */
 enum wait_reason {
 	WAIT_LOCAL,   /* presumed, between a node and one of its GPUs */
+	WAIT_CPU,     /* presumed, because its CPU waits in CUDA and the other's does not */
 	WAIT_BEHIND,  /* presumed, because the other has launched fewer collectives */
 	WAIT_ROOM,    /* for the other to take data */
 	WAIT_DATA,    /* for the other to send */
@@ -22,6 +23,8 @@ struct wait {
 };
 
 typedef VEC(struct wait) wait_list;
+
+#define NEIGHBOUR_UNSEEN "shares its node with a rank that was not seen in full"
 
 /* Works out a job's waits, and with them the marks on its GPUs, members and ends. */
 void waits_find(struct job_view *job, wait_list *edges);

@@ -2,13 +2,12 @@
  * Turns what stands still in a job into wait edges. rules.h has an example, and docs/snapshots.md
  * gives the rules in words.
  */
-#include "analysis/hang/channel_work.h"
-#include "analysis/hang/wait_graph.h"
+#include "analysis/hang/waits.h"
 
 /* Far above any algorithm's ends on one channel of one node; it bounds the work on bad input. */
 enum { MAX_WORK_ENDS = 1024 };
 
-static void add_edge(wait_list *edges, struct wait edge)
+void add_edge(wait_list *edges, struct wait edge)
 {
 	struct gpu *gpu = edge.from->gpu;
 
@@ -37,8 +36,49 @@ static void survey_ends(struct job_view *job, struct communicator *comm)
 			comm->moving |= !end->op->p2p;
 		}
 		member->has_stuck_end |= end->link->motion == MOTION_STUCK;
-		if (!end->op->finished && !end->op->p2p)
+		comm->has_unreadable_fifo |= end->op->send && end->op->slot == SLOT_UNREADABLE;
+		if (end->op->finished || end->op->p2p)
+			continue;
+		member->has_collective = true;
+		if (op_is_numbered(end->op))
 			member->oldest_op = MIN(member->oldest_op, end->op->op_count);
+		else
+			member->has_all_gather_v = true;
+	}
+}
+
+static const char *why_ambiguous(const struct member *member)
+{
+	const struct communicator *comm = member->comm;
+	bool has_twin = (member > comm->members && member[-1].process == member->process) ||
+			(member + 1 < comm->members + comm->member_count &&
+			 member[1].process == member->process);
+
+	return has_twin
+		       ? "has two communicators with one hash, which NCCL before 2.23 gives to splits of one colour; their operations cannot be told apart"
+		       : "shares its communicator's hash and rank with another; give the snapshots of one job, taken at one time";
+}
+
+/*
+ * A rank's waits cannot be followed unless its whole node was seen. It may be waiting for a
+ * neighbour over NVLink, and with PXN its sends may be in that neighbour's process.
+ */
+static void survey_node(const struct node *node)
+{
+	bool whole = (int)node->members.len == node->members.items[0]->state->local_ranks;
+	bool cut_short = false;
+
+	vec_for_each (member, &node->members) {
+		const struct seen_process *process = (*member)->process;
+
+		whole &= !process->incomplete ||
+			 (process->run->complete && !process->state.problem.text);
+		cut_short |= process->incomplete;
+	}
+	vec_for_each (member, &node->members) {
+		if (!whole)
+			mark_unclear((*member)->gpu, NEIGHBOUR_UNSEEN);
+		(*member)->gpu->may_have_hidden_send |= cut_short;
 	}
 }
 
@@ -50,6 +90,7 @@ static void survey_members(struct job_view *job, struct communicator *comm)
 			member->state->phase == PHASE_INITIALIZING && !member->state->moved;
 
 		job->moving |= member->state->moved;
+		job->waits_in_cuda |= gpu_cpu(gpu)->place == CPU_IN_CUDA;
 		/*
 		 * A CPU can go on launching behind a stalled GPU. So new launches count as progress
 		 * only if none of the rank's operations is stuck, which a shared proxy does not
@@ -68,28 +109,12 @@ static void survey_members(struct job_view *job, struct communicator *comm)
 				gpu,
 				"waits in CollNet or a copy engine, whose operations name no peer");
 		if (comm->ambiguous && (member->has_stuck_end || member->state->connecting.len))
-			mark_unclear(
-				gpu,
-				"shares its communicator's hash and rank with another; give the snapshots of one job, taken at one time");
+			mark_unclear(gpu, why_ambiguous(member));
 		if (member->process->incomplete)
 			mark_unclear(gpu, "was not seen in full");
 	}
-	/*
-	 * A rank's waits cannot be followed unless its whole node was seen. With PXN its sends may
-	 * be in a neighbour's process, and it may be waiting for that neighbour over NVLink.
-	 */
-	vec_for_each (node, &comm->nodes) {
-		bool whole = (int)node->members.len == node->members.items[0]->state->local_ranks;
-
-		vec_for_each (member, &node->members)
-			whole &= !(*member)->process->incomplete;
-		vec_for_each (member, &node->members) {
-			if (!whole)
-				mark_unclear(
-					(*member)->gpu,
-					"shares its node with a rank that was not seen in full");
-		}
-	}
+	vec_for_each (node, &comm->nodes)
+		survey_node(node);
 }
 
 static struct vertex *vertex_of(struct communicator *comm, struct member *member)
@@ -105,7 +130,7 @@ static bool may_have_called(const struct end *end)
 {
 	const struct member *waiter = end->member, *peer = end->peer;
 
-	if (end->op->p2p || waiter->state->shares_proxy || peer->state->shares_proxy)
+	if (!op_is_numbered(end->op) || waiter->state->shares_proxy || peer->state->shares_proxy)
 		return false;
 	if (counts_align(waiter, peer))
 		return peer->state->proxied > end->op->op_count / 2;
@@ -131,7 +156,7 @@ static void add_link_wait(wait_list *edges, struct vertex *from, const struct en
 		 * If the waiter has proxied more than it has launched, it replays CUDA graphs.
 		 * Launch counts miss those, so the link itself has to show that the peer lags.
 		 */
-		peer->lags |= begun && !end->op->p2p && peer->oldest_op == UINT64_MAX &&
+		peer->lags |= begun && !end->op->p2p && !peer->has_collective &&
 			      end->member->state->proxied > end->member->launches;
 	}
 	if (!end->op->p2p &&
@@ -167,23 +192,30 @@ static void add_channel(wait_list *edges, struct channel_work *work)
 		end->member->gpu->waiting |= !end->op->finished;
 		if (!end->op->p2p) {
 			end->member->begun |= op_begun(end->op);
+			if (!end->op->finished && op_unreached(end->op))
+				end->member->unreached = end;
 			end->member->comm->begun |= work->begun || end_wait(end) == OP_DATA_UNREAD;
 		}
 		if (!unblocked && work_waits_on(work, end))
 			add_link_wait(edges, node ? &node->vertex : &gpu->vertex, end,
 				      end->op->p2p ? op_begun(end->op) : work->begun);
 	}
-	if (node) {
-		node->blocked |= !unblocked;
-		node->send_not_begun |= work->send_not_begun;
+	if (node && unblocked) {
 		node->unblocked = node->unblocked ?: unblocked;
+		node->stalled_midway |= !work->at_start;
+		node->stall_is_seen |= work->stall_is_seen;
+		work_trace_ring(work);
+	} else if (node) {
+		node->blocked = true;
 	} else if (unblocked) {
+		gpu->stall_is_seen |= work->stall_is_seen;
 		/*
 		 * Unread data is better evidence than an unfilled send, so a receive is preferred.
 		 */
 		if (!gpu->unblocked || (gpu->unblocked->op->send && !unblocked->op->send))
 			gpu->unblocked = unblocked;
-		gpu->stalled_midway |= first->op->p2p ? op_begun(unblocked->op) : work->begun;
+		gpu->stalled_midway |= work->stall_is_seen &&
+				       (first->op->p2p ? op_begun(unblocked->op) : work->begun);
 	}
 }
 
@@ -205,17 +237,32 @@ static int compare_channel_ends(const void *left, const void *right)
 }
 
 /*
- * Groups the ends that are due into channels' work. A GPU does a communicator's collectives in
- * order, and likewise each channel's sends and receives, so only the oldest of each is due.
+ * A GPU does a communicator's collectives in order, so only the oldest is due. An AllGatherV's
+ * place in that order is not known, and so it is due together with any that may come before it. A
+ * whole ring that has not begun cannot: it would be first on every connection.
+ */
+static bool is_due(const struct end *end)
+{
+	const struct nccl_op *op = end->op;
+
+	if (op->p2p)
+		return !op->finished;
+	if (end->member->comm->moving || !op->steps)
+		return false;
+	if (!op_is_numbered(op))
+		return !op->finished;
+	return op->op_count == end->member->oldest_op &&
+	       !(end->member->has_all_gather_v && op_is_full_ring(op) && !op_begun(op));
+}
+
+/* Groups the ends that are due into channels' work. A channel's sends and receives go in order too.
  */
 static void add_channels(wait_list *edges, struct communicator *comm)
 {
 	VEC(struct end *) due = { 0 };
 
 	for_each_end (end, comm) {
-		if (end->op->p2p ? !end->op->finished
-				 : !comm->moving && end->op->steps &&
-					   end->op->op_count == end->member->oldest_op)
+		if (is_due(end))
 			*vec_push(&due) = end;
 	}
 	vec_sort(&due, compare_channel_ends);
@@ -233,97 +280,6 @@ static void add_channels(wait_list *edges, struct communicator *comm)
 		add_channel(edges, &work);
 	}
 	vec_free(&due);
-}
-
-/* Adds an edge like `edge` from the communicator's `laggards` vertex to each rank that lags. */
-static void add_laggards(wait_list *edges, struct communicator *comm, struct wait edge)
-{
-	edge.from = &comm->laggards;
-	for_each_member (member, comm) {
-		if (member->lags) {
-			edge.to = &member->gpu->vertex;
-			add_edge(edges, edge);
-			comm->laggard_count++;
-		}
-	}
-}
-
-/* A collective that stands still waits for every rank that has not launched it. */
-static void add_unlaunched(wait_list *edges, struct communicator *comm)
-{
-	struct member *waiter = comm->blocked_end->member;
-	/*
-	 * How many launches a rank needs to be in that collective. The least estimate is taken, so
-	 * that no rank is wrongly said to lag.
-	 */
-	int64_t due = INT64_MAX;
-
-	for_each_member (member, comm) {
-		if (member->oldest_op != UINT64_MAX)
-			due = MIN(due, (int64_t)(member->launches - member->state->proxied +
-						 member->oldest_op / 2 + 1));
-	}
-	for_each_member (member, comm) {
-		int64_t short_by = due - (int64_t)member->launches;
-
-		if (member->oldest_op != UINT64_MAX || member->process->incomplete)
-			continue;
-		/*
-		 * Where both ranks are alone on their nodes, operation numbers compare directly.
-		 * Otherwise launch counts must do. Before NCCL 2.26 those include graph replays,
-		 * but only on ranks that use the network, so only a gap of one is trusted.
-		 */
-		if (member->state->local_ranks == 1 && waiter->state->local_ranks == 1)
-			member->lags = member->state->proxied <= waiter->oldest_op / 2;
-		else
-			member->lags |= member->state->has_launched ? short_by > 0 : short_by == 1;
-	}
-	struct wait edge = { waiter->local ? &waiter->local->vertex : &waiter->gpu->vertex,
-			     &comm->laggards,
-			     WAIT_CALL,
-			     waiter->begun,
-			     waiter,
-			     comm->blocked_end };
-	add_laggards(edges, comm, edge);
-	if (comm->laggard_count)
-		add_edge(edges, edge);
-}
-
-/*
- * For a communicator whose operations cannot be seen, as within one node. A rank that has launched
- * more collectives than another must wait for it, provided that both counts stood still.
- */
-static void add_launch_gaps(wait_list *edges, const struct job_view *job, struct communicator *comm)
-{
-	const struct member *first = comm->members, *leader = NULL;
-	uint64_t least = UINT64_MAX;
-
-	for_each_member (member, comm) {
-		bool counts = member->state->has_launched ||
-			      (comm_is_one_node(comm) && !member->state->shares_proxy);
-
-		/*
-		 * In a moving job, hosts stop watching at different times, so their counts differ.
-		 */
-		if (!counts || (job->moving && member->process->run != first->process->run))
-			return;
-		least = MIN(least, member->launches);
-	}
-	for_each_member (member, comm) {
-		if (member->launches == least && member->state->moved)
-			return;
-		if (member->launches > least && !member->state->moved)
-			leader = member;
-	}
-	if (!leader)
-		return;
-	for_each_member (member, comm) {
-		member->lags = member->launches == least;
-		if (!member->lags)
-			add_edge(edges, (struct wait){ &member->gpu->vertex, &comm->laggards,
-						       WAIT_BEHIND, .waiter = member });
-	}
-	add_laggards(edges, comm, (struct wait){ .reason = WAIT_BEHIND, .waiter = leader });
 }
 
 /*
@@ -351,71 +307,6 @@ static void add_connecting(wait_list *edges, struct communicator *comm)
 	}
 }
 
-/* Whether this rank's GPU may be the one that holds up its unblocked node. */
-static bool is_suspect(const struct node *node, const struct member *member)
-{
-	/* If a first send is missing, some GPU has not begun. That clears those that have. */
-	return node->unblocked && !node->blocked && !(node->send_not_begun && member->begun);
-}
-
-/*
- * Connects a node's vertex to its ranks. The node waits for those that are in no snapshot, and for
- * those that have not launched the collective. The others wait for the node, and so for whatever it
- * waits for. Suspects are left to blame_node().
- */
-static void join_node(wait_list *edges, struct node *node)
-{
-	struct member *first = node->members.items[0];
-	struct wait edge = { .from = &node->vertex, .reason = WAIT_LOCAL, .waiter = first };
-
-	if ((int)node->members.len < first->state->local_ranks) {
-		edge.to = &first->comm->absent;
-		add_edge(edges, edge);
-	}
-	vec_for_each (each, &node->members) {
-		struct member *member = *each;
-
-		edge.to = &member->gpu->vertex;
-		if (member->lags)
-			add_edge(edges,
-				 (struct wait){ edge.from, edge.to, WAIT_CALL, first->comm->begun,
-						first, node->unblocked });
-		else if (!is_suspect(node, member))
-			add_edge(edges, (struct wait){ edge.to, edge.from, WAIT_LOCAL,
-						       member->begun, .waiter = member });
-	}
-}
-
-/*
- * An unblocked node waits for its suspects. But if one of its ranks has not launched, or a suspect
- * is blocked inside another operation, that explains the standstill, and the other suspects only
- * wait for the node. This needs the edges of all communicators, so it runs last.
- */
-static void blame_node(wait_list *edges, struct node *node)
-{
-	bool explained = false;
-
-	vec_for_each (member, &node->members)
-		explained |= (*member)->lags ||
-			     (is_suspect(node, *member) && (*member)->gpu->blocked_inside);
-	vec_for_each (each, &node->members) {
-		struct member *member = *each;
-		struct vertex *gpu = &member->gpu->vertex;
-
-		if (member->lags || !is_suspect(node, member))
-			continue;
-		member->gpu->node_suspect = member;
-		member->gpu->waiting = true;
-		if (explained && !member->gpu->blocked_inside)
-			add_edge(edges,
-				 (struct wait){ gpu, &node->vertex, WAIT_LOCAL, .waiter = member });
-		else
-			add_edge(edges,
-				 (struct wait){ &node->vertex, gpu, WAIT_LOCAL, member->comm->begun,
-						member, node->unblocked });
-	}
-}
-
 static void add_comm_waits(wait_list *edges, const struct job_view *job, struct communicator *comm)
 {
 	bool pending = false, shared = false;
@@ -424,7 +315,7 @@ static void add_comm_waits(wait_list *edges, const struct job_view *job, struct 
 	add_channels(edges, comm);
 	add_connecting(edges, comm);
 	for_each_member (member, comm) {
-		pending |= member->oldest_op != UINT64_MAX;
+		pending |= member->has_collective;
 		shared |= member->state->shares_proxy;
 	}
 	/*
@@ -435,6 +326,7 @@ static void add_comm_waits(wait_list *edges, const struct job_view *job, struct 
 		add_launch_gaps(edges, job, comm);
 	else if (comm->blocked_end)
 		add_unlaunched(edges, comm);
+	add_cpu_gaps(edges, job, comm);
 	vec_for_each (node, &comm->nodes) {
 		/*
 		 * If the only rank that uses the network has not launched, the node has no pending

@@ -1,0 +1,277 @@
+/* Names the GPUs at which the waits end, and words the evidence against them. */
+#include "analysis/hang/roots.h"
+#include "base/text.h"
+#include <inttypes.h>
+#include <string.h>
+
+/*
+ * A root that is the only one in its NVLink group is a culprit. Where a group has several, they are
+ * the candidates, and their host is the culprit if they share one. An NVLink domain can span hosts.
+ */
+static void name_roots(struct verdict *verdict, const gpu_list *roots)
+{
+	vec_for_each (root, roots) {
+		struct gpu *group = gpu_nvlink_group(*root);
+		const char *host = process_host((*root)->process);
+
+		if (!group->group_roots++)
+			group->roots_host = host;
+		else if (group->roots_host && strcmp(group->roots_host, host) != 0)
+			group->roots_host = NULL;
+	}
+	vec_for_each (root, roots) {
+		struct gpu *group = gpu_nvlink_group(*root);
+
+		if (group->group_roots > 1 && group->roots_host)
+			list_rank(&verdict->finding.culprits, rank_id_of(group->roots_host, 0));
+		name_gpu(verdict,
+			 group->group_roots == 1 ? &verdict->finding.culprits
+						 : &verdict->finding.candidates,
+			 *root);
+		if (group->group_roots > 1 && !group->roots_host)
+			add_evidence(
+				verdict,
+				"these ranks share an NVLink domain that spans hosts, so no one host is singled out");
+		else if (group->group_roots > 1 && verdict->finding.culprits.count == 1)
+			add_evidence(
+				verdict,
+				"these ranks can wait for each other over NVLink, where nothing shows");
+		group->group_roots = 0;
+	}
+}
+
+static struct phrase roots_phrase(const struct verdict *verdict)
+{
+	if (!verdict->finding.candidates.count)
+		return ranks_phrase(&verdict->finding.culprits);
+	if (verdict->finding.culprits.count <= 1)
+		return phrase("at least one of %s",
+			      ranks_phrase(&verdict->finding.candidates).text);
+	return phrase("ranks on %zu hosts", verdict->finding.culprits.count);
+}
+
+void describe_cpu(struct verdict *verdict, const struct gpu *gpu)
+{
+	static const char *const places[CPU_PLACE_COUNT] = {
+		[CPU_IN_CUDA] = "waits in CUDA",
+		[CPU_IN_NCCL] = "is inside an NCCL call",
+		[CPU_ELSEWHERE] = "is outside CUDA and NCCL",
+	};
+	const struct cpu_state *cpu = gpu_cpu(gpu);
+
+	if (cpu->place != CPU_PLACE_UNKNOWN)
+		add_evidence(verdict, "the CPU of pid %d on %s %s%s%s", gpu->process->state.pid,
+			     process_host(gpu->process), places[cpu->place],
+			     cpu->function ? ", in " : "", cpu->function ?: "");
+}
+
+static void describe_root(struct verdict *verdict, const struct gpu *gpu)
+{
+	const struct wait *edge = gpu->vertex.awaited_by;
+
+	if (edge && edge->reason != WAIT_LOCAL)
+		add_evidence(verdict, "%s", wait_phrase(edge).text);
+	if (gpu->process->state.disk_wait)
+		add_evidence(verdict, "a thread of pid %d is in disk wait, in %s",
+			     gpu->process->state.pid,
+			     *gpu->process->state.disk_wait ? gpu->process->state.disk_wait
+							    : "the kernel");
+	if (gpu->busy)
+		add_evidence(
+			verdict,
+			"pid %d does make progress with other work, so it may only be far behind",
+			gpu->process->state.pid);
+}
+
+/* What shows that the GPU's rank has not made the call. */
+static void describe_lag(struct verdict *verdict, const struct gpu *gpu)
+{
+	const struct wait *edge = gpu->vertex.awaited_by;
+
+	for (size_t i = 0; i < gpu->member_count; i++) {
+		const struct member *member = gpu->members[i];
+
+		if (member->comm != verdict->comm)
+			continue;
+		if (member->state->phase == PHASE_CLOSING)
+			add_evidence(verdict, "rank %d is already destroying the communicator",
+				     member->rank);
+		if (edge->reason == WAIT_CONNECT)
+			add_evidence(verdict, "rank %d is not connecting", member->rank);
+		else if (edge->reason == WAIT_CPU)
+			describe_cpu(verdict, edge->waiter->gpu);
+		else if ((edge->end && !op_is_numbered(edge->end->op)) ||
+			 member->state->shares_proxy || member->state->proxied > member->launches)
+			add_evidence(verdict, "rank %d has no such operation pending",
+				     member->rank);
+		else
+			add_evidence(
+				verdict,
+				"rank %d has launched %" PRIu64
+				" collective%s on this communicator, and rank %d has launched %" PRIu64,
+				member->rank, member->launches, plural(member->launches),
+				edge->waiter->rank, edge->waiter->launches);
+	}
+	describe_cpu(verdict, gpu);
+	if (edge->reason > WAIT_BEHIND)
+		describe_root(verdict, gpu);
+	else
+		add_evidence(
+			verdict,
+			"this rests on %s: no operation reaches a proxy, so completion cannot be seen",
+			edge->reason == WAIT_CPU ? "where the CPUs are" : "launch counts");
+}
+
+void conclude_no_call(struct verdict *verdict, const gpu_list *roots, const struct gpu *gpu)
+{
+	bool has_local_calls = false;
+
+	name_roots(verdict, roots);
+	describe_lag(verdict, gpu);
+	for (size_t i = 0; i < gpu->member_count; i++)
+		has_local_calls |=
+			gpu->members[i]->local && comm_is_one_node(gpu->members[i]->comm);
+	if (has_local_calls && gpu_cpu(gpu)->place == CPU_PLACE_UNKNOWN)
+		add_evidence(
+			verdict,
+			"its CPU was not seen; if that waits for its GPU, the cause may be another GPU of its node");
+	conclude(
+		verdict, FINDING_NOT_LAUNCHED,
+		"See what its CPU is doing, with `py-spy dump --pid PID` or `gdb -p PID` on its host: a data loader, a lock or a branch is usual.",
+		"%s never made the call that the others wait in", roots_phrase(verdict).text);
+}
+
+static const char gpu_advice[] =
+	"Run nvidia-smi and look for an Xid in dmesg on that host; if the GPU is well, an earlier kernel or event holds up its stream.";
+
+void conclude_held_back(struct verdict *verdict, const gpu_list *roots, const struct gpu *gpu)
+{
+	struct rank_id who = gpu_id(verdict, gpu);
+
+	/* Ranks on other nodes are further on, so these GPUs are not merely in a long computation.
+	 */
+	if (gpu_cpu(gpu)->place == CPU_IN_CUDA && !comm_is_one_node(verdict->job->comms.items[0])) {
+		name_roots(verdict, roots);
+		describe_lag(verdict, gpu);
+		conclude(
+			verdict, FINDING_GPU_STALLED, gpu_advice,
+			"the GPU of %s does not finish earlier work, for which a CPU waits before it makes the next call",
+			roots_phrase(verdict).text);
+		return;
+	}
+	vec_for_each (root, roots)
+		name_gpu(verdict, &verdict->finding.candidates, *root);
+	describe_lag(verdict, gpu);
+	conclude(
+		verdict, FINDING_INCONCLUSIVE,
+		"See what its CPU is doing, with `py-spy dump --pid PID` on its host. If it waits for its GPU, any candidate's GPU may be the cause: look for an Xid in dmesg.",
+		"the job is stuck; %s has not made the next call, but %s", rank_phrase(&who).text,
+		gpu_cpu(gpu)->place == CPU_IN_CUDA ? "only because it is waiting for its GPU"
+						   : "it may be waiting for its GPU");
+}
+
+/* What shows that this GPU, of those on its node, is the one. False if nothing does. */
+static bool describe_suspect(struct verdict *verdict, const struct member *member)
+{
+	const struct end *send = member->starved_send;
+
+	if (member->unreached && !member->begun)
+		add_evidence(verdict, "rank %d has launched %s, and its GPU has not started it",
+			     member->rank, operation_phrase(member->unreached).text);
+	else if (send && member->starved_next)
+		add_evidence(
+			verdict,
+			"on channel %d of %s, each GPU from rank %d to rank %d has sent its own chunk, but rank %d's has not reached rank %d: %s",
+			send->op->channel, operation_phrase(send).text, member->starved_next->rank,
+			send->op->rank, member->rank, member->starved_next->rank,
+			member->begun
+				? "both GPUs have started, so the NVLink between them may be dead"
+				: "its GPU has not started, or the NVLink between them is dead");
+	else
+		return false;
+	return true;
+}
+
+static void describe_unblocked(struct verdict *verdict, const struct end *end)
+{
+	const struct nccl_op *op = end->op;
+
+	if (op->send)
+		add_evidence(
+			verdict,
+			"rank %d has launched %s, and has room to send to rank %d on channel %d; %u of %u steps have come from its GPU",
+			op->rank, operation_phrase(end).text, op->peer, op->channel,
+			op->transmitted, op->steps);
+	else
+		add_evidence(verdict,
+			     "rank %d has launched %s; data up to step %" PRIu64
+			     " has arrived from rank %d on channel %d, and its GPU has taken %u",
+			     op->rank, operation_phrase(end).text, end_delivered(end), op->peer,
+			     op->channel, op->done);
+}
+
+/*
+ * A chunk that does not arrive may be lost on the way, so the rank that lacks it is a candidate. In
+ * an NVLink domain it can be on another host, and then neither is singled out.
+ */
+static void name_starved(struct verdict *verdict, const struct member *sender)
+{
+	struct finding *finding = &verdict->finding;
+	const struct member *next = sender->starved_next;
+
+	if (!next || (sender->unreached && !sender->begun))
+		return;
+	if (strcmp(process_host(next->process), process_host(sender->process)) != 0) {
+		list_rank(&finding->candidates, finding->culprits.listed.items[0]);
+		finding->culprits.count = finding->culprits.listed.len = 0;
+	}
+	name_gpu(verdict, &finding->candidates, next->gpu);
+}
+
+void conclude_stalled(struct verdict *verdict, const gpu_list *roots, const struct gpu *gpu)
+{
+	const struct member *suspect = gpu->unblocked ? NULL : gpu->node_suspect;
+	const struct end *end = unblocked_end(gpu);
+
+	name_roots(verdict, roots);
+	if (!suspect || !describe_suspect(verdict, suspect)) {
+		describe_unblocked(verdict, end);
+		if (suspect && roots->len == 1)
+			add_evidence(verdict,
+				     "every other rank of its node has begun this collective");
+	}
+	if (!gpu->stall_is_seen)
+		add_evidence(
+			verdict,
+			"the snapshot does not say whether the GPU has filled its send, so a NIC that declines it would look the same");
+	if (suspect && !suspect->has_collective &&
+	    (suspect->state->has_graphs || !op_is_numbered(end->op)))
+		add_evidence(
+			verdict,
+			"NCCL does not count this call, so a rank that never made it would look the same");
+	if (end->op->queued)
+		add_evidence(verdict, "at least %" PRIu32 " more operation%s queued behind it",
+			     end->op->queued, end->op->queued == 1 ? " is" : "s are");
+	describe_root(verdict, gpu);
+
+	struct phrase who = roots_phrase(verdict);
+	if (suspect && roots->len == 1)
+		name_starved(verdict, suspect);
+	conclude(verdict, FINDING_GPU_STALLED, gpu_advice,
+		 "the GPU of %s does not move, though its inputs are there",
+		 (verdict->finding.culprits.count ? who : roots_phrase(verdict)).text);
+}
+
+void conclude_extra_call(struct verdict *verdict, const struct wait *edge)
+{
+	for_each_member (member, verdict->comm) {
+		if (!member->lags)
+			name_gpu(verdict, &verdict->finding.candidates, member->gpu);
+	}
+	add_evidence(verdict, "%s", wait_phrase(edge).text);
+	conclude(
+		verdict, FINDING_INCONCLUSIVE,
+		"Look for a collective that only some ranks call. If there is none, see what the other ranks' CPUs are doing.",
+		"only %s made a call that %zu other ranks did not",
+		ranks_phrase(&verdict->finding.candidates).text, verdict->comm->laggard_count);
+}
