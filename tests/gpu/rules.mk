@@ -32,7 +32,9 @@ $(GPU_TEST)/ncclbpf: $(BUILD)/static/ncclbpf
 
 $(GPU_STAND_IN_OBJECTS): private C_FLAGS += $(WHEEL_FLAGS)
 
-$(GPU_STAND_IN): $(GPU_STAND_IN_OBJECTS) $(BUILD)/tests/rig/librig.a $(BUILD)/tests/rig/libnvidia-ml.so.1
+$(GPU_STAND_IN): $(GPU_STAND_IN_OBJECTS) \
+		$(addprefix $(BUILD)/tests/rig/,environment.o topology.o waits.o) \
+		$(addprefix $(BUILD)/tests/rig/,libcudart.so.13 libcuda.so.1 libnvidia-ml.so.1 librig.so)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ -Wl,--no-as-needed,-rpath,'$$ORIGIN/../rig' $^ \
 		$(WHEEL_NCCL) -Wl,-rpath,$(dir $(WHEEL_NCCL)) -Wl,--as-needed $(LIBS)
 

@@ -1,13 +1,14 @@
 #include "calls.h"
-#include "fail.h"
-#include "gpu.h"
-#include "options.h"
+#include "common/fail.h"
+#include "common/options.h"
+#include "streams.h"
 #include <string.h>
 
-const char *const op_names[] = { "AllReduce", "AllGather", "ReduceScatter", "Broadcast",
-				 "Bcast",     "Reduce",	   "SendRecv",	    "Pipeline",
-				 "AlltoAll",  "Gather",	   "Scatter",	    "AllReduceConfig",
-				 NULL };
+const char *const op_names[] = { "AllReduce",  "AllGather", "ReduceScatter",
+				 "Broadcast",  "Bcast",	    "Reduce",
+				 "SendRecv",   "Pipeline",  "AlltoAll",
+				 "Gather",     "Scatter",   "AllReduceConfig",
+				 "AllGatherV", "AlltoAllV", NULL };
 
 /* From 2.32, so not in the header that we build with. A null configuration is the default one. */
 ncclResult_t ncclAllReduceConfig(const void *in, void *out, size_t count, ncclDataType_t type,
@@ -19,6 +20,18 @@ static char *block_at(const struct call *call, char *buffer, int block)
 	return buffer + block * call->count * type_facts[call->type].size;
 }
 
+/* How much of its block rank `from` gives to rank `to`. The sizes move on with the root. */
+static size_t count_between(const struct call *call, int from, int to)
+{
+	int n = call->comm->size;
+
+	if (call->op == ALL_GATHER_V)
+		return howmany(call->count * (1 + (from + call->root) % n), n);
+	if (call->op == ALL_TO_ALL_V && (from + to + call->root) % 2)
+		return howmany(call->count, 16);
+	return call->count;
+}
+
 /* The sum of one input block over `ranks` ranks, in the iteration that the GPU is in. */
 static struct pattern pattern_of(const struct call *call, int first_rank, int ranks, int block)
 {
@@ -26,15 +39,17 @@ static struct pattern pattern_of(const struct call *call, int first_rank, int ra
 				 call->comm->completed + 3 * block + call->op };
 }
 
-static void fill_input(void *args)
+static bool fill_input(void *args)
 {
 	const struct call *call = args;
 	const struct comm *comm = call->comm;
-	bool scatters = call->op == REDUCE_SCATTER || call->op == ALL_TO_ALL || call->op == SCATTER;
+	bool scatters = call->op == REDUCE_SCATTER || call->op == ALL_TO_ALL ||
+			call->op == ALL_TO_ALL_V || call->op == SCATTER;
 
 	for (int block = 0; block < (scatters ? comm->size : 1); block++)
 		data_fill(block_at(call, call->op == BCAST ? comm->out : comm->in, block),
 			  call->count, pattern_of(call, comm->rank, 1, block));
+	return true;
 }
 
 static bool holds(const struct call *call, int block, struct pattern pattern)
@@ -45,7 +60,9 @@ static bool holds(const struct call *call, int block, struct pattern pattern)
 static bool holds_each_ranks(const struct call *call, int their_block)
 {
 	for (int rank = 0; rank < call->comm->size; rank++)
-		if (!holds(call, rank, pattern_of(call, rank, 1, their_block)))
+		if (!data_matches(block_at(call, call->comm->out, rank),
+				  count_between(call, rank, call->comm->rank),
+				  pattern_of(call, rank, 1, their_block)))
 			return false;
 	return true;
 }
@@ -56,10 +73,12 @@ static bool is_correct(const struct call *call)
 
 	switch (call->op) {
 	case ALL_GATHER:
+	case ALL_GATHER_V:
 		return holds_each_ranks(call, 0);
 	case GATHER:
 		return me != call->root || holds_each_ranks(call, 0);
 	case ALL_TO_ALL:
+	case ALL_TO_ALL_V:
 		return holds_each_ranks(call, me);
 	case REDUCE:
 		return me != call->root || holds(call, 0, pattern_of(call, 0, n, 0));
@@ -80,9 +99,10 @@ static bool is_correct(const struct call *call)
 	}
 }
 
-static void check_output(void *args)
+static bool check_output(void *args)
 {
 	self->wrong += !is_correct(args);
+	return true;
 }
 
 /* Payload follows nccl-tests: the larger of a rank's two buffers. */
@@ -133,20 +153,58 @@ static void pass_around_ring(const struct call *call)
 	NCCL(comm->library, ncclGroupEnd);
 }
 
-/* A forward pass through stages of uneven length, then a backward one. */
+/* Each microbatch passes forward through stages of uneven length. Then each passes backward. */
 static void pass_through_stages(const struct call *call)
 {
 	int me = call->comm->rank, last = call->comm->size - 1;
 
-	if (me > 0)
-		receive_from(call, me - 1, 0);
-	stream_compute(call->comm->stream, (me + 1) * options.stage_us * NS_PER_US);
-	if (me < last) {
-		send_to(call, me + 1);
-		receive_from(call, me + 1, 1);
+	for (long i = 0; i < options.microbatches; i++) {
+		if (me > 0)
+			receive_from(call, me - 1, 0);
+		stream_compute(call->comm->stream, (me + 1) * options.stage_us * NS_PER_US);
+		if (me < last)
+			send_to(call, me + 1);
 	}
-	if (me > 0)
-		send_to(call, me - 1);
+	for (long i = 0; i < options.microbatches; i++) {
+		if (me < last)
+			receive_from(call, me + 1, 1);
+		if (me > 0)
+			send_to(call, me - 1);
+	}
+}
+
+/* What PyTorch does for tensors of different sizes. From 2.29, NCCL makes one kernel of it. */
+static void gather_unevenly(const struct call *whole)
+{
+	const struct comm *comm = whole->comm;
+	struct call part = *whole, *call = &part;
+
+	NCCL(comm->library, ncclGroupStart);
+	for (int root = 0; root < comm->size; root++) {
+		part.count = count_between(whole, root, comm->rank);
+		ISSUE(Broadcast, 1, comm->in, block_at(whole, comm->out, root), part.count,
+		      type_facts[part.type].nccl, root, comm->handle, comm->stream);
+	}
+	NCCL(comm->library, ncclGroupEnd);
+}
+
+/* What a mixture of experts does. */
+static void exchange_unevenly(const struct call *whole)
+{
+	const struct comm *comm = whole->comm;
+	ncclDataType_t type = type_facts[whole->type].nccl;
+	struct call part = *whole, *call = &part;
+
+	NCCL(comm->library, ncclGroupStart);
+	for (int peer = 0; peer < comm->size; peer++) {
+		part.count = count_between(whole, comm->rank, peer);
+		ISSUE(Send, 1, block_at(whole, comm->in, peer), part.count, type, peer,
+		      comm->handle, comm->stream);
+		part.count = count_between(whole, peer, comm->rank);
+		ISSUE(Recv, 1, block_at(whole, comm->out, peer), part.count, type, peer,
+		      comm->handle, comm->stream);
+	}
+	NCCL(comm->library, ncclGroupEnd);
 }
 
 static void call_nccl(const struct call *call)
@@ -192,6 +250,12 @@ static void call_nccl(const struct call *call)
 	case ALL_REDUCE_CONFIG:
 		ISSUE(AllReduceConfig, 1, in, out, count, type, ncclSum, comm, stream, NULL);
 		break;
+	case ALL_GATHER_V:
+		gather_unevenly(call);
+		break;
+	case ALL_TO_ALL_V:
+		exchange_unevenly(call);
+		break;
 	default:
 		ISSUE(AllReduce, 1, in, out, count, type, ncclSum, comm, stream);
 	}
@@ -199,7 +263,10 @@ static void call_nccl(const struct call *call)
 
 void call_issue(const struct call *call)
 {
-	stream_call(call->comm->stream, fill_input, call, sizeof(*call));
+	static const struct job_kernel filling = { fill_input, sizeof(*call) };
+	static const struct job_kernel checking = { check_output, sizeof(*call) };
+
+	stream_queue(call->comm->stream, &filling, call);
 	call_nccl(call);
-	stream_call(call->comm->stream, check_output, call, sizeof(*call));
+	stream_queue(call->comm->stream, &checking, call);
 }

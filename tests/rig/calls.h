@@ -1,7 +1,7 @@
 /* The NCCL calls that a rank can make, each with new input and a check of its result. */
 #pragma once
+#include "common/data.h"
 #include "comms.h"
-#include "data.h"
 
 enum op {
 	ALL_REDUCE,
@@ -16,6 +16,8 @@ enum op {
 	GATHER,
 	SCATTER,
 	ALL_REDUCE_CONFIG,
+	ALL_GATHER_V, /* a group of Broadcasts, of a different size from each rank */
+	ALL_TO_ALL_V, /* a group of Sends and Recvs, half of them 16 times as large as the rest */
 	OPS
 };
 

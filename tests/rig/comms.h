@@ -1,7 +1,7 @@
 /* A rank's communicators, each with its stream and buffers. */
 #pragma once
-#include "control.h"
-#include "library.h"
+#include "common/control.h"
+#include "cuda/library.h"
 
 struct comm {
 	int index; /* in --comms */

@@ -4,7 +4,7 @@
  * them back to the kernel, so that hundreds of communicators fit in memory.
  */
 #undef _FORTIFY_SOURCE
-#include "options.h"
+#include "common/options.h"
 #include <errno.h>
 #include <sys/mman.h>
 #include <unistd.h>

@@ -1,7 +1,7 @@
 #include "trainer.h"
-#include "control.h"
-#include "fail.h"
-#include "options.h"
+#include "common/control.h"
+#include "common/fail.h"
+#include "common/options.h"
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>

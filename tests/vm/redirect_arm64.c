@@ -1,6 +1,6 @@
 /* The rig's one piece of machine code, for aarch64. The linker puts it in place of the x86 one. */
-#include "tests/rig/fail.h"
-#include "tests/rig/library.h"
+#include "common/fail.h"
+#include "cuda/library.h"
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>

@@ -1,7 +1,9 @@
 # Other kernels, under QEMU: see docs/kernels.md. `make test` boots only Debian 12's own.
+$(BUILD)/tidy/tests/vm/%: TIDY_FLAGS += -Itests/rig
 ifeq ($(ARCH),aarch64)
-$(BUILD)/tests/rig/rig: $(BUILD)/tests/vm/redirect_arm64.o
-$(BUILD)/tests/rig/rig: private LIBS += -Wl,--wrap=library_redirect
+$(BUILD)/tests/vm/redirect_arm64.o: private C_FLAGS += -Itests/rig -fPIC
+$(BUILD)/tests/rig/libcuda.so.1: $(BUILD)/tests/vm/redirect_arm64.o
+$(BUILD)/tests/rig/libcuda.so.1: private LIBS += -Wl,--wrap=library_redirect
 endif
 
 vm-test: static rig ## test on every kernel that Debian has, and on arm64 (takes minutes)

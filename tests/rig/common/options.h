@@ -1,0 +1,51 @@
+/* The rig's command line. */
+#pragma once
+#include "base/base.h"
+
+enum comm_kind {
+	COMM_WORLD,
+	COMM_SECOND,
+	COMM_SPLIT,
+	COMM_REVERSED,
+	COMM_TENSOR,
+	COMM_DATA,
+	COMM_SELF
+};
+
+/* A rank, a number, and a communicator by its place in --comms. The rank is -1 if not given. */
+struct target {
+	long rank, value, comm;
+};
+
+/* Names from a comma-separated list, as indexes into their table. */
+typedef VEC(int) choices;
+
+struct library_files {
+	const char *path;
+	const char *debug_file;	  /* the unstripped twin, if `path` has no .symtab */
+	const char *layouts_from; /* a close version, if neither has DWARF */
+};
+
+struct options {
+	struct library_files library, second;
+	const char *state, *map_file;
+	long ranks, size, iters, timeout, ahead, channels, group_size, recreate;
+	long plugin, ras, keep_going, split_share, one_stream, graph, spare_graph;
+	long used_comms, sparse, own_network, early_load;
+	long heap_mb, mappings, idle_threads, loaders, loader_thread, fork_ms, fork_exec;
+	long gpus, nics, roce, gdr, real_verbs, retry_ms, net_plugin, early_completion;
+	long nvlink_domain, cumem, hidden_fifo, hidden_relay_fifo;
+	const char *algo, *proto;
+	long hold; /* gates */
+	choices comms, ops, types;
+	long gap_us, compute_us, stage_us, microbatches, rotate_late_ms, sync_rank, watchdog;
+	struct target late_cpu, late_gpu, narrow_pcie, xid;
+	struct target hang, skip, stall_gpu, stall_link, drop_link, fail_send, port_down;
+	struct target wrong_count, wrong_type, swap_order;
+	long skip_init, link_peer, link_channel, mismatch_iters;
+};
+
+extern struct options options;
+
+/* In the launcher only. Exits with EXIT_USAGE on a mistake. */
+void options_parse(int argc, char **argv);

@@ -1,0 +1,39 @@
+/* The adapters' ports and the fabric between them, for the stand-in verbs and the net plugin. */
+#pragma once
+#include "common/control.h"
+#include <sys/uio.h>
+
+enum { PORT_MTU = 4096 };
+
+struct gid {
+	uint8_t bytes[16];
+};
+
+/* One direction of a reliable connection. */
+struct route {
+	struct port *from, *to;
+	uint64_t silent_since_ns; /* when the oldest transfer first got no answer, or 0 */
+	int timeouts;		  /* since then */
+};
+
+enum delivery {
+	DELIVERY_POSSIBLE, /* the far end answers, so the caller may copy the data */
+	DELIVERY_LOST,	   /* acknowledged, but it never arrives */
+	DELIVERY_PENDING,  /* no answer yet */
+	DELIVERY_FAILED,   /* no answer after the last retry */
+};
+
+struct port *port_at(int node, int adapter);
+int port_lid(const struct port *port);
+/* Only a name: fe80::LID, or for RoCE ::ffff:127.ADAPTER.NODE.1. No packet goes to it. */
+struct gid port_gid(const struct port *port);
+bool port_is_down(const struct port *port);
+/* Takes down the port nearest to this rank's GPU, until healed. */
+void port_take_down(void);
+
+/* Tries the route's oldest transfer, which starts at `data`. `peer` is 0 if its end is closed. */
+enum delivery route_try(struct route *route, const void *data, pid_t peer);
+/* Writes to the peer's memory, or reads it. Fails with errno set; ESRCH means no answer. */
+bool route_copy(struct route *route, struct iovec local, pid_t peer, void *remote, bool reads);
+/* Counts the time for which a transfer has had no answer: it is pending, or has failed. */
+enum delivery route_wait(struct route *route);
