@@ -33,14 +33,13 @@ static void choose_network(void)
 void environment_confine(void)
 {
 	static char *const fixed[] = {
-		"NCCL_SOCKET_IFNAME=lo",    "NCCL_SOCKET_FAMILY=AF_INET",
-		"NCCL_SOCKET_INLINE=0",	    "NCCL_RAS_ADDR=127.0.0.1:0",
-		"NCCL_NVLS_ENABLE=0",	    "NCCL_PAT_ENABLE=0",
-		"NCCL_GRAPH_REGISTER=0",    "NCCL_COLLNET_ENABLE=0",
-		"NCCL_MAX_P2P_NCHANNELS=2",
+		"NCCL_SOCKET_IFNAME=lo", "NCCL_SOCKET_FAMILY=AF_INET", "NCCL_SOCKET_INLINE=0",
+		"NCCL_NVLS_ENABLE=0",	 "NCCL_PAT_ENABLE=0",	       "NCCL_GRAPH_REGISTER=0",
+		"NCCL_COLLNET_ENABLE=0", "NCCL_MAX_P2P_NCHANNELS=2",
 	};
 	for (size_t i = 0; i < ARRAY_LEN(fixed); i++)
 		putenv(fixed[i]);
+	set_number("NCCL_RAS_ADDR", "127.0.0.1:", options.ras_port);
 	unsetenv("NCCL_COMM_ID");
 	choose_network();
 	set_number("NCCL_CUMEM_ENABLE", "", options.cumem);

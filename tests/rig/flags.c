@@ -54,6 +54,7 @@ static const struct entry {
 	OPTION("hold", LIST, gates, "wait to be released at", .names = gate_names),
 	OPTION("plugin", FLAG, options.plugin, "load the counting profiler plugin"),
 	OPTION("ras", FLAG, options.ras, "NCCL's RAS (on)"),
+	OPTION("ras-port", NUMBER, options.ras_port, "on loopback, for RAS's clients (any)", .max = 65535),
 	OPTION("early-load", FLAG, options.early_load, "the launcher loads NCCL before it forks"),
 	OPTION("loaders", COUNT, options.loaders, "idle children of each rank", .max = MAX_LOADERS),
 	OPTION("loader-thread", FLAG, options.loader_thread, "each loader has a second thread"),

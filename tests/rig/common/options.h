@@ -30,7 +30,7 @@ struct options {
 	struct library_files library, second;
 	const char *state, *map_file;
 	long ranks, size, iters, timeout, ahead, channels, group_size, recreate;
-	long plugin, ras, keep_going, split_share, one_stream, graph, spare_graph;
+	long plugin, ras, ras_port, keep_going, split_share, one_stream, graph, spare_graph;
 	long used_comms, sparse, own_network, early_load;
 	long heap_mb, mappings, idle_threads, loaders, loader_thread, fork_ms, fork_exec;
 	long gpus, nics, roce, gdr, real_verbs, retry_ms, net_plugin, early_completion;
