@@ -98,6 +98,17 @@ struct proxy_state {
 	char *blocked_in; /* the kernel function in which it slept throughout, with work; or NULL */
 };
 
+/*
+ * What the GPU itself reports of one communicator, from NCCL 2.32 with NCCL_PROGRESS_COUNTERS=1.
+ * NCCL copies it to the host once a second.
+ */
+struct gpu_progress {
+	bool known;
+	bool in_collective,
+		in_other; /* a kernel is at work on a collective; on sends and receives */
+	uint64_t collectives, others; /* completed, graph replays included */
+};
+
 /* One rank of one communicator. */
 struct comm_state {
 	struct comm_key key;
@@ -114,6 +125,7 @@ struct comm_state {
 	bool in_call;	   /* its CPU has collectives in hand that it has yet to launch */
 	uint64_t launched[FUNC_COLLECTIVE_COUNT];
 	uint64_t proxied; /* collectives handed to the proxy: the next one's op_count / 2 */
+	struct gpu_progress progress;
 	/* The first peers that it has yet to connect to, in the order in which NCCL tries them. */
 	VEC(int) connecting;
 	/*

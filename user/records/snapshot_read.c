@@ -155,6 +155,24 @@ static struct proxy_state get_proxy(struct fields *of_comm)
 	return proxy;
 }
 
+static struct gpu_progress get_progress(struct fields *of_comm)
+{
+	struct fields fields = { field_get(of_comm, "progress"), NULL };
+
+	if (!fields.record)
+		return (struct gpu_progress){ 0 };
+
+	struct gpu_progress progress = {
+		.known = true,
+		.in_collective = field_flag(&fields, "in_collective"),
+		.in_other = field_flag(&fields, "in_other"),
+		.collectives = field_number(&fields, "collectives", 0, INT64_MAX),
+		.others = optional(&fields, "others", 0, INT64_MAX),
+	};
+	field_require(of_comm, !fields.problem);
+	return progress;
+}
+
 void read_comm(struct fleet *fleet, struct fields *fields)
 {
 	const char *phase = field_text(fields, "phase");
@@ -172,6 +190,7 @@ void read_comm(struct fleet *fleet, struct fields *fields)
 		.has_graphs = field_flag(fields, "graphs"),
 		.in_call = field_flag(fields, "in_call"),
 		.same_host = field_copy(fields, "same_host"),
+		.progress = get_progress(fields),
 		.proxy = get_proxy(fields),
 	};
 

@@ -65,6 +65,18 @@ static void put_proxy(struct json *record, const struct proxy_state *proxy)
 	json_end(record);
 }
 
+static void put_progress(struct json *record, const struct gpu_progress *progress)
+{
+	if (!progress->known)
+		return;
+	json_begin_object(record, "progress");
+	json_put_int(record, "collectives", progress->collectives & INT64_MAX);
+	put_nonzero(record, "others", progress->others & INT64_MAX);
+	json_put_flag(record, "in_collective", progress->in_collective);
+	json_put_flag(record, "in_other", progress->in_other);
+	json_end(record);
+}
+
 static void write_comm(const struct snapshot_writer *writer, const struct comm_state *comm)
 {
 	struct json *record = start_record(writer, "comm");
@@ -97,6 +109,7 @@ static void write_comm(const struct snapshot_writer *writer, const struct comm_s
 	if (comm->ring_next.len <= MAX_RINGS_STORED)
 		put_ranks(record, "ring_next", comm->ring_next.items, comm->ring_next.len);
 	put_given(record, "same_host", comm->same_host);
+	put_progress(record, &comm->progress);
 	put_proxy(record, &comm->proxy);
 	writer->sink(writer->context, record);
 }

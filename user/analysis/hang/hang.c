@@ -10,8 +10,9 @@ enum { VICTIM_RANGES = 64 };
  * a rank that dies makes its peers' proxies fail, so rule_died comes before rule_proxy_error.
  */
 static rule *const rules[] = {
-	rule_stopped, rule_died,     rule_proxy_error, rule_mismatch,	 rule_network,
-	rule_root,    rule_deadlock, rule_unseen,      rule_unexplained, rule_all_waiting,
+	rule_stopped, rule_died,	rule_proxy_error, rule_mismatch,
+	rule_network, rule_unstarted,	rule_root,	  rule_deadlock,
+	rule_unseen,  rule_unexplained, rule_unfinished,  rule_all_waiting,
 };
 
 /*

@@ -14,6 +14,14 @@ struct quiet {
 	const struct seen_process *incomplete;
 };
 
+/* NCCL's counters leave out some kinds of kernel, so the CPU must not be waiting either. */
+static bool is_seen_complete(const struct member *member)
+{
+	return progress_stood_still(member) &&
+	       member->state->progress.collectives >= member->launches &&
+	       gpu_cpu(member->gpu)->place == CPU_ELSEWHERE;
+}
+
 static struct quiet survey(const struct job_view *job)
 {
 	const struct communicator *largest = job->comms.items[0];
@@ -25,7 +33,8 @@ static struct quiet survey(const struct job_view *job)
 		for_each_member (member, *comm) {
 			const struct run *snapshot = member->process->run;
 
-			quiet.nvlink |= member->state->local_ranks > 1 || largest->size == 1;
+			quiet.nvlink |= (member->state->local_ranks > 1 || largest->size == 1) &&
+					!is_seen_complete(member);
 			quiet.graphs |= member->state->local_ranks > 1 && member->state->has_graphs;
 			quiet.closing |= member->state->phase == PHASE_CLOSING;
 			quiet.pending |= member->has_stuck_end;

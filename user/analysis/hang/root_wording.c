@@ -135,14 +135,9 @@ void conclude_no_call(struct verdict *verdict, const gpu_list *roots, const stru
 		add_evidence(
 			verdict,
 			"its CPU was not seen; if that waits for its GPU, the cause may be another GPU of its node");
-	conclude(
-		verdict, FINDING_NOT_LAUNCHED,
-		"See what its CPU is doing, with `py-spy dump --pid PID` or `gdb -p PID` on its host: a data loader, a lock or a branch is usual.",
-		"%s never made the call that the others wait in", roots_phrase(verdict).text);
+	conclude(verdict, FINDING_NOT_LAUNCHED, CPU_ADVICE,
+		 "%s never made the call that the others wait in", roots_phrase(verdict).text);
 }
-
-static const char gpu_advice[] =
-	"Run nvidia-smi and look for an Xid in dmesg on that host; if the GPU is well, an earlier kernel or event holds up its stream.";
 
 void conclude_held_back(struct verdict *verdict, const gpu_list *roots, const struct gpu *gpu)
 {
@@ -154,7 +149,7 @@ void conclude_held_back(struct verdict *verdict, const gpu_list *roots, const st
 		name_roots(verdict, roots);
 		describe_lag(verdict, gpu);
 		conclude(
-			verdict, FINDING_GPU_STALLED, gpu_advice,
+			verdict, FINDING_GPU_STALLED, GPU_ADVICE,
 			"the GPU of %s does not finish earlier work, for which a CPU waits before it makes the next call",
 			roots_phrase(verdict).text);
 		return;
@@ -257,7 +252,7 @@ void conclude_stalled(struct verdict *verdict, const gpu_list *roots, const stru
 	struct phrase who = roots_phrase(verdict);
 	if (suspect && roots->len == 1)
 		name_starved(verdict, suspect);
-	conclude(verdict, FINDING_GPU_STALLED, gpu_advice,
+	conclude(verdict, FINDING_GPU_STALLED, GPU_ADVICE,
 		 "the GPU of %s does not move, though its inputs are there",
 		 (verdict->finding.culprits.count ? who : roots_phrase(verdict)).text);
 }

@@ -57,11 +57,19 @@ rule rule_stopped, rule_proxy_error, rule_mismatch, rule_network; /* faults.c */
 rule rule_died, rule_unseen;					  /* absent.c */
 rule rule_root;							  /* roots.c */
 rule rule_unexplained, rule_all_waiting;			  /* unexplained.c */
+rule rule_unstarted, rule_unfinished;				  /* progress.c */
 rule rule_deadlock;						  /* deadlock.c */
 
 /* For a job to which no rule applies. */
 void conclude_quiet(struct verdict *verdict);
 
+/* Whether its GPU's own counters are on, and were watched for long enough to say so. */
+bool progress_stood_still(const struct member *member);
+
+#define CPU_ADVICE \
+	"See what its CPU is doing, with `py-spy dump --pid PID` or `gdb -p PID` on its host: a data loader, a lock or a branch is usual."
+#define GPU_ADVICE \
+	"Run nvidia-smi and look for an Xid in dmesg on that host; if the GPU is well, an earlier kernel or event holds up its stream."
 #define PROGRESS_COUNTERS_ADVICE \
 	"With NCCL 2.32 or later, start jobs with NCCL_PROGRESS_COUNTERS=1 to make each GPU's progress visible."
 #define WHOLE_JOB_ADVICE \

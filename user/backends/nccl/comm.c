@@ -158,6 +158,36 @@ static void read_connecting(struct memory *memory, uint64_t masks, struct comm_s
 	}
 }
 
+/* An ncclProgressCountersBlock. A slot stands for a function, in the order of ncclFunc_t. */
+enum { PROGRESS_SLOTS = 16 };
+
+struct progress_block {
+	uint64_t completed[PROGRESS_SLOTS], completed_ns[PROGRESS_SLOTS];
+	uint64_t active_slots[MAX_CHANNELS]; /* as bits, for each channel */
+};
+
+static struct gpu_progress read_progress(struct collector *collector, uint64_t comm)
+{
+	uint64_t address = memory_field(&collector->memory, comm, FIELD_COMM_PROGRESS), active = 0;
+	/* A derived layout has no size for it; the releases that have such a layout agree. */
+	uint32_t size = field_of(collector, FIELD_PROGRESS).size ?: sizeof(struct progress_block);
+	struct gpu_progress progress = { 0 };
+	struct progress_block block;
+
+	if (!address || size != sizeof(block) ||
+	    !memory_read(&collector->memory, address, &block, size))
+		return progress;
+	for (size_t channel = 0; channel < MAX_CHANNELS; channel++)
+		active |= block.active_slots[channel];
+	for (size_t slot = 0; slot < PROGRESS_SLOTS; slot++)
+		*(slot < FUNC_COLLECTIVE_COUNT ? &progress.collectives : &progress.others) +=
+			block.completed[slot];
+	progress.in_collective = active % (1 << FUNC_COLLECTIVE_COUNT);
+	progress.in_other = active >> FUNC_COLLECTIVE_COUNT;
+	progress.known = !(active >> PROGRESS_SLOTS);
+	return progress;
+}
+
 void comm_read_detail(struct collector *collector, struct nccl_comm *comm)
 {
 	struct memory *memory = &collector->memory;
@@ -190,6 +220,7 @@ void comm_read_detail(struct collector *collector, struct nccl_comm *comm)
 	if (state->phase == PHASE_READY) {
 		read_connecting(memory, sends, state);
 		read_connecting(memory, receives, state);
+		state->progress = read_progress(collector, comm->address);
 	}
 }
 

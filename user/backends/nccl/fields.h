@@ -34,6 +34,8 @@
 	X(COMM_PROXY, ncclComm, "proxyState")                              \
 	X(COMM_SHARED, ncclComm, "sharedRes")                              \
 	X(COMM_PLANNED_COLLS, ncclComm, "planner.nTasksColl")              \
+	X(COMM_PROGRESS, ncclComm, "hostCountersBlock")                    \
+	X(PROGRESS, ncclProgressCountersBlock, "")                         \
 	X(SHARED_OWNER, ncclSharedResources, "owner")                      \
 	X(SHARED_PROXY, ncclSharedResources, "proxyState")                 \
 	X(SHARED_COLL_OP_COUNT, ncclSharedResources, "collOpCount")        \

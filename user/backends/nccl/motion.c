@@ -42,8 +42,9 @@ static bool comm_differs(const struct comm_state *a, const struct comm_state *b)
 	/* A shared proxy's count also rises with the other communicators' launches. */
 	return memcmp(a->launched, b->launched, sizeof(a->launched)) != 0 ||
 	       (a->proxied != b->proxied && !(a->shares_proxy && a->has_launched)) ||
-	       a->key.hash != b->key.hash || a->phase != b->phase ||
-	       a->connecting.len != b->connecting.len ||
+	       a->progress.collectives != b->progress.collectives ||
+	       a->progress.others != b->progress.others || a->key.hash != b->key.hash ||
+	       a->phase != b->phase || a->connecting.len != b->connecting.len ||
 	       (a->connecting.len && memcmp(a->connecting.items, b->connecting.items,
 					    a->connecting.len * sizeof(int)) != 0);
 }
