@@ -248,29 +248,6 @@ static bool try_move(const struct kernel *kernel, struct move *m)
 	return true;
 }
 
-/*
- * NCCL 2.32's ncclProgressCountersBlock. This is written without its device code, from what host
- * code reads: a bit for the function that each channel is in, and a count of each work once.
- */
-struct progress_block {
-	uint64_t completed[PROGRESS_SLOTS], completed_ns[PROGRESS_SLOTS], active[];
-};
-
-static void report_progress(const struct kernel *kernel, const struct block *block,
-			    const struct batch *batch, bool ended)
-{
-	volatile struct progress_block *progress =
-		field_pointer(kernel->comm, kernel->layout->comm.progress);
-
-	if (!progress)
-		return;
-	progress->active[block->channel] = ended ? 0 : 1 << batch->progress_slot;
-	if (ended && batch->counted) {
-		progress->completed[batch->progress_slot] += batch->counted;
-		progress->completed_ns[batch->progress_slot] = now_ns();
-	}
-}
-
 /* Up to 2.26, a block tells the host how much of the work FIFO it has read. */
 static void begin_batch(const struct kernel *kernel, const struct block *block, struct batch *batch)
 {
@@ -278,7 +255,6 @@ static void begin_batch(const struct kernel *kernel, const struct block *block, 
 
 	if (consumed && kernel->uses_work_fifo)
 		consumed[block->channel] = batch->work_end;
-	report_progress(kernel, block, batch, false);
 	batch->begun = true;
 }
 
@@ -307,7 +283,6 @@ static bool advance_block(const struct kernel *kernel, struct block *block, bool
 			begin_batch(kernel, block, batch);
 		if (!advance_batch(kernel, batch, moved))
 			return false;
-		report_progress(kernel, block, batch, true);
 	}
 	return true;
 }

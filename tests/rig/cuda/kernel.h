@@ -7,7 +7,6 @@
 
 /* Macros in NCCL, so DWARF does not have them. */
 enum { FIFO_SLOTS = 8, MAX_FAN = 3 };
-enum { PROGRESS_SLOTS = 16, PROGRESS_SLOT_P2P = 15 };
 enum proto { PROTO_LL, PROTO_LL128, PROTO_SIMPLE };
 
 /* One slice. Takes the sum of `recv` and `in`, and puts it in `send` and `out`. */
@@ -34,8 +33,6 @@ struct lane {
 struct batch {
 	VEC(struct lane) lanes;
 	uint32_t work_end; /* where its descriptors end in the work FIFO */
-	int progress_slot; /* its function's, among NCCL's progress counters */
-	int counted;	   /* its works whose first channel this is */
 	bool begun;
 };
 

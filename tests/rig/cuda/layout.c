@@ -140,13 +140,8 @@ static void read_connections(struct reader *reader, struct layout *l)
 	/* Renamed in 2.28, where the old name means another structure. */
 	if (!find_struct(reader, "ncclKernelComm"))
 		enter(reader, "ncclDevComm");
-	l->comm = (typeof(l->comm)){ M("rank"),
-				     M("nRanks"),
-				     M("buffSizes"),
-				     M("abortFlag"),
-				     M("channels"),
-				     OPTIONAL("workConsumed"),
-				     OPTIONAL("progressCounters") };
+	l->comm = (typeof(l->comm)){ M("rank"),	     M("nRanks"),   M("buffSizes"),
+				     M("abortFlag"), M("channels"), OPTIONAL("workConsumed") };
 	size_t size = enter(reader, "ncclDevChannel");
 	l->channel = (typeof(l->channel)){ size,	   M("peers"),	    M("ring.prev"),
 					   M("ring.next"), M("ring.index"), M("ring.userRanks"),

@@ -35,7 +35,7 @@ struct layout {
 		} side[2];
 	} p2p;
 	struct {
-		struct field rank, ranks, buffer_sizes, abort, channels, consumed, progress;
+		struct field rank, ranks, buffer_sizes, abort, channels, consumed;
 	} comm;
 	struct {
 		size_t size;

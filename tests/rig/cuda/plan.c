@@ -228,14 +228,13 @@ static const struct collective {
 	const char *in_kernel_name;
 	void (*plan)(struct ring *ring);
 	int slices;
-	int function; /* as in ncclFunc_t */
 } collectives[] = {
-	{ "_TREE", plan_tree, 1, 4 },
-	{ "_AllReduce_", plan_all_reduce, 2, 4 },
-	{ "_AllGather_", plan_all_gather, 2, 2 },
-	{ "_ReduceScatter_", plan_reduce_scatter, 2, 3 },
-	{ "_Broadcast_", plan_broadcast, 1, 0 },
-	{ "_Reduce_", plan_reduce, 1, 1 },
+	{ "_TREE", plan_tree, 1 },
+	{ "_AllReduce_", plan_all_reduce, 2 },
+	{ "_AllGather_", plan_all_gather, 2 },
+	{ "_ReduceScatter_", plan_reduce_scatter, 2 },
+	{ "_Broadcast_", plan_broadcast, 1 },
+	{ "_Reduce_", plan_reduce, 1 },
 };
 
 static const struct collective *collective_of(const char *name)
@@ -306,8 +305,6 @@ static void plan_collective(struct planner *planner, const void *work)
 		}
 		ring.block += bytes;
 	}
-	planner->batch->progress_slot = collective->function;
-	planner->batch->counted += planner->channel_index == first;
 	if (collective->plan != plan_tree)
 		start_ring(&ring);
 	collective->plan(&ring);
@@ -395,8 +392,6 @@ static void plan_p2p(struct planner *planner, const void *work)
 	if (channels < 1 || channels > 2)
 		die("send/recv over %zu channels is not modelled", channels);
 	size_t part = (planner->channel_index - field_get(work, l->p2p.base)) % channels;
-	planner->batch->progress_slot = PROGRESS_SLOT_P2P;
-	planner->batch->counted += !part;
 	plan_p2p_side(planner, work, RECV, part);
 	plan_p2p_side(planner, work, SEND, part);
 }
