@@ -56,7 +56,7 @@ static struct json *describe(const struct image *image)
 		put_site(plan, &image->sites[i]);
 	json_end(plan);
 	json_begin_array(plan, "globals");
-	for (int i = 0; i <= GLOBAL_LAST_PROXY; i++)
+	for (int i = 0; i <= GLOBAL_LAST_WARNING; i++)
 		json_put_int(plan, NULL, image->globals[i]);
 	json_end(plan);
 	json_put_text(plan, "layout_source", sources[image->layout.source]);

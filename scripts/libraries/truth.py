@@ -25,7 +25,7 @@ PUBLIC = {
     "Scatter": "SCATTER",
     "Gather": "GATHER",
 }
-GLOBALS = ("ncclComms", "nNcclComms", "_ZL18ncclLastProxyState")
+GLOBALS = ("ncclComms", "nNcclComms", "_ZL18ncclLastProxyState", "ncclLastError")
 CALL = r"(?:addr32 )?(?:call|bl) [0-9a-f]+ <_ZL?\d+"
 EMULATED = r"(addr32 )?call [0-9a-f]|push %|j\w+ [0-9a-f]|(bl?|b\.\w+|[ct]bn?z|adrp?) "
 

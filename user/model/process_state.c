@@ -15,6 +15,15 @@ uint64_t comm_launched(const struct comm_state *comm)
 	return sum;
 }
 
+const struct gpu_state *process_gpu(const struct process_state *process, int gpu)
+{
+	vec_for_each (each, &process->gpus) {
+		if (each->gpu == gpu)
+			return each;
+	}
+	return NULL;
+}
+
 void comm_state_free(struct comm_state *comm)
 {
 	vec_free(&comm->connecting);
@@ -29,6 +38,11 @@ void process_state_free(struct process_state *process)
 		comm_state_free(comm);
 	vec_for_each (link, &process->links)
 		free(link->peer_ip);
+	vec_for_each (gpu, &process->gpus)
+		vec_free(&gpu->xids);
+	vec_free(&process->gpus);
+	vec_free(&process->ports);
+	free(process->warning);
 	vec_free(&process->comms);
 	vec_free(&process->links);
 	vec_free(&process->threads);

@@ -4,6 +4,7 @@
  */
 #pragma once
 #include "model/cpu_state.h"
+#include "model/hardware.h"
 #include "model/job.h"
 #include "model/nccl.h"
 #include "model/note.h"
@@ -66,7 +67,8 @@ struct nccl_op {
 	uint32_t queued; /* at least this many operations wait behind it */
 	int rank, peer;	 /* with PXN, `rank` is not the proxy's own */
 	int channel;
-	int device;				     /* the network plugin's number for the NIC */
+	int device;	/* the network plugin's number for the NIC */
+	uint32_t ports; /* that carry it, as bits for its process's `ports`; 0 if not known */
 	uint8_t function, algorithm, protocol, type; /* NCCL's numbers, or UNKNOWN_NUMBER */
 	uint8_t chunk_steps;
 	uint8_t slot; /* of a send: each enum slot_state that it may be in */
@@ -74,6 +76,7 @@ struct nccl_op {
 	bool p2p;	  /* on the connection for send/recv, not the one for collectives */
 	bool idle;	  /* the proxy's last pass advanced no step of it */
 	bool finished;	  /* the connection has no work; this was its last, with done == steps */
+	bool failed;	  /* the proxy gave up an operation on this connection, unfinished */
 	bool from_parent; /* a receive of a tree, from the rank's parent */
 };
 
@@ -84,11 +87,13 @@ struct link_state {
 	uint64_t comm; /* that the ranks are in: the one that created the proxy */
 	struct nccl_op op;
 	enum motion motion;
+	int via;       /* with PXN, the rank whose proxy has it; else, or if not known, NOT_KNOWN */
 	char *peer_ip; /* or NULL; one of the links with a peer is enough to have it */
 };
 
 struct proxy_state {
 	pid_t tid;	    /* of its progress thread, in our PID namespace; 0 if it has none */
+	pid_t service_tid;  /* of the thread that makes its connections; it is not stored */
 	int error;	    /* an ncclResult_t, or 0 */
 	uint32_t other_ops; /* of CollNet and of copy engines, which name no peer */
 	bool others_stuck;
@@ -113,8 +118,9 @@ struct gpu_progress {
 struct comm_state {
 	struct comm_key key;
 	int rank;
-	int gpu;	       /* NVML's index, as nvidia-smi shows it */
-	int nodes;	       /* 0 if not known */
+	int gpu;	 /* NVML's index, as nvidia-smi shows it */
+	uint64_t bus_id; /* its GPU's PCI address, as NCCL packs it; stored in struct gpu_state */
+	int nodes;	 /* 0 if not known */
 	int node, local_ranks; /* its node's number, and how many ranks are on it; 0 until ready */
 	enum comm_phase phase;
 	int error;	   /* an ncclResult_t, or 0 */
@@ -158,11 +164,16 @@ struct process_state {
 	struct cpu_state cpu;
 	VEC(struct comm_state) comms;
 	VEC(struct link_state) links;
+	port_list ports; /* that its connections use */
+	VEC(struct gpu_state) gpus;
+	char *warning;		    /* NCCL's last, which may be old and harmless; or NULL */
 	thread_status_list threads; /* stored for people, and not read back */
 };
 
 /* The sum of `launched`. */
 uint64_t comm_launched(const struct comm_state *comm);
+/* NULL if nothing is known of that GPU. */
+const struct gpu_state *process_gpu(const struct process_state *process, int gpu);
 void comm_state_free(struct comm_state *comm);
 void process_state_free(struct process_state *process);
 

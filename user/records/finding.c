@@ -17,6 +17,14 @@ static void put_rank(struct json *record, const char *key, const struct rank_id 
 		json_put_int(record, "job_rank", who->job_rank);
 	if (who->ip)
 		json_put_text(record, "ip", who->ip);
+	if (in_full && who->hardware)
+		gpu_put_json(record, who->hardware);
+	if (in_full && who->port) {
+		json_begin_object(record, "port");
+		json_put_text(record, "name", port_phrase(who->port).text);
+		port_put_json(record, who->port);
+		json_end(record);
+	}
 	if (in_full && (who->rank == NOT_KNOWN || !who->pid))
 		json_put_text(record, "reason",
 			      who->pid		       ? "the process has no rank yet"

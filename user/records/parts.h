@@ -10,8 +10,15 @@
 typedef void record_reader(struct fleet *fleet, struct fields *fields);
 
 record_reader read_snapshot, read_process, read_comm, read_link; /* snapshot_read.c */
+record_reader read_port, read_gpu, read_warning;		 /* hardware.c */
 record_reader read_run, read_totals, read_timing, read_call_sample, read_finding,
 	read_note; /* summary_read.c */
+
+/* The process that a record is about; NULL if it, or anything read from it so far, is bad. */
+struct seen_process *process_of(struct fleet *fleet, struct fields *fields);
+
+void port_put_json(struct json *record, const struct port_state *port);
+void gpu_put_json(struct json *record, const struct gpu_state *gpu);
 
 void job_from_fields(const struct fields *fields, struct job *job);
 /* Of a trace. If `fields` then has a problem, the finding is only fit to free. */

@@ -36,8 +36,7 @@ static uint8_t nccl_number(const struct fields *fields, const char *key,
 	return number == NOT_KNOWN ? UNKNOWN_NUMBER : number;
 }
 
-/* The process that a record is about; NULL if it, or anything read from it so far, is bad. */
-static struct seen_process *process_of(struct fleet *fleet, struct fields *fields)
+struct seen_process *process_of(struct fleet *fleet, struct fields *fields)
 {
 	uint64_t id = field_hash(fields, "id");
 	pid_t pid = field_number(fields, "pid", 1, INT_MAX);
@@ -277,7 +276,11 @@ void read_link(struct fleet *fleet, struct fields *fields)
 		.op.protocol = nccl_number(fields, "proto", nccl_protocol_name),
 		.op.type = nccl_number(fields, "dtype", nccl_type_name),
 		.op.chunk_steps = optional(fields, "chunk", 1, FIFO_STEPS) ?: 1,
-		.op.device = optional(fields, "nic", INT_MIN, INT_MAX),
+		.op.device = field_get(fields, "nic") ? optional(fields, "nic", INT_MIN, INT_MAX)
+						      : NOT_KNOWN,
+		.op.ports = optional(fields, "ports", 0, UINT32_MAX),
+		.op.failed = field_flag(fields, "failed"),
+		.via = field_optional(fields, "via", MAX_RANKS, NOT_KNOWN),
 		.op.from_parent = field_flag(fields, "parent"),
 	};
 

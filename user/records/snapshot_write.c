@@ -122,7 +122,8 @@ static bool share_a_record(const struct link_state *left, const struct link_stat
 	       a->send == b->send && a->p2p == b->p2p && a->op_count == b->op_count &&
 	       a->function == b->function && a->algorithm == b->algorithm &&
 	       a->protocol == b->protocol && a->type == b->type &&
-	       a->chunk_steps == b->chunk_steps && a->device == b->device &&
+	       a->chunk_steps == b->chunk_steps && a->device == b->device && a->ports == b->ports &&
+	       a->failed == b->failed && left->via == right->via &&
 	       a->from_parent == b->from_parent && a->finished == b->finished;
 }
 
@@ -172,6 +173,10 @@ static void write_links(const struct snapshot_writer *writer, const struct link_
 		json_put_text(record, "algo", nccl_algorithm_name(op->algorithm));
 	json_put_text(record, "proto", nccl_protocol_name(op->protocol));
 	json_put_flag(record, "p2p", op->p2p);
+	json_put_flag(record, "failed", op->failed);
+	put_nonzero(record, "ports", op->ports);
+	if (links->via != NOT_KNOWN)
+		json_put_int(record, "via", links->via);
 	if (!op->finished) {
 		json_put_text(record, "dtype", nccl_type_name(op->type));
 		json_put_int(record, "chunk", op->chunk_steps);
@@ -248,6 +253,31 @@ static void put_cpu(struct json *record, const struct cpu_state *cpu)
 		json_put_bool(record, "launching", cpu->activity == CPU_LAUNCHING);
 }
 
+/* These records are not counted: one that is lost costs only what it holds. */
+static void write_hardware(const struct snapshot_writer *writer)
+{
+	const struct process_state *process = writer->process;
+	struct json *record;
+
+	vec_for_each (gpu, &process->gpus) {
+		record = start_record(writer, "gpu");
+		json_put_int(record, "gpu", gpu->gpu);
+		gpu_put_json(record, gpu);
+		writer->sink(writer->context, record);
+	}
+	vec_for_each (port, &process->ports) {
+		record = start_record(writer, "port");
+		json_put_int(record, "index", port - process->ports.items);
+		port_put_json(record, port);
+		writer->sink(writer->context, record);
+	}
+	if (process->warning) {
+		record = start_record(writer, "warning");
+		json_put_text(record, "text", process->warning);
+		writer->sink(writer->context, record);
+	}
+}
+
 static void write_process(const struct snapshot_writer *writer)
 {
 	const struct process_state *process = writer->process;
@@ -284,6 +314,7 @@ static void write_process(const struct snapshot_writer *writer)
 	json_put_int(record, "records", records); /* so that a reader can tell when one is lost */
 	writer->sink(writer->context, record);
 	write_threads(writer);
+	write_hardware(writer);
 }
 
 void snapshot_write(const struct run *snapshot, record_sink *sink, void *context)

@@ -53,6 +53,7 @@ struct rank_id member_id(const struct verdict *verdict, const struct member *mem
 				? largest->rank
 				: NOT_KNOWN,
 		.comm = member->hash,
+		.hardware = process_gpu(&member->process->state, member->state->gpu),
 	};
 }
 

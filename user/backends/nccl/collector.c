@@ -69,6 +69,8 @@ void collector_free(struct collector *collector)
 	vec_free(&collector->proxy_hints);
 	vec_free(&collector->comm_hints);
 	vec_free(&collector->scan.left);
+	vec_free(&collector->state.adapters);
+	hashmap_free(&collector->adapters_of_device, free);
 	memory_close(&collector->memory);
 	free(collector->path);
 	free(collector);
@@ -129,6 +131,8 @@ static void update_thread(struct collector *collector, struct nccl_proxy *proxy,
 	const struct thread_table *table = &collector->threads;
 	const struct nccl_thread *thread =
 		thread_table_find(table, words->progress_thread, proxy->address);
+	const struct nccl_thread *service =
+		thread_table_find(table, proxy->service_thread, proxy->address);
 
 	/* One that has only just started is not in the table yet. */
 	if (!thread && words->progress_thread != proxy->progress_thread) {
@@ -137,6 +141,7 @@ static void update_thread(struct collector *collector, struct nccl_proxy *proxy,
 	}
 	proxy->progress_thread = words->progress_thread;
 	proxy->state.tid = thread ? thread->tid : 0;
+	proxy->state.service_tid = service ? service->tid : 0;
 	proxy->state.error = (int)words->result;
 	proxy->state.gone = !thread && words->progress_thread && !words->stop &&
 			    !collector->searches_due && table->has_anchors;
@@ -217,6 +222,18 @@ int collector_read_all(struct collector *collector, enum read_depth depth)
 	vec_for_each (proxy, &collector->state.proxies)
 		error = error ?: collector_read_proxy(collector, *proxy, depth);
 	return error;
+}
+
+void collector_last_warning(struct collector *collector, char warning[WARNING_SIZE])
+{
+	uint64_t address = collector->image->globals[GLOBAL_LAST_WARNING];
+	char raw[WARNING_SIZE] = "";
+
+	if (address)
+		memory_read(&collector->memory, collector->bias + address, raw, sizeof(raw) - 1);
+	for (size_t length = strlen(raw); length && raw[length - 1] == '\n';)
+		raw[--length] = '\0';
+	text_clean_into(warning, WARNING_SIZE, raw);
 }
 
 /* ---- Forgetting ---- */

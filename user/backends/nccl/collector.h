@@ -44,6 +44,7 @@ struct nccl_proxy {
 	uint64_t service_thread, progress_thread; /* each a pthread_t */
 	uint32_t order;				  /* of its service thread; 0 if that is gone */
 	uint64_t users;				  /* NCCL's count of its communicators */
+	uint64_t network;			  /* its ncclNet_t, once that was needed */
 	struct hashmap connections;		  /* by address */
 	uint64_t walks;
 };
@@ -52,6 +53,8 @@ struct nccl_proxy {
 struct nccl_state {
 	VEC(struct nccl_comm *) comms;
 	VEC(struct nccl_proxy *) proxies;
+	port_list adapters; /* that the operations' `ports` stand for; only READ_SNAPSHOT finds them
+			     */
 	bool layout_confirmed; /* live memory agreed with the layout */
 	bool layout_refuted;   /* it did not, and nothing that was found may be used */
 	bool complete;	       /* the last search left no communicator unfound */
@@ -105,6 +108,9 @@ void collector_prune(struct collector *collector);
 struct note collector_limitation(const struct collector *collector);
 /* The note for an error of the functions above. */
 struct note unreadable_note(pid_t pid, int error);
+
+/* NCCL's last warning, cleaned; "" if it has given none, or that cannot be read. */
+void collector_last_warning(struct collector *collector, char warning[WARNING_SIZE]);
 
 /* The IP address of a rank of the communicator that created the proxy, or "". */
 struct label collector_peer_ip(struct collector *collector, const struct nccl_proxy *proxy,

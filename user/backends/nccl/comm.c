@@ -67,7 +67,7 @@ enum comm_check comm_examine(struct collector *collector, struct nccl_comm *comm
 	struct memory *memory = &collector->memory;
 	struct comm_state *state = &comm->state;
 	uint64_t address = comm->address, init_state, hash, magic, end_magic, bootstrap_magic;
-	uint64_t rank, size, gpu, node, nodes, local_ranks, closing;
+	uint64_t rank, size, gpu, bus_id, node, nodes, local_ranks, closing;
 
 	/* A state of success vouches for what is read after it, and the magic for what is read
 	 * before. */
@@ -77,6 +77,7 @@ enum comm_check comm_examine(struct collector *collector, struct nccl_comm *comm
 	memory_want_field(memory, address, FIELD_COMM_RANK, &rank);
 	memory_want_field(memory, address, FIELD_COMM_RANKS, &size);
 	memory_want_field(memory, address, FIELD_COMM_NVML_DEV, &gpu);
+	memory_want_field(memory, address, FIELD_COMM_BUS_ID, &bus_id);
 	memory_want_field(memory, address, FIELD_COMM_NODE, &node);
 	memory_want_field(memory, address, FIELD_COMM_NODES, &nodes);
 	memory_want_field(memory, address, FIELD_COMM_LOCAL_RANKS, &local_ranks);
@@ -96,6 +97,7 @@ enum comm_check comm_examine(struct collector *collector, struct nccl_comm *comm
 	state->key.size = size;
 	state->rank = rank;
 	state->gpu = (int)gpu;
+	state->bus_id = bus_id;
 	comm->initializing = init_state || !size;
 	state->phase = comm->initializing ? PHASE_INITIALIZING : PHASE_READY;
 	if (comm->initializing)

@@ -48,6 +48,7 @@
 	X(PROXY_COMM, ncclProxyState, "comm")                              \
 	X(PROXY_USERS, ncclProxyState, "refCount")                         \
 	X(PROXY_ADDRESSES, ncclProxyState, "peerAddresses")                \
+	X(PROXY_NETWORK, ncclProxyState, "ncclNet")                        \
 	X(PROXY_RANK, ncclProxyState, "tpRank")                            \
 	X(PROXY_RANKS, ncclProxyState, "tpnRanks")                         \
 	X(PROXY_ASYNC_RESULT, ncclProxyState, "asyncResult")               \
@@ -93,6 +94,7 @@
 	X(CONNECTION_SEND, ncclProxyConnection, "send")                    \
 	X(CONNECTION_TRANSPORT, ncclProxyConnection, "transport")          \
 	X(CONNECTION_RESOURCES, ncclProxyConnection, "transportResources") \
+	X(SEND_NET_COMM, sendNetResources, "netSendComm")                  \
 	X(SEND_RECV_MEM, sendNetResources, "recvMem")                      \
 	X(SEND_RANK, sendNetResources, "tpRank")                           \
 	X(SEND_REMOTE_RANK, sendNetResources, "tpRemoteRank")              \
@@ -102,6 +104,7 @@
 	X(SEND_BUFFERS, sendNetResources, "buffers")                       \
 	X(SEND_BUFFER_SIZES, sendNetResources, "buffSizes")                \
 	X(SEND_STEP, sendNetResources, "step")                             \
+	X(RECV_NET_COMM, recvNetResources, "netRecvComm")                  \
 	X(RECV_RANK, recvNetResources, "tpRank")                           \
 	X(RECV_REMOTE_RANK, recvNetResources, "tpRemoteRank")              \
 	X(RECV_NET_DEV, recvNetResources, "netDev")                        \
@@ -121,9 +124,10 @@ enum nccl_field {
 
 /* Variables that lead to those structures. */
 enum nccl_global {
-	GLOBAL_COMMS,	   /* ncclComms */
-	GLOBAL_COMM_COUNT, /* nNcclComms */
-	GLOBAL_LAST_PROXY, /* ncclLastProxyState */
+	GLOBAL_COMMS,	     /* ncclComms */
+	GLOBAL_COMM_COUNT,   /* nNcclComms */
+	GLOBAL_LAST_PROXY,   /* ncclLastProxyState */
+	GLOBAL_LAST_WARNING, /* ncclLastError */
 };
 
 _Static_assert((int)FIELD_COUNT <= MAX_FIELDS, "a layout must hold them all");

@@ -44,6 +44,8 @@ struct collector {
 	uint32_t followed_order; /* of the last thread that they have been through */
 	address_list proxy_hints, comm_hints;
 	struct scan scan;
+	struct hashmap
+		adapters_of_device; /* by network and device; as connection_adapters() gives */
 };
 
 static inline struct field field_of(const struct collector *collector, enum nccl_field field)
@@ -71,6 +73,11 @@ struct nccl_connection {
 	uint64_t fifo, flagged[PROTOCOL_SIMPLE];
 	uint32_t step_bytes[PROTOCOL_SIMPLE];
 };
+
+/* adapters.c */
+/* As bits for the `adapters` of the collector's state; 0 if they are not known. */
+uint32_t connection_adapters(struct collector *collector, struct nccl_proxy *proxy,
+			     const struct nccl_connection *connection);
 
 /* fifo.c */
 /* A send whose next slot is to be read. */

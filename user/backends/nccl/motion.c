@@ -230,6 +230,7 @@ int motion_read(struct motion_log *log)
 		track_comm(log, *comm);
 	vec_for_each (proxy, &state->proxies)
 		track_proxy(log, *proxy);
+	collector_last_warning(log->collector, log->warning);
 	log->readings++;
 	return 0;
 }
@@ -264,8 +265,22 @@ static struct proxy_state describe_proxy(const struct nccl_proxy *proxy, bool wa
 	return state;
 }
 
+/* The operation, with its `ports` counted in the process's list and not in the collector's. */
+static struct nccl_op with_ports(struct nccl_op op, const port_list *adapters,
+				 struct process_state *process)
+{
+	uint32_t found = op.ports;
+
+	op.ports = 0;
+	for (size_t i = 0; i < adapters->len; i++) {
+		if (found >> i & 1)
+			op.ports |= port_list_add(&process->ports, adapters->items[i].adapter, 0);
+	}
+	return op;
+}
+
 /* Its links are numbered as in the communicator that created it, so they need that one. */
-static bool describe_links(const struct nccl_proxy *proxy, bool watched,
+static bool describe_links(const struct nccl_proxy *proxy, const port_list *adapters, bool watched,
 			   struct process_state *process)
 {
 	const struct proxy_motion *motion = proxy->tracker;
@@ -282,7 +297,8 @@ static bool describe_links(const struct nccl_proxy *proxy, bool watched,
 		if (has_creator)
 			*vec_push(&process->links) = (struct link_state){
 				.comm = proxy->comm_hash,
-				.op = link->op,
+				.op = with_ports(link->op, adapters, process),
+				.via = link->op.rank == proxy->rank ? NOT_KNOWN : proxy->rank,
 				.motion = !watched && link->motion == MOTION_STUCK ? MOTION_NEW
 										   : link->motion,
 				.peer_ip = ip && *ip ? xstrdup(ip) : NULL,
@@ -298,6 +314,8 @@ bool motion_describe(const struct motion_log *log, bool watched, struct process_
 
 	if (state->layout_refuted)
 		return true;
+	if (*log->warning && !process->warning)
+		process->warning = xstrdup(log->warning);
 	vec_for_each (each, &state->comms) {
 		const struct nccl_comm *comm = *each;
 		const struct comm_motion *motion = comm->tracker;
@@ -312,7 +330,8 @@ bool motion_describe(const struct motion_log *log, bool watched, struct process_
 			copy->proxy = describe_proxy(comm->proxy, watched);
 	}
 	vec_for_each (proxy, &state->proxies)
-		complete &= !(*proxy)->tracker || describe_links(*proxy, watched, process);
+		complete &= !(*proxy)->tracker ||
+			    describe_links(*proxy, &state->adapters, watched, process);
 	return complete;
 }
 

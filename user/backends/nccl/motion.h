@@ -8,6 +8,7 @@ struct motion_log {
 	unsigned readings;
 	bool moved;
 	bool has_had_comms;
+	char warning[WARNING_SIZE]; /* NCCL's last */
 };
 
 /* Takes one more reading, without a search. 0 or -errno. */

@@ -29,6 +29,7 @@ struct op_walk {
 	struct nccl_proxy *proxy;
 	bool all;
 	size_t subs_left, queued_left;
+	uint64_t dropped_before; /* the proxy's `dropped` at the last reading */
 	fifo_slot_list slots;
 	struct args_copy record;
 };
@@ -179,6 +180,9 @@ static struct nccl_op describe(const struct op_walk *walk, size_t sub,
 		.send = connection->send,
 		.p2p = connection->p2p,
 		.device = connection->device,
+		.ports = walk->all && connection->transport == TRANSPORT_NET
+				 ? connection_adapters(walk->collector, walk->proxy, connection)
+				 : 0,
 		.channel = (int)sub_field(walk, sub, FIELD_SUB_CHANNEL),
 		.idle = args_field(walk, FIELD_ARGS_IDLE),
 		.function = args_field(walk, FIELD_ARGS_FUNCTION),
@@ -312,13 +316,46 @@ static void add_finished(struct op_walk *walk, size_t sub)
 	struct nccl_op op = describe(walk, sub, connection);
 	uint64_t step = connection_step(walk, connection);
 	connection->seen_in = walk->proxy->walks;
-	if (step != op.base + op.steps) { /* its last record has been reused: keep the position */
+	/* Where its last record was dropped, or has been reused, only the position is kept. */
+	if (step != op.base + op.steps || walk->record.state != ARGS_NONE) {
 		op.base = step;
 		op.steps = op.posted = op.received = op.transmitted = op.done = 0;
 	}
 	op.finished = true;
 	if (is_sane(&op) && op.done == op.steps) /* else it was reused meanwhile */
 		*vec_push(&walk->proxy->ops) = op;
+}
+
+/* Whether the network had a request of this part of the record, which could have failed. */
+static bool awaits_network(const struct op_walk *walk, size_t sub,
+			   const struct nccl_connection *connection)
+{
+	uint64_t transmitted = sub_field(walk, sub, FIELD_SUB_TRANSMITTED);
+
+	return connection->send ? transmitted > sub_field(walk, sub, FIELD_SUB_DONE)
+				: sub_field(walk, sub, FIELD_SUB_POSTED) > transmitted;
+}
+
+/* Gives how many it marked. */
+static size_t mark_failed(struct op_walk *walk, bool only_awaiting)
+{
+	size_t marked = 0;
+
+	for (size_t sub = 0; sub < walk->record.sub_count; sub++) {
+		const struct nccl_connection *connection =
+			find_connection(walk, sub_field(walk, sub, FIELD_SUB_CONNECTION));
+		int channel = (int)sub_field(walk, sub, FIELD_SUB_CHANNEL);
+
+		if (!connection || connection->transport != TRANSPORT_NET ||
+		    (only_awaiting && !awaits_network(walk, sub, connection)))
+			continue;
+		marked++;
+		vec_for_each (op, &walk->proxy->ops)
+			op->failed |= op->channel == channel && op->rank == connection->rank &&
+				      op->peer == connection->peer &&
+				      op->send == connection->send && op->p2p == connection->p2p;
+	}
+	return marked;
 }
 
 /* Nothing lists the connections, but freed records still name them, the latest first. */
@@ -329,11 +366,20 @@ static void walk_recycled(struct op_walk *walk)
 
 	walk->subs_left = MAX_OPS;
 	for (int i = 0; i < MAX_RECYCLED && address && read_record(walk, address); i++) {
-		if (walk->record.state == ARGS_PROGRESS && !walk->proxy->dropped)
+		bool dropped = walk->record.state == ARGS_PROGRESS;
+		/* A record that a live proxy is just reusing looks dropped too. */
+		bool failed = dropped && (walk->proxy->state.error || walk->proxy->state.gone ||
+					  address == walk->dropped_before);
+
+		if (dropped && !walk->proxy->dropped)
 			walk->proxy->dropped = address;
 		for (size_t sub = 0;
-		     sub < walk->record.sub_count && walk->record.state == ARGS_NONE; sub++)
+		     sub < walk->record.sub_count && (failed || walk->record.state == ARGS_NONE);
+		     sub++)
 			add_finished(walk, sub);
+		/* A record can hold several peers, and does not say whose request failed. */
+		if (failed && !mark_failed(walk, true))
+			mark_failed(walk, false);
 		address = args_field(walk, FIELD_ARGS_NEXT);
 	}
 }
@@ -361,6 +407,7 @@ void operations_read(struct collector *collector, struct nccl_proxy *proxy, uint
 
 	walk.proxy = proxy;
 	walk.all = all;
+	walk.dropped_before = proxy->dropped;
 	for (int attempt = 1;
 	     (proxy->state.partial = !walk_pending(&walk, first)) && attempt < ATTEMPTS; attempt++)
 		first = memory_field(&collector->memory, proxy->address, FIELD_PROXY_ACTIVE);

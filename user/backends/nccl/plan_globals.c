@@ -62,6 +62,27 @@ static void find_comms(const struct function *init, uint64_t globals[MAX_GLOBALS
 	globals[GLOBAL_COMMS] = array;
 }
 
+/* All that ncclGetLastError() does is to return the address of ncclLastError. */
+static uint64_t find_last_warning(const struct binary *binary)
+{
+	struct function getter;
+	uint64_t found = 0;
+	bool is_simple =
+		function_decode(binary, binary_symbol(binary, "ncclGetLastError"), &getter);
+
+	vec_for_each (instruction, &getter.code) {
+		is_simple &= instruction->flow == FLOW_NEXT || instruction->flow == FLOW_RETURN;
+		/* aarch64 takes two instructions to make an address, so the last one counts. */
+		if (instruction_reference(instruction))
+			found = instruction->is_load
+					? binary_slot_value(binary,
+							    instruction_reference(instruction))
+					: instruction_reference(instruction);
+	}
+	function_free(&getter);
+	return is_simple ? found : 0;
+}
+
 void nccl_find_globals(struct search *search)
 {
 	const struct binary *binary = search->binary;
@@ -71,6 +92,8 @@ void nccl_find_globals(struct search *search)
 
 	globals[GLOBAL_LAST_PROXY] =
 		binary_symbol(binary, "_ZL18ncclLastProxyState").address ?: last_proxy;
+	globals[GLOBAL_LAST_WARNING] =
+		binary_symbol(binary, "ncclLastError").address ?: find_last_warning(binary);
 	globals[GLOBAL_COMMS] = binary_symbol(binary, "ncclComms").address;
 	globals[GLOBAL_COMM_COUNT] = binary_symbol(binary, "nNcclComms").address;
 	if (globals[GLOBAL_COMMS] && globals[GLOBAL_COMM_COUNT])
