@@ -7,6 +7,8 @@ enum {
 	MAX_PORTS = 32,		/* of a process, since a set of them is a 32-bit mask */
 	ADAPTER_NAME_SIZE = 64, /* the kernel's limit */
 	MAX_GPUS = 64,		/* of a process */
+	MAX_PORT_NUMBER = 255,
+	MAX_ERRNO = 4095,
 	MAX_XIDS = 3,
 	XID_TEXT_SIZE = 96,
 	WARNING_SIZE = 400,
@@ -25,7 +27,8 @@ enum logical_state {
 enum { PHYSICAL_STATE_COUNT = 8 };
 enum { QUEUE_PAIR_STATE_COUNT = 7 };
 
-enum { PORT_COUNTER_COUNT = 16 };
+/* InfiniBand's own counters come first, and then those of particular drivers. */
+enum { STANDARD_COUNTERS = 8, PORT_COUNTER_COUNT = 16 };
 
 extern const char *const logical_state_names[LOGICAL_STATE_COUNT];
 extern const char *const physical_state_names[PHYSICAL_STATE_COUNT];
@@ -41,7 +44,7 @@ struct port_state {
 	unsigned physical; /* 0 if it is not known */
 	int state_error, counters_error, queue_pairs_error;
 	bool has_counters, has_queue_pairs;
-	uint64_t counters[PORT_COUNTER_COUNT];	      /* of all jobs, since the driver was loaded */
+	uint32_t counters[PORT_COUNTER_COUNT];	      /* of all jobs, since the driver was loaded */
 	uint32_t queue_pairs[QUEUE_PAIR_STATE_COUNT]; /* of the process's proxies, by state */
 };
 
@@ -55,7 +58,7 @@ struct xid {
 };
 
 /* What a PCIe device that has dropped off the bus gives as its width: all bits set. */
-enum { WIDTH_NO_ANSWER = 63 };
+enum { WIDTH_NO_ANSWER = 63, MAX_LANES = 32 };
 
 struct gpu_state {
 	int gpu; /* as in struct comm_state */

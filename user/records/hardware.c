@@ -2,8 +2,6 @@
 #include "records/parts.h"
 #include <limits.h>
 
-enum { MAX_ERRNO = 4095, MAX_PORT_NUMBER = 255 };
-
 /* ---- Writing ---- */
 
 static void put_errno(struct json *record, const char *key, int error)
@@ -97,7 +95,7 @@ void read_port(struct fleet *fleet, struct fields *fields)
 
 	text_clean_into(port.adapter, sizeof(port.adapter), field_text(fields, "adapter"));
 	for (size_t i = 0; counters.record && i < PORT_COUNTER_COUNT; i++)
-		port.counters[i] = field_optional(&counters, port_counter_names[i], INT64_MAX, 0);
+		port.counters[i] = field_optional(&counters, port_counter_names[i], UINT32_MAX, 0);
 	for (size_t i = 0; pairs.record && i < QUEUE_PAIR_STATE_COUNT; i++)
 		port.queue_pairs[i] = field_optional(&pairs, queue_pair_state_names[i], INT_MAX, 0);
 	field_require(fields, *port.adapter && !counters.problem && !pairs.problem);

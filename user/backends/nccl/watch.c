@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/task.h"
 #include "proc/discovery/examination.h"
+#include "proc/hardware.h"
 #include "proc/run_state.h"
 #include <arpa/inet.h>
 #include <errno.h>
@@ -403,6 +404,7 @@ struct run *watch_node(const struct target *target, uint64_t wait_ns)
 	snapshot->watched_ns = MIN(now_ns() - start_ns, wait_ns);
 	vec_for_each (watched, &watch.processes)
 		describe(watched, wait_ns > 0);
+	hardware_read(snapshot);
 	snapshot->wall_ns = wall_ns();
 	add_host_addresses(snapshot);
 	vec_free(&watch.processes);
