@@ -6,7 +6,6 @@
 #include <bpf/bpf_core_read.h>
 #include <bpf/bpf_helpers.h>
 
-const volatile __u32 pid_namespace;  /* the tracer's, by inode number */
 const volatile __u32 governed;	     /* whether alarms are wanted */
 const volatile __u32 timeline_bytes; /* size of that ring; 0 without a timeline */
 

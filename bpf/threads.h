@@ -1,33 +1,11 @@
 /* A slot for each thread that hits a probe, from its first hit to its exit. */
 #pragma once
+#include "bpf/ids.h"
 #include "bpf/maps.h"
-
-enum { MAX_PID_LEVELS = 33 };
 
 ARRAY(slots, struct thread_slot, MAX_THREADS);
 HASH(slot_of_thread, BPF_MAP_TYPE_HASH, __u32, __u32, MAX_THREADS); /* by the kernel's own id */
 FREE_LIST(free_slots, MAX_THREADS);
-
-/* The id that the tracer knows a task by; 0 if it is outside the tracer's namespace. */
-static __noinline __u32 visible_id(struct task_struct *task)
-{
-	struct pid *pid = BPF_CORE_READ(task, thread_pid);
-	__u32 levels = BPF_CORE_READ(pid, level) + 1;
-	char *numbers = (char *)pid + bpf_core_field_offset(struct pid, numbers);
-
-	for (__u32 level = 0; level < MAX_PID_LEVELS && level < levels; level++) {
-		struct upid *id = (void *)(numbers + level * bpf_core_type_size(struct upid));
-
-		if (BPF_CORE_READ(id, ns, ns.inum) == pid_namespace)
-			return BPF_CORE_READ(id, nr);
-	}
-	return 0;
-}
-
-static __always_inline __u32 visible_pid(struct task_struct *task)
-{
-	return visible_id(BPF_CORE_READ(task, group_leader));
-}
 
 static __always_inline struct thread_slot *find_slot(__u32 kernel_tid, __u32 *index)
 {

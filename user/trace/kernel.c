@@ -26,6 +26,11 @@ static int print_libbpf(enum libbpf_print_level level, const char *format, va_li
 	return 0;
 }
 
+void kernel_route_messages(void)
+{
+	libbpf_set_print(print_libbpf);
+}
+
 static void *map_array(const struct bpf_map *map)
 {
 	size_t size = (size_t)roundup(bpf_map__value_size(map), 8) * bpf_map__max_entries(map);
@@ -65,7 +70,7 @@ static int load(struct kernel *kernel, bool governed, uint32_t timeline_bytes)
 
 int kernel_load(struct kernel *kernel, bool governed, uint32_t timeline_bytes)
 {
-	libbpf_set_print(print_libbpf);
+	kernel_route_messages();
 	int error = load(kernel, governed, timeline_bytes);
 
 	if (error)

@@ -24,6 +24,9 @@ struct kernel {
 	uint64_t emulated_ns, stepped_ns;
 };
 
+/* From here on libbpf says nothing, but for its warnings under --verbose. */
+void kernel_route_messages(void);
+
 /* `timeline_bytes` is a power of two, or 0 for no timeline. Says what failed; 0 or -errno. */
 int kernel_load(struct kernel *kernel, bool governed, uint32_t timeline_bytes);
 
