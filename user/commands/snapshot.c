@@ -30,7 +30,7 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 static const struct argp argp = {
 	.options = options,
 	.parser = parse_option,
-	.doc = "Print the state of this node's NCCL ranks, and whether they move, for `ncclbpf diagnose` to merge. It only reads: the job is not stopped, probed or contacted."
+	.doc = "Print the state of this node's NCCL ranks, and whether they move, for `ncclbpf diagnose` to merge. The job is not stopped or contacted. Ranks that stand still get probes on their CUDA and NCCL calls, until the first call."
 	       "\vExample:\n  srun ncclbpf snapshot | ncclbpf diagnose -",
 	.children = (const struct argp_child[]){ { .argp = &target_argp }, { 0 } },
 };

@@ -51,4 +51,5 @@ void process_state_free(struct process_state *process)
 	free(process->version);
 	free(process->disk_wait);
 	free(process->cpu.function);
+	notes_free(&process->cpu_notes);
 }

@@ -162,6 +162,7 @@ struct process_state {
 	char *disk_wait;     /* the kernel function of a thread in state D, or NULL */
 	struct note problem; /* what could not be seen */
 	struct cpu_state cpu;
+	note_list cpu_notes; /* why some of that is unknown; they make no other reading doubtful */
 	VEC(struct comm_state) comms;
 	VEC(struct link_state) links;
 	port_list ports; /* that its connections use */

@@ -18,6 +18,7 @@ static const struct record_type {
 	{ "gpu", RUN_OF_SNAPSHOT, read_gpu },
 	{ "port", RUN_OF_SNAPSHOT, read_port },
 	{ "warning", RUN_OF_SNAPSHOT, read_warning },
+	{ "cpu_note", RUN_OF_SNAPSHOT, read_cpu_note },
 	{ "witness", RUN_OF_TRACE, read_call_sample },
 	{ "note", RUN_OF_TRACE, read_note },
 	{ "verdict", RUN_OF_TRACE, read_finding },

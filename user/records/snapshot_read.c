@@ -121,6 +121,17 @@ void read_process(struct fleet *fleet, struct fields *fields)
 	vec_trim(&process->links);
 }
 
+void read_cpu_note(struct fleet *fleet, struct fields *fields)
+{
+	enum { MAX_CPU_NOTES = 4 };
+	struct seen_process *seen = process_of(fleet, fields);
+
+	if (seen && seen->state.cpu_notes.len < MAX_CPU_NOTES)
+		notes_add(&seen->state.cpu_notes,
+			  note_new(seen->state.pid, field_text(fields, "code"), "%s",
+				   field_text(fields, "text")));
+}
+
 static void get_counts(struct fields *fields, struct comm_state *comm)
 {
 	const struct json_value *launched = field_get(fields, "launched"),

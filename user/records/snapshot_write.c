@@ -278,6 +278,17 @@ static void write_hardware(const struct snapshot_writer *writer)
 	}
 }
 
+static void write_cpu_notes(const struct snapshot_writer *writer)
+{
+	vec_for_each (note, &writer->process->cpu_notes) {
+		struct json *record = start_record(writer, "cpu_note");
+
+		json_put_text(record, "code", note->code);
+		json_put_text(record, "text", note->text);
+		writer->sink(writer->context, record);
+	}
+}
+
 static void write_process(const struct snapshot_writer *writer)
 {
 	const struct process_state *process = writer->process;
@@ -313,6 +324,7 @@ static void write_process(const struct snapshot_writer *writer)
 	}
 	json_put_int(record, "records", records); /* so that a reader can tell when one is lost */
 	writer->sink(writer->context, record);
+	write_cpu_notes(writer);
 	write_threads(writer);
 	write_hardware(writer);
 }

@@ -1,4 +1,5 @@
 #include "backends/nccl/watch.h"
+#include "backends/cuda/cpu_watch.h"
 #include "backends/nccl/motion.h"
 #include "backends/nccl/plan.h"
 #include "base/log.h"
@@ -23,6 +24,8 @@ enum { HOST_ADDRESSES = 16 };
 #define SHORTAGE_NS NS_PER_SEC	    /* for how long a reading that meets one is tried again */
 #define FIRST_INTERVAL_NS (10 * NS_PER_MS)
 #define LAST_INTERVAL_NS (250 * NS_PER_MS)
+/* A rank that has not moved for this long, or for a sixteenth of the wait, has its CPU watched. */
+#define STILL_NS (100 * NS_PER_MS)
 
 /* What the task that reads a process works on. One that never returns keeps it for good. */
 struct process_reader {
@@ -37,6 +40,7 @@ struct watched_process {
 	const struct process *process;
 	struct process_state *state;   /* in the snapshot */
 	struct process_reader *reader; /* NULL if there is nothing to read */
+	struct cpu_watch *cpu;	       /* while it has not moved; or NULL */
 	struct task *task;
 	uint64_t deadline_ns; /* of that task */
 	uint64_t failing_ns;  /* since when readings have met a shortage, or 0 */
@@ -232,6 +236,56 @@ static void collect_reading(struct watched_process *watched, uint64_t until_ns)
 	finish_reading(watched, finished ? watched->reader->error : -ETIMEDOUT);
 }
 
+/* 0 once it has moved. */
+static int local_ranks_if_still(const struct process_reader *reader)
+{
+	int most = 0;
+
+	vec_for_each (log, &reader->libraries) {
+		if (log->moved)
+			return 0;
+		vec_for_each (comm, &collector_state(log->collector)->comms)
+			most = MAX(most, (*comm)->state.local_ranks);
+	}
+	return most;
+}
+
+static bool may_be_wedged(const struct watched_process *watched)
+{
+	const char *code = watched->state->problem.code;
+
+	return !strcmp(code, "memory-blocked") || !strcmp(code, "mappings-blocked");
+}
+
+/* Collectives within a node leave no trace in NCCL's memory, so there the CPU has to tell. */
+static void watch_cpus(const struct watch *watch)
+{
+	bool may_probe = true, all_answered = true;
+
+	vec_for_each (watched, &watch->processes) {
+		may_probe &= !may_be_wedged(watched);
+		all_answered &= !watched->task;
+	}
+	vec_for_each (watched, &watch->processes) {
+		const struct process_reader *reader = watched->reader;
+
+		if (watched->task)
+			continue;
+
+		int local_ranks = reader ? local_ranks_if_still(reader) : 0;
+		if (local_ranks < 2) {
+			cpu_watch_release(watched->cpu);
+			watched->cpu = NULL;
+		} else if (!watched->cpu && all_answered && watch->wait_ns &&
+			   reader->last_ns - reader->first_ns >=
+				   MIN(watch->wait_ns / 16, STILL_NS)) {
+			watched->cpu = cpu_watch_start(&(struct cpu_watch_request){
+				watched->process->pid, watch->wait_ns,
+				reader->first_ns + watch->wait_ns, local_ranks, may_probe });
+		}
+	}
+}
+
 static void describe(struct watched_process *watched, bool waited)
 {
 	struct process_state *state = watched->state;
@@ -241,6 +295,8 @@ static void describe(struct watched_process *watched, bool waited)
 		if (thread->state == 'D' && !state->disk_wait)
 			state->disk_wait = xstrdup(thread->function);
 	}
+	cpu_watch_describe(watched->cpu, state);
+	cpu_watch_release(watched->cpu);
 	if (!watched->reader)
 		return;
 	vec_for_each (log, &watched->reader->libraries) {
@@ -286,7 +342,7 @@ static bool everything_moved(const struct watch *watch)
 	bool all = true, any = false;
 
 	vec_for_each (watched, &watch->processes) {
-		bool moved = false, is_rank = false, is_ready = false;
+		bool moved = cpu_watch_saw_launch(watched->cpu), is_rank = false, is_ready = false;
 
 		all = all && !watched->task && (!watched->reader || watched->reader->first_ns);
 		if (!all || !watched->reader)
@@ -341,6 +397,8 @@ static void run_rounds(struct watch *watch)
 			if (watched->task)
 				collect_reading(watched, latest_ns);
 		}
+
+		watch_cpus(watch);
 
 		uint64_t next_ns = next_round_ns(watch, latest_ns), now = now_ns();
 		if (!next_ns || everything_moved(watch))
