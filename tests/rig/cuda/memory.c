@@ -7,6 +7,7 @@
  * where NCCL keeps a connection's head, tail and sizes, are secret memory, which /proc/PID/mem
  * refuses too. Only they are, because secret memory counts against the limit on locked memory.
  */
+#include "cuda/memory.h"
 #include "common/fail.h"
 #include "common/options.h"
 #include <cuda.h>
@@ -25,7 +26,7 @@ enum { DEVICE_GRANULARITY = 2 << 20, SECRET_BYTES = 8192 };
 struct allocation {
 	int fd;
 	int secret_fd; /* -1 unless it is hidden */
-	size_t size;
+	size_t size, cleared;
 	_Atomic int references;
 	CUmemAllocationProp properties;
 };
@@ -172,6 +173,21 @@ static size_t remove_mapping(void *memory, int protection)
 		release(found.allocation);
 	}
 	return found.size;
+}
+
+void memory_note_cleared(const void *memory, size_t size)
+{
+	struct allocation *allocation = find_mapping(memory, false).allocation;
+
+	if (allocation && !allocation->cleared)
+		allocation->cleared = size;
+}
+
+size_t memory_size(const void *memory)
+{
+	const struct allocation *allocation = find_mapping(memory, false).allocation;
+
+	return allocation ? allocation->cleared : malloc_usable_size((void *)memory);
 }
 
 /* Plain allocations, which move into a memfd when they are exported */

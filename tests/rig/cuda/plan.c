@@ -3,8 +3,8 @@
 #include "common/options.h"
 #include "cuda/kernel.h"
 #include "cuda/library.h"
+#include "cuda/memory.h"
 #include <fcntl.h>
-#include <malloc.h>
 #include <string.h>
 
 /* Protocol constants. They are macros in NCCL, so DWARF does not have them. */
@@ -467,10 +467,9 @@ static const char *plan_batch(struct planner *planner, const char *args, const c
 /* Without DWARF of its own: the channels fill the rest of the communicator's allocation. */
 static size_t channel_size(const struct layout *l, const char *comm)
 {
-	const char *end = comm + malloc_usable_size((void *)comm);
-	return l->channel.size
-		       ?: (size_t)(end - (char *)field_pointer(comm, l->comm.channels)) /
-				  MAX_CHANNELS;
+	const char *channels = field_pointer(comm, l->comm.channels);
+
+	return l->channel.size ?: (size_t)(comm + memory_size(comm) - channels) / MAX_CHANNELS;
 }
 
 struct kernel *kernel_plan(const void *stub, const void *args, enum link_fault fault)

@@ -8,6 +8,7 @@
 #include "common/node.h"
 #include "common/options.h"
 #include "cuda/gpu.h"
+#include "cuda/memory.h"
 #include <cuda.h>
 #include <dlfcn.h>
 #include <string.h>
@@ -78,6 +79,7 @@ static int copy_async(void *to, const void *from, size_t size, UNUSED int kind, 
 
 static int fill(void *memory, int byte, size_t size)
 {
+	memory_note_cleared(memory, size);
 	memset(memory, byte, size);
 	return 0;
 }
