@@ -2,12 +2,13 @@
 
 import os
 import re
+import struct
 import subprocess
 from pathlib import Path
 
 import pytest
 import wheels
-from rig import Job
+from rig import LAST_WITH_DWARF, RIG, Job
 from tool import wait_until
 
 RINGS = ["AllReduce", "AllGather", "ReduceScatter", "Broadcast", "Reduce", "AllGatherV"]
@@ -25,6 +26,76 @@ def read_port(job, rank, name):
 
 def on_node(job, node, script):
     return subprocess.check_output([*job.on_node(node), "sh", "-ec", script], text=True)
+
+
+def maps(pid):
+    return Path(f"/proc/{pid}/maps").read_text()
+
+
+def run_correctly(library, **options):
+    """Runs a job to its end, which checks every result; gives the transports that NCCL chose."""
+    options = {**SMALL, "size": 300_004, "iters": 3, **options}
+    with Job(
+        library, env={"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,GRAPH"}, **options
+    ) as job:
+        assert job.wait().iterations == options["iters"]
+    relayed = {"PXN"} if re.search(r" via NET/\w+/\d+\(\d+\)", job.output()) else set()
+    return set(re.findall(r" via (P2P/\w+|NET/\w+)", job.output())) | relayed
+
+
+def test_every_call_is_correct_over_nvlink_and_infiniband(each_nccl):
+    ways = run_correctly(each_nccl, ops=EVERY, microbatches=2, cumem=True)
+    assert ways == {"P2P/CUMEM", "NET/IB", "PXN"}
+
+
+@pytest.mark.parametrize(
+    ("options", "ways"),
+    [
+        ({"ranks": 6, "algo": "Tree", "proto": "Simple"}, "P2P/IPC NET/IB PXN"),
+        ({"algo": "Tree", "proto": "LL", "graph": True}, "P2P/IPC NET/IB PXN"),
+        ({"proto": "LL128", "ops": RINGS, "roce": True, "gdr": False}, "P2P/IPC NET/IB"),
+        ({"proto": "LL", "ops": RINGS, "nics": 0, "hidden_fifo": True}, "P2P/CUMEM NET/Socket"),
+        ({"proto": "LL128", "ops": EVERY, "early_completion": True}, "P2P/IPC NET/Fabric PXN"),
+        ({"ops": "AlltoAllV", "size": 4 << 20, "iters": 2}, "P2P/IPC NET/IB PXN"),
+        ({"gpus": 1, "nics": 1, "nvlink_domain": 2, "ops": EVERY}, "P2P/MNNVL NET/IB"),
+    ],
+    ids=["tree", "tree-ll", "roce-ll128", "hidden-ll", "plugin", "uneven", "nvlink-domains"],
+)
+def test_each_kind_of_job_is_correct(nccl, options, ways):
+    assert run_correctly(nccl, **options) == set(ways.split())
+
+
+def test_only_the_stalled_gpu_has_no_active_channel(root):
+    all_reduce = 4  # its ncclFunc_t
+
+    def counters(job, rank):
+        with open(f"/proc/{job.pids[rank]}/mem", "rb", buffering=0) as memory:
+            memory.seek(job.comms()[rank][0].progress_address)
+            words = struct.unpack("96Q", memory.read(96 * 8))
+        return words[all_reduce], words[32:34]
+
+    env = {"NCCL_PROGRESS_COUNTER_MONITOR_POLL_MS": "50"}
+    options = {**RING, "gpus": 4, "nics": 0, "size": 1 << 20, "progress_counters": True}
+    with Job(wheels.nccl_library(LAST_WITH_DWARF), stall_gpu=(2, 3), env=env, **options) as job:
+        job.wait_stuck()
+        waiting = 3, (1 << all_reduce,) * 2
+        expected = [waiting, waiting, (3, (0, 0)), waiting]
+        wait_until(lambda: [counters(job, rank) for rank in range(4)] == expected, "the counters")
+
+
+def test_a_job_calls_cuda_by_its_own_names(nccl):
+    pace = {"ahead": 5, "sync_rank": 0, "watchdog": True, "hidden_relay_fifo": True}
+    with Job(nccl, stall_gpu=(1, 3), **pace, **RING) as job:
+        assert [rank.called for rank in job.wait_stuck()] == [4, 9, 9, 9]
+        for pid in job.pids:
+            assert "/libcudart.so.13" in maps(pid) and "/libcuda.so.1" in maps(pid)
+            assert "/secretmem" in maps(pid)
+            names = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/comm")]
+            assert "pt_nccl_watchdg\n" in names
+    imports = subprocess.check_output(["nm", "-Du", RIG], text=True)
+    assert {"cudaStreamSynchronize", "cudaEventQuery", "cudaGraphLaunch"} <= set(
+        re.findall(r"(\w+)@libcudart.so.13", imports)
+    )
 
 
 def test_a_command_on_a_node_sees_its_hardware(nccl):

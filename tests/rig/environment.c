@@ -56,6 +56,8 @@ void environment_configure(void)
 	setenv("NCCL_DEBUG", "WARN", false);
 	set_number("NCCL_HOSTID", "node-", node_index);
 	set_number("NCCL_RAS_ENABLE", "", options.ras);
+	if (options.progress_counters)
+		set_number("NCCL_PROGRESS_COUNTERS", "", 1);
 	if (options.split_share)
 		set_number("NCCL_COMM_SPLIT_SHARE_RESOURCES", "", 1);
 	if (options.channels) {

@@ -55,6 +55,7 @@ static const struct entry {
 	OPTION("plugin", FLAG, options.plugin, "load the counting profiler plugin"),
 	OPTION("ras", FLAG, options.ras, "NCCL's RAS (on)"),
 	OPTION("ras-port", NUMBER, options.ras_port, "on loopback, for RAS's clients (any)", .max = 65535),
+	OPTION("progress-counters", FLAG, options.progress_counters, "turn on those of NCCL 2.32"),
 	OPTION("early-load", FLAG, options.early_load, "the launcher loads NCCL before it forks"),
 	OPTION("loaders", COUNT, options.loaders, "idle children of each rank", .max = MAX_LOADERS),
 	OPTION("loader-thread", FLAG, options.loader_thread, "each loader has a second thread"),

@@ -14,6 +14,7 @@ typedef _Atomic int64_t shared_int;
 
 struct comm_state {
 	shared_int address, hash, rank, size; /* hash is 0 where it cannot be read */
+	shared_int progress; /* the address of the host's progress counters, likewise */
 };
 
 /* The calls of one API function with one data type on one communicator. */

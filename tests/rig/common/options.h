@@ -34,7 +34,7 @@ struct options {
 	long used_comms, sparse, own_network, early_load;
 	long heap_mb, mappings, idle_threads, loaders, loader_thread, fork_ms, fork_exec;
 	long gpus, nics, roce, gdr, real_verbs, retry_ms, net_plugin, early_completion;
-	long nvlink_domain, cumem, hidden_fifo, hidden_relay_fifo;
+	long nvlink_domain, progress_counters, cumem, hidden_fifo, hidden_relay_fifo;
 	const char *algo, *proto;
 	long hold; /* gates */
 	choices comms, ops, types;

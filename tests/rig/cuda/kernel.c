@@ -248,14 +248,45 @@ static bool try_move(const struct kernel *kernel, struct move *m)
 	return true;
 }
 
+/* One of the arrays of progress counters, or NULL unless NCCL_PROGRESS_COUNTERS is on. */
+static volatile uint64_t *progress_counters(const struct kernel *kernel, struct field array)
+{
+	void *block = field_pointer(kernel->comm, kernel->layout->comm.progress);
+
+	return block ? field_address(block, array) : NULL;
+}
+
 /* Up to 2.26, a block tells the host how much of the work FIFO it has read. */
 static void begin_batch(const struct kernel *kernel, const struct block *block, struct batch *batch)
 {
 	volatile uint32_t *consumed = field_pointer(kernel->comm, kernel->layout->comm.consumed);
+	volatile uint64_t *active = progress_counters(kernel, kernel->layout->progress.active);
 
 	if (consumed && kernel->uses_work_fifo)
 		consumed[block->channel] = batch->work_end;
+	if (active)
+		active[block->channel] = UINT64_C(1) << batch->collective;
 	batch->begun = true;
+}
+
+/*
+ * The stores of 2.32.3's kernels, by their machine code. A work counts as complete when its first
+ * channel has ended, although its other channels may still be waiting.
+ */
+static void end_batch(const struct kernel *kernel, const struct block *block,
+		      const struct batch *batch)
+{
+	const struct layout *l = kernel->layout;
+	volatile uint64_t *active = progress_counters(kernel, l->progress.active);
+
+	if (!active)
+		return;
+	active[block->channel] = 0;
+	if (batch->counted) {
+		progress_counters(kernel, l->progress.completed_ns)[batch->collective] = wall_ns();
+		progress_counters(kernel, l->progress.completed)[batch->collective] +=
+			batch->counted;
+	}
 }
 
 static bool advance_batch(const struct kernel *kernel, struct batch *batch, bool *moved)
@@ -283,6 +314,7 @@ static bool advance_block(const struct kernel *kernel, struct block *block, bool
 			begin_batch(kernel, block, batch);
 		if (!advance_batch(kernel, batch, moved))
 			return false;
+		end_batch(kernel, block, batch);
 	}
 	return true;
 }

@@ -33,6 +33,8 @@ struct lane {
 struct batch {
 	VEC(struct lane) lanes;
 	uint32_t work_end; /* where its descriptors end in the work FIFO */
+	int collective;	   /* its ncclFunc_t */
+	int counted; /* the works whose completion this channel counts; each has one such channel */
 	bool begun;
 };
 

@@ -98,8 +98,8 @@ static void read_work(struct reader *reader, struct layout *l)
 	};
 	size = enter(reader, "ncclDevWorkBatch");
 	l->batch = (typeof(l->batch)){
-		size,	     M("workType"),   M("nextJump"), M("offsetBase"), M("offsetBitset"),
-		M("funcId"), M("nextExtends")
+		size,	     M("workType"),    M("nextJump"),	M("offsetBase"), M("offsetBitset"),
+		M("funcId"), M("nextExtends"), OPTIONAL("func")
 	};
 	size = enter(reader, "ncclDevWorkColl");
 	l->coll = (typeof(l->coll)){ size,
@@ -140,8 +140,18 @@ static void read_connections(struct reader *reader, struct layout *l)
 	/* Renamed in 2.28, where the old name means another structure. */
 	if (!find_struct(reader, "ncclKernelComm"))
 		enter(reader, "ncclDevComm");
-	l->comm = (typeof(l->comm)){ M("rank"),	     M("nRanks"),   M("buffSizes"),
-				     M("abortFlag"), M("channels"), OPTIONAL("workConsumed") };
+	l->comm = (typeof(l->comm)){ M("rank"),
+				     M("nRanks"),
+				     M("buffSizes"),
+				     M("abortFlag"),
+				     M("channels"),
+				     OPTIONAL("workConsumed"),
+				     OPTIONAL("progressCounters") };
+	if (l->comm.progress.bits) {
+		enter(reader, "ncclProgressCountersBlock");
+		l->progress = (typeof(l->progress)){ M("completedWorkCount"), M("completedTimeNs"),
+						     M("collOpActive") };
+	}
 	size_t size = enter(reader, "ncclDevChannel");
 	l->channel = (typeof(l->channel)){ size,	   M("peers"),	    M("ring.prev"),
 					   M("ring.next"), M("ring.index"), M("ring.userRanks"),
@@ -164,6 +174,7 @@ static void read_host(struct reader *reader, struct layout *l)
 					 M("major"), OPTIONAL("hostRegisterSupported") };
 	enter(reader, "ncclComm");
 	l->comm_hash = M("commHash");
+	l->comm_progress = OPTIONAL("hostCountersBlock");
 }
 
 void layout_read(struct layout *layout, const char *path)

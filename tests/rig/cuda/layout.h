@@ -17,7 +17,7 @@ struct layout {
 	} args;
 	struct {
 		size_t size;
-		struct field type, next, base, members, function, extended;
+		struct field type, next, base, members, function, extended, collective;
 	} batch;
 	struct {
 		size_t size;
@@ -35,12 +35,15 @@ struct layout {
 		} side[2];
 	} p2p;
 	struct {
-		struct field rank, ranks, buffer_sizes, abort, channels, consumed;
+		struct field rank, ranks, buffer_sizes, abort, channels, consumed, progress;
 	} comm;
 	struct {
 		size_t size;
 		struct field peers, prev, next, index, order, up, down;
 	} channel;
+	struct {
+		struct field completed, completed_ns, active;
+	} progress; /* from 2.32 */
 	struct field peer[2];
 	struct {
 		size_t size;
@@ -55,7 +58,7 @@ struct layout {
 		size_t size;
 		struct field name, uuid, memory, major, since_cuda_12;
 	} device;
-	struct field comm_hash; /* of the host's ncclComm */
+	struct field comm_hash, comm_progress; /* of the host's ncclComm */
 };
 
 void layout_read(struct layout *layout, const char *path);

@@ -47,8 +47,8 @@ struct library *library_read(const struct library_files *files)
 	library->path = files->path;
 	read_symbols(library, unstripped);
 	layout_read(&library->layout, files->layouts_from ?: unstripped);
-	if (files->layouts_from) { /* these two differ even between 2.32.3 and 2.32.7 */
-		library->layout.comm_hash.bits = 0;
+	if (files->layouts_from) { /* these differ even between 2.32.3 and 2.32.7 */
+		library->layout.comm_hash.bits = library->layout.comm_progress.bits = 0;
 		library->layout.channel.size = 0;
 	}
 	return library;

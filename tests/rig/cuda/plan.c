@@ -428,6 +428,21 @@ static const char *work_at(const struct layout *l, const char *args, uint32_t of
 	       (offset & field_get(args, l->args.mask));
 }
 
+static int count_own_works(const struct planner *planner, enum work_type type, const char *works,
+			   size_t count)
+{
+	const struct layout *l = planner->kernel->layout;
+	struct field first_channel = type == WORK_P2P ? l->p2p.base : l->coll.first;
+	int own = 0;
+
+	if (type == WORK_BROADCAST)
+		return planner->channel_index ? 0 : count;
+	for (size_t i = 0; i < count; i++)
+		own += (int)field_get(works + i * work_size(l, type), first_channel) ==
+		       planner->channel_index;
+	return own;
+}
+
 /* Plans the batch at `header`, with the headers that extend it. Gives the next batch, or NULL. */
 static const char *plan_batch(struct planner *planner, const char *args, const char *header)
 {
@@ -436,6 +451,7 @@ static const char *plan_batch(struct planner *planner, const char *args, const c
 	size_t size = work_size(l, type);
 	VEC(struct pack) works = { 0 };
 
+	planner->batch->collective = field_get(header, l->batch.collective);
 	if (type != WORK_P2P)
 		planner->proto = proto_of(planner, field_get(header, l->batch.function));
 	for (bool extended = true; extended && header;) {
@@ -455,6 +471,7 @@ static const char *plan_batch(struct planner *planner, const char *args, const c
 
 	const char *first = (char *)works.items;
 	size_t count = works.len * sizeof(struct pack) / size;
+	planner->batch->counted = count_own_works(planner, type, first, count);
 	if (type == WORK_BROADCAST)
 		plan_broadcasts(planner, first, count);
 	else
