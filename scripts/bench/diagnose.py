@@ -10,7 +10,7 @@ from pathlib import Path
 
 import wheels
 from cluster import CHUNK_STEPS, GPUS, Cluster, address
-from rig import Job
+from rig import SOCKET_RING, Job
 from tool import NCCLBPF, records
 
 from bench._scaling import Run, scaling
@@ -101,7 +101,9 @@ def diagnosing(folder: str, ranks: int) -> Run:
 
 def read_node() -> float:
     """Milliseconds for a snapshot that does not wait. The job is at rest, to leave a CPU free."""
-    with Job(wheels.nccl_library(wheels.DEFAULT), ranks=GPUS, comms=["world", "tensor"]) as job:
+    with Job(
+        wheels.nccl_library(wheels.DEFAULT), ranks=GPUS, comms=["world", "tensor"], **SOCKET_RING
+    ) as job:
         job.pause(2)
         runs = [measure("snapshot", "--wait", 0, "-p", job.pid) for _ in range(5)]
     assert len(records(runs[0][2], "comm")) == 2 * GPUS

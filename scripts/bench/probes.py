@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import wheels
-from rig import Job
+from rig import SOCKET_RING, Job
 from synthetic import FOLDER, Synthetic
 from tracing import Attach, attach, total
 
@@ -99,7 +99,7 @@ def losses() -> list[Row]:
 
 
 def spinning() -> Row:
-    with Job(wheels.nccl_library(wheels.DEFAULT), hang=(1, 3)) as job:
+    with Job(wheels.nccl_library(wheels.DEFAULT), hang=(1, 3), **SOCKET_RING) as job:
         job.wait_stuck()
         records = attach("-p", job.pid, "-d", 1, "--exact")
     spun = f"{total(records, 'proxy.idle') / 1e9:.2f} s idle"

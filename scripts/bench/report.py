@@ -7,7 +7,7 @@ from pathlib import Path
 
 import wheels
 from fleet import Node
-from rig import Job
+from rig import SOCKET_RING, Job
 from tool import NCCLBPF, Record, records
 from tracing import attach, select, total
 
@@ -23,7 +23,7 @@ def trace_node() -> list[Record]:
     """Ten seconds of three communicators a rank, slow enough for each collective to be sampled."""
     options: Record = {"comms": ["world", "tensor", "data"], "ops": ["AllReduce", "AllGather"]}
     library = wheels.nccl_library(wheels.DEFAULT)
-    with Job(library, ranks=NODE_RANKS, env={"SLURM_JOB_ID": "1"}, **options) as job:
+    with Job(library, ranks=NODE_RANKS, env={"SLURM_JOB_ID": "1"}, **options, **SOCKET_RING) as job:
         job.wait_for(3)
         return attach("-p", job.pid, "-d", 10)
 

@@ -43,7 +43,9 @@ def period_ms(job: rig.Job, records: list[Record]) -> float:
 def measure(comms: int) -> Figures:
     library = wheels.nccl_library(wheels.DEFAULT)
     shape = rig.crowd(comms, USED)
-    with rig.Job(library, ranks=RANKS, mappings=MAPPINGS, gap_us=GAP_US, **shape) as job:
+    with rig.Job(
+        library, ranks=RANKS, mappings=MAPPINGS, gap_us=GAP_US, **shape, **rig.SOCKET_RING
+    ) as job:
         job.wait_for(3, timeout=300)
         short = attach("-p", job.pid, "-d", 1)
         with Attach("-p", job.pid) as tracer:

@@ -10,7 +10,7 @@ import time
 
 import wheels
 from exporter import Exporter
-from rig import Job
+from rig import SOCKET_RING, Job
 
 from bench._cpu import cpu_seconds
 from bench.table import Row
@@ -54,7 +54,7 @@ def ms_for_each_new_process(exporter: Exporter) -> float:
 
 def with_a_job(exporter: Exporter) -> list[Row]:
     library = wheels.nccl_library(wheels.DEFAULT)
-    with Job(library, ranks=RANKS, comms=["world", "tensor"]) as job:
+    with Job(library, ranks=RANKS, comms=["world", "tensor"], **SOCKET_RING) as job:
         job.wait_for(3)
         time.sleep(5)
         before = exporter.scrape()

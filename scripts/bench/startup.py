@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import wheels
-from rig import Job, stripped_copy
+from rig import SOCKET_RING, Job, stripped_copy
 from tool import NCCLBPF
 from tracing import Attach, descriptors
 
@@ -29,7 +29,7 @@ def start_ms(job: Job) -> float:
 
 def median_start_ms(library: Path) -> float:
     # The ranks rest between calls: eight that spin would leave the tracer a fraction of a core.
-    with Job(library, ranks=RANKS, gap_us=20_000) as job:
+    with Job(library, ranks=RANKS, gap_us=20_000, **SOCKET_RING) as job:
         job.wait_for(3)
         return statistics.median(start_ms(job) for _ in range(RUNS))
 
@@ -58,7 +58,7 @@ def run() -> list[Row]:
         Row(f"start to armed, {RANKS} ranks", plain, "ms", 300),
         Row("what a stripped library adds to that", stripped - plain, "ms", 500),
     ]
-    with Job(library, ranks=RANKS) as job, tempfile.TemporaryDirectory() as folder:
+    with Job(library, ranks=RANKS, **SOCKET_RING) as job, tempfile.TemporaryDirectory() as folder:
         job.wait_for(3)
         for title, arguments in ("", []), (" with --trace", ["--trace", f"{folder}/trace"]):
             own, maps = memory(job, *arguments)

@@ -5,7 +5,7 @@ import statistics
 import time
 
 import wheels
-from rig import Job
+from rig import SOCKET_RING, Job
 from tracing import Attach
 
 from bench._rivals import bpftrace
@@ -19,7 +19,7 @@ CASES = "untraced again", "ncclbpf", "ncclbpf --exact", "a counting plugin", "bp
 def rate(case: str) -> float:
     library = wheels.nccl_library(wheels.DEFAULT)
     with contextlib.ExitStack() as stack:
-        job = stack.enter_context(Job(library, plugin=case == "a counting plugin"))
+        job = stack.enter_context(Job(library, plugin=case == "a counting plugin", **SOCKET_RING))
         job.pause(at=20)
         if case == "bpftrace":
             for pid in job.pids:

@@ -68,7 +68,9 @@ def churn(watcher: Watcher, libraries: list[Path], names: "itertools.count[int]"
     def start(**options: Any) -> rig.Job:
         name = next(names)
         library = libraries[name % len(libraries)]
-        return rig.Job(library, gap_us=20_000, env={"SLURM_JOB_ID": str(name)}, **options)
+        return rig.Job(
+            library, gap_us=20_000, env={"SLURM_JOB_ID": str(name)}, **options, **rig.SOCKET_RING
+        )
 
     with start(loaders=True, ops=["AllReduce", "AllGather"]) as job:
         watcher.until_counted(job)
@@ -147,7 +149,7 @@ def main(minutes: float) -> int:
     began = time.monotonic()
     with (
         Exporter("--keep", KEEP_SECONDS) as exporter,
-        rig.Job(default, gap_us=200_000, timeout=0) as steady,
+        rig.Job(default, gap_us=200_000, timeout=0, **rig.SOCKET_RING) as steady,
     ):
         watcher = Watcher(exporter)
         while time.monotonic() < began + 60 * minutes or len(rounds) < 3:

@@ -22,7 +22,7 @@ import wheels
 from confine import entering, hierarchy
 from driven import GROUPS, HPX, Driven, profiler
 from exporter import Exporter
-from rig import Job
+from rig import SOCKET_RING, Job
 from synthetic import Synthetic
 from tracing import Attach, attach, cgroup, select
 
@@ -115,7 +115,7 @@ def _job(nccl, **options):
     with hierarchy(2) as top:
         prefix = entering(top / f"kubepods/pod{uuid.uuid4()}/{os.urandom(32).hex()}")
         env = {"SLURM_JOB_ID": "8812", "SLURM_STEP_ID": "0"}
-        with Job(nccl, ranks=3, prefix=prefix, env=env, **options) as job:
+        with Job(nccl, ranks=3, prefix=prefix, env=env, **options, **SOCKET_RING) as job:
             yield job
 
 

@@ -12,7 +12,7 @@ import pytest
 import rig
 import tool
 import wheels
-from rig import Job
+from rig import SOCKET_RING, Job
 from synthetic import Synthetic
 from tracing import Attach, attach, cgroup, notes, rows, total
 
@@ -21,12 +21,12 @@ def test_a_cgroup_is_followed_through_starts_loads_and_exits(nccl):
     with (
         cgroup() as (folder, enter),
         Attach("--cgroup", folder, "--exact", "--per-thread") as tracer,
-        Job(nccl, gap_us=1000) as outsider,
+        Job(nccl, gap_us=1000, **SOCKET_RING) as outsider,
     ):
         tracer.wait_ready()
         pids = []
         for armed in 2, 4:
-            with Job(nccl, iters=30, hold=["load", "init"], prefix=enter) as job:
+            with Job(nccl, iters=30, hold=["load", "init"], prefix=enter, **SOCKET_RING) as job:
                 job.wait_held("load")
                 job.release("load")
                 tracer.wait_armed(armed)
@@ -51,12 +51,12 @@ def test_no_target_traces_every_process_present_and_future(nccl):
     """In a PID namespace of its own, so that it sees no one else's."""
     script = f"""
 import json
-from rig import Job
+from rig import SOCKET_RING, Job
 from tracing import Attach
-with Job({str(nccl)!r}, hold="init", iters=20) as early, \\
+with Job({str(nccl)!r}, hold="init", iters=20, **SOCKET_RING) as early, \\
      Attach("--exact", "--per-thread") as tracer:
     tracer.wait_armed(2)
-    with Job({str(nccl)!r}, hold="init", iters=30) as late:
+    with Job({str(nccl)!r}, hold="init", iters=30, **SOCKET_RING) as late:
         tracer.wait_armed(4)
         for job in early, late:
             job.release("init")
@@ -83,7 +83,10 @@ def test_several_versions_at_once_whatever_the_files_are_called(root, tmp_path):
     shutil.copy(wheels.nccl_library(wheels.DEFAULT), renamed)
     libraries = [renamed, *(wheels.nccl_library(v) for v in wheels.TESTED if v != wheels.DEFAULT)]
     with contextlib.ExitStack() as stack:
-        jobs = [stack.enter_context(Job(path, iters=25, hold="init")) for path in libraries]
+        jobs = [
+            stack.enter_context(Job(path, iters=25, hold="init", **SOCKET_RING))
+            for path in libraries
+        ]
         for job in jobs:
             job.wait_held("init")
         pids = ",".join(str(job.pid) for job in jobs)
@@ -100,7 +103,7 @@ def test_several_versions_at_once_whatever_the_files_are_called(root, tmp_path):
 
 
 def test_data_loaders_get_no_row_and_no_probe(nccl):
-    with Job(nccl, loaders=True, gap_us=1000) as job:
+    with Job(nccl, loaders=True, gap_us=1000, **SOCKET_RING) as job:
         job.wait_for(3)
         loaders = job.loader_pids()
         listed = tool.records(tool.run("list", "-j", "-p", job.pid).stdout, "process")
@@ -118,7 +121,7 @@ def test_data_loaders_get_no_row_and_no_probe(nccl):
 
 
 def test_a_named_process_may_load_nccl_within_the_duration(nccl):
-    with Job(nccl, iters=10, hold=["load", "init"]) as job:
+    with Job(nccl, iters=10, hold=["load", "init"], **SOCKET_RING) as job:
         job.wait_held("load")
         with Attach("-p", job.pid, "-d", 100, "--exact") as tracer:
             tracer.wait_ready()
@@ -183,7 +186,7 @@ def test_a_full_ring_is_counted_and_leaves_the_counters_exact(root):
 
 
 def test_a_command_keeps_its_output_and_its_status(nccl):
-    job = " ".join(rig.command(nccl, iters=300, gap_us=1000))
+    job = " ".join(rig.command(nccl, iters=300, gap_us=1000, **SOCKET_RING))
     done = tool.run("attach", "--", "sh", "-c", f"{job}; exit 7", status=7)
     assert "OK: NCCL" in done.stdout and "proxy.active" not in done.stdout
     assert "proxy.active" in done.stderr and "seconds time elapsed" in done.stderr
@@ -203,7 +206,7 @@ def test_a_command_that_cannot_run(root):
 
 
 def test_a_communicator_without_a_proxy_says_so(nccl):
-    with Job(nccl, comms=["self"], gap_us=1000) as job:
+    with Job(nccl, comms=["self"], gap_us=1000, **SOCKET_RING) as job:
         job.wait_for(3)
         records = attach("-p", job.pid, "-d", 0.3)
     assert sum(r["value"] for r in records if r.get("name") == "coll.calls") > 0

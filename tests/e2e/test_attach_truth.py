@@ -4,7 +4,7 @@ import collections
 
 import pytest
 import tool
-from rig import Job
+from rig import SOCKET_RING, Job
 from tracing import Attach, attach, notes, rows, total, totals
 
 STATES = ("active", "idle", "sleep", "append", "unknown")
@@ -13,7 +13,7 @@ STATES = ("active", "idle", "sleep", "append", "unknown")
 def trace_whole(library, iterations, env=None, **options):
     """Arms before the job's first NCCL call, and traces it to its end."""
     with (
-        Job(library, iters=iterations, hold="init", **options) as job,
+        Job(library, iters=iterations, hold="init", **options, **SOCKET_RING) as job,
         Attach(*target_when_held(job), "--exact", "--per-thread", env=env) as tracer,
     ):
         tracer.wait_armed(len(job.pids))
@@ -120,7 +120,9 @@ def test_network_operations_equal_the_plugins(each_nccl, op, size):
 
 
 def test_a_late_attach_names_each_rank_of_split_communicators(each_nccl):
-    with Job(each_nccl, ranks=4, comms=["tensor", "reversed"], gap_us=1000, ras=False) as job:
+    with Job(
+        each_nccl, ranks=4, comms=["tensor", "reversed"], gap_us=1000, ras=False, **SOCKET_RING
+    ) as job:
         job.pause(at=3)
         with Attach("-p", job.pid, "--exact", "--per-thread") as tracer:
             tracer.wait_armed(4)
@@ -141,7 +143,7 @@ def test_a_late_attach_names_each_rank_of_split_communicators(each_nccl):
 
 def test_a_proxy_without_edges_gets_its_row(each_nccl):
     """In a hung job the waiting ranks spin and the absent one sleeps, and none fires an edge."""
-    with Job(each_nccl, ranks=3, hang=(1, 4)) as job:
+    with Job(each_nccl, ranks=3, hang=(1, 4), **SOCKET_RING) as job:
         job.wait_stuck()
         records = attach("-p", job.pid, "-d", 0.5, "--per-thread")
     assert total(records, "proxy.activations") == total(records, "proxy.sleeps") == 0
@@ -155,7 +157,7 @@ def test_a_proxy_without_edges_gets_its_row(each_nccl):
 
 
 def test_proxies_are_seen_under_graph_replay(nccl):
-    with Job(nccl, graph=True, gap_us=1000) as job:
+    with Job(nccl, graph=True, gap_us=1000, **SOCKET_RING) as job:
         job.wait_for(5)
         records = attach("-p", job.pid, "-d", 1.2, "--exact")
     assert total(records, "proxy.ops") > 0
@@ -164,7 +166,7 @@ def test_proxies_are_seen_under_graph_replay(nccl):
 
 
 def test_the_job_outlives_a_killed_tracer(nccl):
-    with Job(nccl, gap_us=200) as job:
+    with Job(nccl, gap_us=200, **SOCKET_RING) as job:
         job.wait_for(5)
         (pid, *_) = job.pids
         with Attach("-p", job.pid, "--exact") as tracer:
@@ -218,7 +220,9 @@ def check_stretch(records):
 def test_intervals_add_up_for_two_tracers_while_threads_come_and_go(nccl):
     options = "-I", 10, "--summary", "--per-thread", "--exact", "-e", "proxy.*"
     with (
-        Job(nccl, iters=120, plugin=True, recreate=20, gap_us=1000, hold="init") as job,
+        Job(
+            nccl, iters=120, plugin=True, recreate=20, gap_us=1000, hold="init", **SOCKET_RING
+        ) as job,
         Attach(*target_when_held(job), *options) as first,
         Attach("-p", job.pid, *options) as second,
     ):
@@ -247,7 +251,7 @@ def test_intervals_add_up_for_two_tracers_while_threads_come_and_go(nccl):
 
 def test_the_five_times_are_the_elapsed_time(nccl):
     """For threads that live throughout, with or without windows."""
-    with Job(nccl) as job:
+    with Job(nccl, **SOCKET_RING) as job:
         job.wait_for(5)
         for mode in ["--exact"], ["--budget", 0.1]:
             records = attach("-p", job.pid, "-d", 1, "--per-thread", "-e", "proxy.*", *mode)
@@ -259,7 +263,9 @@ def test_the_five_times_are_the_elapsed_time(nccl):
 def test_a_command_is_traced_from_its_start(nccl, tmp_path):
     output = tmp_path / "summary"
     prefix = [tool.NCCLBPF, "attach", "-j", "-v", "--exact", "--per-thread", "-o", output, "--"]
-    with Job(nccl, iters=100, plugin=True, gap_us=500, hold="init", prefix=prefix) as job:
+    with Job(
+        nccl, iters=100, plugin=True, gap_us=500, hold="init", prefix=prefix, **SOCKET_RING
+    ) as job:
         tool.wait_until(lambda: job.output().count(": armed ") == 2, "both ranks to be armed")
         job.release("init")
         result = job.wait()

@@ -14,7 +14,7 @@ import rig
 import tool
 import wheels
 from confine import container, entering, hierarchy, with_only
-from rig import Job
+from rig import SOCKET_RING, Job
 from synthetic import Synthetic
 from test_attach_truth import assert_equals_plugin
 from test_diagnose_faults import assert_blames, victims
@@ -29,7 +29,9 @@ REPEATABLE = "proxy.ops", "coll.calls", "coll.bytes", "net.ops", "net.bytes"
 
 def contained(library, folder, original=None, outer=(), **options):
     prefix = [*outer, *container(library.parent, folder)]
-    return Job(INSIDE, debug_file=original or library, prefix=prefix, **WORK | options)
+    return Job(
+        INSIDE, debug_file=original or library, prefix=prefix, **WORK | options, **SOCKET_RING
+    )
 
 
 def inside(job):
@@ -70,7 +72,7 @@ def repeatable(records):
 
 def test_stripped_contained_and_deleted_counts_as_plain(each_nccl, tmp_path):
     work = {"ops": ["AllReduce", "AllGather"]}
-    with Job(each_nccl, **WORK, **work) as job:
+    with Job(each_nccl, **WORK, **work, **SOCKET_RING) as job:
         plain = trace(job)
     with contained(rig.stripped_copy(each_nccl), tmp_path, each_nccl, **work) as job:
         inside(job).unlink()
@@ -128,7 +130,7 @@ def test_a_library_written_over_is_not_taken_for_the_one_that_runs(nccl, tmp_pat
 def test_odd_characters_in_the_path(nccl, tmp_path):
     folder = tmp_path / os.fsdecode(b"a b\n7f00-7f10 r-xp\t\x1b[2J%s%n\"'\\\xff\xc3\xa9 (deleted)")
     library = rig.stripped_copy(nccl, folder)
-    with Job(library, **WORK) as job:
+    with Job(library, **WORK, **SOCKET_RING) as job:
         job.wait_held("init")
         listed = tool.records(tool.run("list", "-j", "-p", job.pid).stdout, "process")
         trace(job)
@@ -156,7 +158,7 @@ def test_a_hostile_process_name(root, name):
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_container_is_selected_by_its_cgroup(nccl, tmp_path, version):
     identity = os.urandom(32).hex()
-    with hierarchy(version) as top, Job(nccl, gap_us=5000):
+    with hierarchy(version) as top, Job(nccl, gap_us=5000, **SOCKET_RING):
         outer = entering(top / f"docker-{identity}.scope")
         with contained(nccl, tmp_path, outer=outer) as job:
             records = trace(job, "--cgroup", top)
@@ -184,7 +186,7 @@ def test_a_reused_pid_is_a_new_process(nccl):
     script = f"""
 import json, signal
 from pathlib import Path
-from rig import Job
+from rig import SOCKET_RING, Job
 from tracing import Attach
 pids = []
 with Attach("--exact", "--per-thread") as tracer:
@@ -196,7 +198,8 @@ with Attach("--exact", "--per-thread") as tracer:
             job.release("exit")
             job.wait()
         first = ["sh", "-c", 'echo 4999 >/proc/sys/kernel/ns_last_pid && exec "$@"', "sh"]
-        job = Job({str(nccl)!r}, hold=["load", "init", "exit"], iters=iterations, prefix=first)
+        job = Job({str(nccl)!r}, hold=["load", "init", "exit"], iters=iterations, prefix=first,
+                  **SOCKET_RING)
         job.release("load")  # only now that both are forked may a rank's thread take a pid
         job.wait_held("init")
         tracer.process.send_signal(signal.SIGCONT)
@@ -232,7 +235,7 @@ def test_a_damaged_library_costs_only_its_own_process(nccl, tmp_path):
     ):
         stack.callback(victim.kill)
         victim.stdout.readline()
-        job = stack.enter_context(Job(nccl, **WORK))
+        job = stack.enter_context(Job(nccl, **WORK, **SOCKET_RING))
         job.wait_held("init")
         tracer = stack.enter_context(Attach("-p", f"{victim.pid},{job.pid}", *EXACT))
         tracer.wait_armed(2)
@@ -246,7 +249,7 @@ def test_two_nccls_in_one_process(nccl, tmp_path, second):
     other = wheels.nccl_library(wheels.TESTED[0])
     if second == "a copy":
         other = rig.stripped_copy(nccl)
-    with Job(nccl, second_library=other, **WORK) as job:
+    with Job(nccl, second_library=other, **WORK, **SOCKET_RING) as job:
         job.wait_held("init")
         with Attach("-p", job.pid, *EXACT) as tracer:
             tracer.wait_armed(4)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 import rig
-from rig import Job
+from rig import SOCKET_RING, Job
 from tool import NCCLBPF, records, run, wait_until
 
 WAIT = 0.3
@@ -32,7 +32,11 @@ class Plan:
         self.fault = (self.culprit, self.at)
 
     def job(self, library, **options):
-        return Job(library, **{"ranks": self.ranks, "size": self.size, "ras": self.ras, **options})
+        return Job(
+            library,
+            **{"ranks": self.ranks, "size": self.size, "ras": self.ras, **options},
+            **SOCKET_RING,
+        )
 
     def chain_head(self, op):
         """The rank that only sends at the faulty iteration, whose number the rig takes as root."""
@@ -259,7 +263,7 @@ def test_a_stripped_and_deleted_library_in_a_container(each_nccl, plan, tmp_path
 
 
 def test_two_jobs_on_a_node_get_a_verdict_each(nccl, plan):
-    with plan.job(nccl, hang=plan.fault) as hung, Job(nccl, gap_us=2000) as healthy:
+    with plan.job(nccl, hang=plan.fault) as hung, Job(nccl, gap_us=2000, **SOCKET_RING) as healthy:
         hung.wait_stuck()
         healthy.wait_for(2)
         done = run("diagnose", "-j", "-w", 1, "-p", f"{hung.pid},{healthy.pid}", status=FAULT)

@@ -4,7 +4,7 @@ import os
 import random
 
 import pytest
-from rig import Job
+from rig import SOCKET_RING, Job
 from tool import records, run
 
 TRIES = int(os.environ.get("NCCLBPF_TRIES", 10))
@@ -31,7 +31,7 @@ def verdicts(job, wait):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_moving_job(nccl, kind):
-    with Job(nccl, **{"ranks": 3, **KINDS[kind]}) as job:
+    with Job(nccl, **{"ranks": 3, **KINDS[kind]}, **SOCKET_RING) as job:
         job.wait_for(2)
         for _ in range(TRIES):
             kinds, found = verdicts(job, WAIT)
@@ -41,7 +41,9 @@ def test_a_moving_job(nccl, kind):
 
 def test_an_idle_job(nccl):
     chance = random.Random(1)
-    with Job(nccl, ranks=3, comms=["world", "tensor"], ops=["Broadcast", "SendRecv"]) as job:
+    with Job(
+        nccl, ranks=3, comms=["world", "tensor"], ops=["Broadcast", "SendRecv"], **SOCKET_RING
+    ) as job:
         done = 0
         for _ in range(TRIES):
             done = job.pause(done + chance.randint(1, 3))

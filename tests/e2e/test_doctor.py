@@ -9,7 +9,7 @@ import subprocess
 import pytest
 import tool
 from confine import READING, STRANGER, TRACING, mounting, public_folder, with_only
-from rig import Job
+from rig import SOCKET_RING, Job
 from tracing import total
 
 PERF = ["env", "NCCLBPF_UPROBES=perf"]
@@ -123,7 +123,7 @@ def job(public):
     prefix = ["setpriv", "--reuid=60001", "--regid=60001", "--clear-groups"]
     # The rig's own path comes first, and is passed over.
     prefix += ["sh", "-c", f'exec {public}/rig "$@"']
-    with Job(public / "libnccl.so.2", gap_us=10_000, prefix=prefix) as running:
+    with Job(public / "libnccl.so.2", gap_us=10_000, prefix=prefix, **SOCKET_RING) as running:
         running.wait_for(3)
         yield running
 

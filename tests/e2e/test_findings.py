@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import tool
 import wheels
-from rig import Job
+from rig import SOCKET_RING, Job
 from tracing import Attach, attach, cgroup, notes, rows, select, total
 
 
@@ -26,7 +26,7 @@ def verdicts(records, name):
     ids=["cpu", "gpu-with-cpus-ahead"],
 )
 def test_a_late_rank_is_named(each_nccl, rank, fault):
-    with Job(each_nccl, ranks=3, **fault) as job:
+    with Job(each_nccl, ranks=3, **fault, **SOCKET_RING) as job:
         (verdict,) = verdicts(observe(job, 1.5), "straggler")
     assert [(c["rank"], c["pid"]) for c in verdict["culprits"]] == [(rank, job.pids[rank])]
     figures = verdict["figures"]
@@ -35,21 +35,23 @@ def test_a_late_rank_is_named(each_nccl, rank, fault):
 
 
 def test_the_text_names_it_in_plain_words(nccl):
-    with Job(nccl, late_cpu=(0, 20), ahead=50) as job:
+    with Job(nccl, late_cpu=(0, 20), ahead=50, **SOCKET_RING) as job:
         job.wait_for(3)
         text = " ".join(tool.run("attach", "-p", job.pid, "-d", 1.5).stdout.split())
     assert f"finding: A straggler: rank 0 ({os.uname().nodename}, pid {job.pids[0]}, GPU 0)" in text
 
 
 def test_a_rotating_delay_is_reported_as_such(nccl):
-    with Job(nccl, ranks=3, rotate_late_ms=20) as job:
+    with Job(nccl, ranks=3, rotate_late_ms=20, **SOCKET_RING) as job:
         (verdict,) = verdicts(observe(job), "straggler")
     assert verdict["figures"]["rotating"]
     assert sorted(culprit["rank"] for culprit in verdict["culprits"]) == [0, 1, 2]
 
 
 def test_a_rank_that_waits_for_the_straggler_elsewhere_is_not_named(nccl):
-    with Job(nccl, ranks=4, comms=["tensor", "data"], one_stream=True, late_cpu=(3, 20)) as job:
+    with Job(
+        nccl, ranks=4, comms=["tensor", "data"], one_stream=True, late_cpu=(3, 20), **SOCKET_RING
+    ) as job:
         found = verdicts(observe(job), "straggler")
     assert {culprit["pid"] for verdict in found for culprit in verdict["culprits"]} == {job.pids[3]}
 
@@ -70,7 +72,7 @@ def test_a_rank_that_waits_for_the_straggler_elsewhere_is_not_named(nccl):
 )
 def test_a_healthy_job_gets_no_finding(nccl, workload):
     # Above others on the machine, so that it really is healthy.
-    with Job(nccl, prefix=["nice", "-n", "-15"], **workload) as job:
+    with Job(nccl, prefix=["nice", "-n", "-15"], **workload, **SOCKET_RING) as job:
         records = observe(job, 1.5)
     assert total(records, "proxy.ops") > 0
     assert select(records, "verdict") == []
@@ -81,7 +83,9 @@ def test_a_healthy_job_gets_no_finding(nccl, workload):
     [("wrong_count", (2048, "float32")), ("wrong_type", (1024, "int32"))],
 )
 def test_one_mismatched_call_is_found_though_the_job_runs_on(each_nccl, fault, odd):
-    with Job(each_nccl, ranks=3, keep_going=True, **{fault: (1, 40)}, hold="run") as job:
+    with Job(
+        each_nccl, ranks=3, keep_going=True, **{fault: (1, 40)}, hold="run", **SOCKET_RING
+    ) as job:
         job.pause(at=10, wait=False)
         job.release("run")
         job.wait_for(10)
@@ -101,7 +105,9 @@ def test_one_mismatched_call_is_found_though_the_job_runs_on(each_nccl, fault, o
 def test_calls_beside_a_cuda_graph_are_not_compared(each_nccl):
     # NCCL then numbers a call some time after it returns, by another lag on each rank.
     types = ["float32", "int8", "float64"]
-    with Job(each_nccl, ranks=3, spare_graph=True, types=types, ahead=20, late_gpu=(1, 1)) as job:
+    with Job(
+        each_nccl, ranks=3, spare_graph=True, types=types, ahead=20, late_gpu=(1, 1), **SOCKET_RING
+    ) as job:
         records = observe(job, 1, "--exact", status=None)
     assert total(records, "proxy.ops") > 0
     assert not verdicts(records, "mismatch")
@@ -109,7 +115,7 @@ def test_calls_beside_a_cuda_graph_are_not_compared(each_nccl):
 
 
 def test_an_nccl_that_does_not_number_its_calls_says_so(root):
-    with Job(wheels.nccl_library("2.22.3")) as job:
+    with Job(wheels.nccl_library("2.22.3"), **SOCKET_RING) as job:
         records = observe(job, 0.5, "--exact")
     assert total(records, "coll.calls") > 0 and "calls are not compared" in notes(records)
 
@@ -127,7 +133,10 @@ def starvation_of(records, pid):
 def test_a_proxy_beside_a_hog_is_reported_with_the_hog(nccl):
     first, second = sorted(os.sched_getaffinity(0))[:2]
     hog_command = ["nice", "-n", "-10", "taskset", "-c", str(second), "sha256sum", "/dev/zero"]
-    with Job(nccl, prefix=["taskset", "-c", first]) as job, contextlib.ExitStack() as stack:
+    with (
+        Job(nccl, prefix=["taskset", "-c", first], **SOCKET_RING) as job,
+        contextlib.ExitStack() as stack,
+    ):
         job.wait_for(3)
         os.sched_setaffinity(proxy_thread(job.pids[1]), {second})
         hog = stack.enter_context(subprocess.Popen(hog_command))
@@ -145,7 +154,7 @@ def test_a_proxy_beside_a_hog_is_reported_with_the_hog(nccl):
 
 
 def test_a_proxy_under_a_quota_is_reported_with_the_quota(nccl):
-    with cgroup() as (folder, _), Job(nccl) as job:
+    with cgroup() as (folder, _), Job(nccl, **SOCKET_RING) as job:
         job.wait_for(3)
         if (folder / "cpu.max").exists():
             (folder / "cpu.max").write_text("10000 100000")
@@ -160,7 +169,7 @@ def test_a_proxy_under_a_quota_is_reported_with_the_quota(nccl):
 
 @pytest.mark.parametrize(("fault", "moves"), [("stall_gpu", "gpu"), ("stall_link", "network")])
 def test_a_stalled_gpu_and_a_stalled_link_move_different_counters(each_nccl, fault, moves):
-    with Job(each_nccl, ranks=3, **{fault: (1, 5)}) as job:
+    with Job(each_nccl, ranks=3, **{fault: (1, 5)}, **SOCKET_RING) as job:
         job.wait_stuck()
         records = observe(job, 0.4)
     for rank in range(3):
@@ -174,7 +183,7 @@ def test_a_stalled_gpu_and_a_stalled_link_move_different_counters(each_nccl, fau
 
 
 def test_a_hung_job_is_sent_to_diagnose_and_has_no_straggler(nccl):
-    with Job(nccl, hang=(1, 5)) as job:
+    with Job(nccl, hang=(1, 5), **SOCKET_RING) as job:
         job.wait_stuck()
         records = observe(job, 2.5)
     assert "ncclbpf diagnose" in notes(records) and not verdicts(records, "straggler")

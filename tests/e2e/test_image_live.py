@@ -13,7 +13,7 @@ def read_stuck_rank(library):
     """Every scalar that rank 1 has while it waits for rank 2, by the way that leads to it."""
     layout = plan(library)["layout"]
     values = {}
-    with rig.Job(library, ranks=3, size=3 << 16, hang=(2, 5)) as job:
+    with rig.Job(library, ranks=3, size=3 << 16, hang=(2, 5), **rig.SOCKET_RING) as job:
         job.wait_stuck()
         with open(f"/proc/{job.pids[1]}/mem", "rb", buffering=0) as memory:
 

@@ -9,7 +9,7 @@ import tool
 import wheels
 from exporter import Exporter
 from procfs import private_kib
-from rig import Job
+from rig import SOCKET_RING, Job
 from tracing import Attach, descriptors, rows
 
 # Room for the pages of code that probes make private, and for the stacks of threads that wake.
@@ -59,7 +59,7 @@ def read_with_each_command(job):
 )
 def test_no_read_copies_the_pages_that_a_rank_shares_with_its_loaders(root, shape):
     library = wheels.nccl_library(wheels.TESTED[0])
-    with Job(library, loaders=2, **shape) as job:
+    with Job(library, loaders=2, **shape, **SOCKET_RING) as job:
         job.pause(3)
         pids = job.pids + job.loader_pids()
         time.sleep(1)  # each of NCCL's threads wakes once, and writes to its stack
@@ -71,7 +71,7 @@ def test_no_read_copies_the_pages_that_a_rank_shares_with_its_loaders(root, shap
 
 def test_every_hash_map_is_preallocated(nccl, tmp_path):
     """Linux 5.14 to 6.0 warn when a tracing program uses one that is not, which can be a panic."""
-    with Job(nccl, gap_us=5000) as job:
+    with Job(nccl, gap_us=5000, **SOCKET_RING) as job:
         job.wait_for(3)
         with Attach("-p", job.pid, "--trace", tmp_path / "trace") as tracer:
             tracer.wait_armed(2)

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import tool
 from procfs import nccl_code, thread_count
-from rig import Job
+from rig import SOCKET_RING, Job
 from tracing import Attach, descriptors, rows, select, totals
 
 LOADERS = 16
@@ -32,7 +32,7 @@ def trace_with_loaders(library, first_pid, loader_thread):
     assert os.getpid() == 1
     last_pid = Path("/proc/sys/kernel/ns_last_pid")
 
-    with Job(library, gap_us=20_000, sparse=True) as job:
+    with Job(library, gap_us=20_000, sparse=True, **SOCKET_RING) as job:
         job.wait_for(3)
         with Attach("-p", job.pid, "--exact") as tracer:
             tracer.wait_armed(2)
@@ -41,7 +41,7 @@ def trace_with_loaders(library, first_pid, loader_thread):
 
     last_pid.write_text("5000")
     options = {"loaders": LOADERS, "loader_thread": loader_thread, "hold": "init"}
-    with Job(library, gap_us=20_000, sparse=True, **options) as job:
+    with Job(library, gap_us=20_000, sparse=True, **options, **SOCKET_RING) as job:
         job.wait_held("init")
         last_pid.write_text(str(first_pid))
         job.release("init")
@@ -85,7 +85,9 @@ def test_loaders_cost_nothing(nccl, first_pid, loader_thread):
 
 @pytest.mark.parametrize("fork_exec", [False, True], ids=["exit", "exec"])
 def test_short_lived_children_give_no_library_and_no_note(nccl, fork_exec):
-    with Job(nccl, gap_us=5000, fork_ms=10, fork_exec=fork_exec, sparse=True, hold="run") as job:
+    with Job(
+        nccl, gap_us=5000, fork_ms=10, fork_exec=fork_exec, sparse=True, hold="run", **SOCKET_RING
+    ) as job:
         job.wait_held("run")
         with Attach("-p", job.pid, "--exact") as tracer:
             tracer.wait_armed(2)
@@ -102,7 +104,7 @@ def test_short_lived_children_give_no_library_and_no_note(nccl, fork_exec):
 
 def test_the_fork_of_a_launcher_with_nccl_is_traced_once_it_uses_it(nccl):
     """Until they make a communicator, these ranks cannot be told from loaders."""
-    with Job(nccl, early_load=True, iters=30, hold=["init", "run"]) as job:
+    with Job(nccl, early_load=True, iters=30, hold=["init", "run"], **SOCKET_RING) as job:
         job.wait_held("init")
         clean = {pid: nccl_code(pid) for pid in job.pids}
         with Attach("-p", job.pid, "--exact", "--per-thread") as tracer:

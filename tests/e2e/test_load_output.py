@@ -9,7 +9,7 @@ import subprocess
 import pytest
 import tool
 from procfs import nccl_code
-from rig import Job
+from rig import SOCKET_RING, Job
 from synthetic import Synthetic
 from tracing import cgroup, rows, totals
 
@@ -20,7 +20,7 @@ BOTH = pytest.mark.parametrize("streams", ["stdout", "stdout-and-stderr"])
 
 @pytest.fixture(scope="module")
 def job(nccl):
-    with Job(nccl, gap_us=5000, comms=["world", "split"]) as job:
+    with Job(nccl, gap_us=5000, comms=["world", "split"], **SOCKET_RING) as job:
         job.wait_for(3)
         yield job
 

@@ -6,7 +6,7 @@ import pytest
 import rig
 import tool
 from exporter import Exporter
-from rig import Job
+from rig import SOCKET_RING, Job
 from tracing import Attach, select, total, totals
 
 OPS = ["AllReduce", "AllGather", "ReduceScatter", "Broadcast", "Reduce"]
@@ -21,7 +21,7 @@ WRONG_RANK, WRONG_COMM = 1, 4
 def mismatched(nccl):
     """The trace of a job with one iteration a generation, and the wrong communicator of each."""
     fault = {"wrong_type": (WRONG_RANK, FIRST_WRONG, WRONG_COMM), "mismatch_iters": 3}
-    with Job(nccl, recreate=1, **FIVE, **fault) as job:
+    with Job(nccl, recreate=1, **FIVE, **fault, **SOCKET_RING) as job:
         job.wait_held("run")
         with Attach("-p", job.pid, "--exact") as tracer:
             tracer.wait_armed(2)
@@ -51,8 +51,8 @@ def test_a_mismatch_is_found_after_many_generations(mismatched, generation):
 def test_a_job_that_remakes_communicators_leaves_room_for_another(nccl):
     """Its 250 communicators have 35 kinds of call each, which is more than there are rows."""
     with (
-        Job(nccl, ranks=1, types=TYPES, recreate=len(TYPES), **FIVE) as remaking,
-        Job(nccl, hold="run") as other,
+        Job(nccl, ranks=1, types=TYPES, recreate=len(TYPES), **FIVE, **SOCKET_RING) as remaking,
+        Job(nccl, hold="run", **SOCKET_RING) as other,
     ):
         remaking.wait_held("run")
         other.wait_held("run")
@@ -72,7 +72,7 @@ def test_a_job_that_remakes_communicators_leaves_room_for_another(nccl):
 
 def test_diagnose_waits_for_the_next_generation(nccl):
     """This job spends most of its time between two generations."""
-    with Job(nccl, recreate=1, **rig.crowd(1)) as job:
+    with Job(nccl, recreate=1, **rig.crowd(1), **SOCKET_RING) as job:
         job.wait_for(2)
         for _ in range(25):
             done = tool.run("diagnose", "-j", "-w", 60, "-p", job.pid)

@@ -4,7 +4,7 @@ import contextlib
 import time
 
 import pytest
-from rig import Job
+from rig import SOCKET_RING, Job
 from synthetic import Synthetic
 from tracing import Attach, cgroup, noted, rows, total, totals
 
@@ -28,7 +28,7 @@ def crowded_node(count):
 
 
 def run_a_later_job(nccl, tracer, prefix, armed):
-    with Job(nccl, iters=20, hold="init", prefix=prefix) as job:
+    with Job(nccl, iters=20, hold="init", prefix=prefix, **SOCKET_RING) as job:
         tracer.wait_armed(armed + 2)
         job.release("init")
         return job.pids, job.wait()

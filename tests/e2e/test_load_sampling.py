@@ -5,7 +5,7 @@ import time
 import pytest
 import rig
 import wheels
-from rig import Job
+from rig import SOCKET_RING, Job
 from tracing import Attach, attach, noted, select, total
 
 LATE = 1
@@ -24,7 +24,7 @@ def planted(job):
 @pytest.fixture(scope="module")
 def crowded(nccl):
     """A job, its trace from before its first call, and a trace that began while it ran."""
-    with Job(nccl, hold="run", **CROWDED) as job:
+    with Job(nccl, hold="run", **CROWDED, **SOCKET_RING) as job:
         job.wait_held("run")
         with Attach("-p", job.pid) as tracer:
             tracer.wait_armed(2)
@@ -60,7 +60,7 @@ def test_the_note_about_a_search_goes_once_all_are_found(root):
     """Without RAS nothing lists them, and split ones have no proxy of their own to lead to them."""
     options = {"comms": ["world"] + ["split"] * 9, "split_share": True, "ras": False}
     options |= {"sparse": True, "channels": 1, "heap_mb": 600, "env": {"MALLOC_MMAP_MAX_": "0"}}
-    with Job(wheels.nccl_library(wheels.TESTED[0]), gap_us=5000, **options) as job:
+    with Job(wheels.nccl_library(wheels.TESTED[0]), gap_us=5000, **options, **SOCKET_RING) as job:
         job.wait_for(1)
         wanted = {(comm.rank, comm.hash) for comms in job.comms() for comm in comms}
         records = attach("-p", job.pid, "-d", 3)

@@ -12,7 +12,7 @@ import pytest
 import rig
 import tool
 from exporter import Exporter, Metrics
-from rig import Job
+from rig import SOCKET_RING, Job
 
 CLIENTS = 32
 
@@ -21,7 +21,9 @@ CLIENTS = 32
 def full_node(nccl):
     """A job at rest that has made 1,440 kinds of call, and the exporter that saw them all."""
     work = {"ops": ["AllReduce", "AllGather", "ReduceScatter"], "types": ["float32", "int8"]}
-    with Job(nccl, ranks=8, hold="run", one_stream=True, **rig.crowd(30, used=30), **work) as job:
+    with Job(
+        nccl, ranks=8, hold="run", one_stream=True, **rig.crowd(30, used=30), **work, **SOCKET_RING
+    ) as job:
         job.wait_held("run")
         with Exporter("-p", job.pid, "--exact") as exporter:
             exporter.wait_probed(job.pids)
@@ -75,7 +77,7 @@ def test_many_clients_get_a_large_page_at_once(full_node):
 
 def test_each_stall_is_diagnosed_once_in_the_log(nccl):
     """Nobody scrapes, so the exporter has to notice by itself."""
-    with Job(nccl, ranks=3, gap_us=5000, hang=(2, 10), hold="run") as job:
+    with Job(nccl, ranks=3, gap_us=5000, hang=(2, 10), hold="run", **SOCKET_RING) as job:
         job.wait_held("run")
         job.pause(5, wait=False)
         job.release("run")

@@ -7,7 +7,7 @@ import signal
 import time
 
 import pytest
-from rig import Job
+from rig import SOCKET_RING, Job
 from synthetic import Synthetic
 from tracing import Attach, cgroup, descriptors, noted, rows, select
 
@@ -36,7 +36,7 @@ def short_of(nccl, what, spare):
     with (
         cgroup("pids") as (folder, entering),
         Synthetic() as earlier,
-        Job(nccl, ranks=4, rotate_late_ms=20, sparse=True, hold="load") as job,
+        Job(nccl, ranks=4, rotate_late_ms=20, sparse=True, hold="load", **SOCKET_RING) as job,
     ):
         job.wait_held("load")
         arguments = "-p", f"{earlier.pid},{job.pid}", "--exact", "--per-thread", "-I", 250

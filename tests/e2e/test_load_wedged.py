@@ -5,7 +5,7 @@ import time
 import pytest
 from exporter import Exporter
 from libraries.plans import plan
-from rig import Job
+from rig import SOCKET_RING, Job
 from tracing import Attach, noted
 from wedge import Wedge
 
@@ -17,7 +17,7 @@ def wedging(nccl, tmp_path):
     with Wedge(tmp_path) as wedge:
         if not wedge.path:
             pytest.skip("needs FUSE")
-        with Job(nccl, map_file=wedge.path) as job:
+        with Job(nccl, map_file=wedge.path, **SOCKET_RING) as job:
             job.pause(3)
             yield job, wedge.holding(job.pids[0], job.comms()[0][0].address, layout)
 

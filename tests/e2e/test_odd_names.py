@@ -5,14 +5,14 @@ import os
 
 import pytest
 import tool
-from rig import Job
+from rig import SOCKET_RING, Job
 
 LONG_NAMES = ["n" * 299 + last for last in "ab"]
 SRUN_LINE_BYTES = 1024
 
 
 def test_a_job_id_cannot_add_labels_to_separated_values(nccl):
-    with Job(nccl, gap_us=5000, env={"SLURM_JOB_ID": "1 pid=7 rank=9"}) as job:
+    with Job(nccl, gap_us=5000, env={"SLURM_JOB_ID": "1 pid=7 rank=9"}, **SOCKET_RING) as job:
         job.wait_for(3)
         text = tool.run("attach", "-p", job.pid, "-d", 0.3, "-x", ",", "--per-thread").stdout
     found = []
@@ -28,7 +28,9 @@ def test_a_job_id_cannot_add_labels_to_separated_values(nccl):
 
 @pytest.fixture(scope="module")
 def job(nccl):
-    with Job(nccl, late_cpu=(1, 20), env={"SLURM_JOB_ID": "8812", "SLURM_STEP_ID": "0"}) as job:
+    with Job(
+        nccl, late_cpu=(1, 20), env={"SLURM_JOB_ID": "8812", "SLURM_STEP_ID": "0"}, **SOCKET_RING
+    ) as job:
         job.wait_for(3)
         yield job
 

@@ -12,7 +12,7 @@ import urllib.parse
 import pytest
 import tool
 from exporter import Exporter, get
-from rig import Job
+from rig import SOCKET_RING, Job
 from tracing import cgroup
 
 DEPLOY = tool.ROOT / "scripts/deploy"
@@ -78,7 +78,7 @@ def prometheus(folder, exporters):
 def fleet(folder, nccl, *others, **options):
     """Ranks 0 and 1 are on one node. Rank 2 is on the other, with the `others` processes."""
     env = {"SLURM_JOB_ID": "8812"}
-    with Job(nccl, ranks=3, prefix=FAVOURED, env=env, **options) as job:
+    with Job(nccl, ranks=3, prefix=FAVOURED, env=env, **options, **SOCKET_RING) as job:
         job.wait_for(3)
         first, second = (",".join(map(str, p)) for p in (job.pids[:2], [job.pids[2], *others]))
         with (

@@ -10,7 +10,7 @@ import signal
 
 import pytest
 import tool
-from rig import Job
+from rig import SOCKET_RING, Job
 from test_top import Terminal, table
 from timelines import Timeline
 from tracing import attach, select
@@ -27,7 +27,9 @@ SHAPES = {
 @pytest.fixture(scope="module", params=SHAPES)
 def job(nccl, request):
     """The rig makes its world first, so a rank's number is its place in `job.pids`."""
-    with Job(nccl, ranks=3, late_cpu=(LATE, 20), sparse=True, **SHAPES[request.param]) as job:
+    with Job(
+        nccl, ranks=3, late_cpu=(LATE, 20), sparse=True, **SHAPES[request.param], **SOCKET_RING
+    ) as job:
         job.wait_for(3)
         assert {(comm.rank, comm.size) for comm in job.comms()[0]} == {(0, 3), (2, 3)}
         yield job

@@ -5,7 +5,7 @@ import re
 import pytest
 import tool
 from driven import ROCM, Driven, attached
-from rig import Job
+from rig import SOCKET_RING, Job
 from test_attach_truth import assert_equals_plugin, target_when_held
 from tracing import Attach, notes, total, totals
 
@@ -65,7 +65,7 @@ def test_with_symbols_it_has_states_and_snapshots(nccl, tmp_path):
     library.write_bytes(renamed.replace(b"libnccl.so.2\0", b"librccl.so.2\0"))
     options = {"ops": ["AllReduce", "Bcast"], "plugin": True, "gap_us": 500, "hold": "init"}
     with (
-        Job(library, **options) as job,
+        Job(library, **options, **SOCKET_RING) as job,
         Attach(*target_when_held(job), "--exact", "--per-thread") as tracer,
     ):
         library.unlink()

@@ -10,7 +10,7 @@ import node
 import pytest
 import tool
 from exporter import Metrics
-from rig import Job
+from rig import SOCKET_RING, Job
 from test_attach_truth import assert_equals_plugin
 from tracing import Attach
 
@@ -58,7 +58,9 @@ def installed(tmp_path_factory):
 
 def assert_traces(program, nccl, monkeypatch, prefix=()):
     monkeypatch.setattr(tool, "NCCLBPF", program)
-    with Job(nccl, iters=40, plugin=True, hold="init", gap_us=500, prefix=prefix) as job:
+    with Job(
+        nccl, iters=40, plugin=True, hold="init", gap_us=500, prefix=prefix, **SOCKET_RING
+    ) as job:
         job.wait_held("init")
         own_pid = Path(f"/proc/{job.pid}/status").read_text().partition("\nNSpgid")[0].split()[-1]
         with Attach("-p", own_pid, "--exact", "--per-thread", prefix=prefix) as tracer:
@@ -177,7 +179,9 @@ def test_serve_traces_a_job_under_the_units_restrictions(nccl, uprobes):
         assert "Uid:\t0" not in status and "Seccomp:\t2" in status
         assert "CapEff:\t0000000000280004" in status
 
-        with Job(nccl, iters=40, plugin=True, hold=["init", "exit"], prefix=host.prefix) as job:
+        with Job(
+            nccl, iters=40, plugin=True, hold=["init", "exit"], prefix=host.prefix, **SOCKET_RING
+        ) as job:
             tool.wait_until(lambda: log.read_text().count(": armed ") == 2, "its probes")
             job.release("init")
             job.wait_held("exit")

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 import tool
 from driven import GROUPS, HPX, Driven, profiler
-from rig import Job
+from rig import SOCKET_RING, Job
 from tracing import Attach, notes, select, total, totals
 
 FAULT = 3
@@ -50,7 +50,9 @@ def whole_job(nccl):
     """The truth, and in each form the output of two hosts, with one rank and with three."""
     options = {"comms": ["world", "split"], "ops": ["AllReduce", "AllGather"], "gap_us": 2000}
     with (
-        Job(nccl, 4, iters=40, plugin=True, hold="init", prefix=FAVOURED, **options) as job,
+        Job(
+            nccl, 4, iters=40, plugin=True, hold="init", prefix=FAVOURED, **options, **SOCKET_RING
+        ) as job,
         contextlib.ExitStack() as stack,
     ):
         job.wait_held("init")
@@ -116,7 +118,7 @@ def test_two_runs_of_the_same_processes_count_once(whole_job):
 
 
 def test_estimates_stay_estimates(nccl):
-    with Job(nccl) as job, contextlib.ExitStack() as stack:
+    with Job(nccl, **SOCKET_RING) as job, contextlib.ExitStack() as stack:
         job.wait_for(3)
         options = "--budget", 0.02, "-d", 2
         tracers = [start_tracer(stack, f"n{pid}", [pid], *options) for pid in job.pids]
@@ -132,7 +134,9 @@ def test_estimates_stay_estimates(nccl):
 @pytest.fixture(scope="module")
 def through_pdsh(nccl):
     """Each rank is a host, and rank 2 is late. One more host fails, and all greet with a banner."""
-    with Job(nccl, 4, late_cpu=(2, 30), prefix=FAVOURED, env={"SLURM_JOB_ID": "8812"}) as job:
+    with Job(
+        nccl, 4, late_cpu=(2, 30), prefix=FAVOURED, env={"SLURM_JOB_ID": "8812"}, **SOCKET_RING
+    ) as job:
         job.wait_for(3)
         pids = " ".join(f"n{rank}) pid={pid};;" for rank, pid in enumerate(job.pids))
         script = f"echo Welcome; case %h in {pids} *) exit 255;; esac; "
@@ -177,7 +181,7 @@ def test_no_line_is_longer_than_srun_passes_on_whole(through_pdsh):
 
 def test_a_mismatch_is_found_once_wherever_the_hosts_divide_the_ranks(nccl):
     options = {"keep_going": True, "wrong_type": (1, 10), "gap_us": 2000, "hold": "init"}
-    with Job(nccl, 3, **options) as job, contextlib.ExitStack() as stack:
+    with Job(nccl, 3, **options, **SOCKET_RING) as job, contextlib.ExitStack() as stack:
         job.wait_held("init")
         alone = [start_tracer(stack, f"n{r}", [pid], "--exact") for r, pid in enumerate(job.pids)]
         together = start_tracer(stack, "n0", job.pids[:2], "--exact")

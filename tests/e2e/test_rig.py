@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import rig
 import wheels
-from rig import Job
+from rig import SOCKET_RING, Job
 
 OPS = ["AllReduce", "AllGather", "ReduceScatter", "Broadcast", "Bcast", "Reduce", "SendRecv"]
 TYPES = ["float32", "int32", "float64", "int64", "int8", "uint8", "bfloat16"]
@@ -31,7 +31,9 @@ def links(result):
 
 
 def test_every_collective_and_type_is_correct(each_nccl):
-    with Job(each_nccl, 3, 600_008, len(TYPES), ops=OPS, types=TYPES, channels=3) as job:
+    with Job(
+        each_nccl, 3, 600_008, len(TYPES), ops=OPS, types=TYPES, channels=3, **SOCKET_RING
+    ) as job:
         result = job.wait()
     assert len(result.issued) == 3 * (len(OPS) + 1) * len(TYPES)
     for entry in result.issued:
@@ -41,14 +43,14 @@ def test_every_collective_and_type_is_correct(each_nccl):
 
 def test_newer_collectives_are_correct():
     ops = ["AlltoAll", "Gather", "Scatter", "AllReduceConfig", "Pipeline"]
-    with Job(wheels.nccl_library(wheels.TESTED[-1]), 3, iters=3, ops=ops) as job:
+    with Job(wheels.nccl_library(wheels.TESTED[-1]), 3, iters=3, ops=ops, **SOCKET_RING) as job:
         issued = {entry.op for entry in job.wait().issued}
     assert issued == {*ops[:-1], "Send", "Recv"}
 
 
 @pytest.mark.parametrize("graph", [False, True], ids=["calls", "graph"])
 def test_plugin_sees_what_the_job_moved(each_nccl, graph):
-    with Job(each_nccl, iters=30, plugin=True, graph=graph) as job:
+    with Job(each_nccl, iters=30, plugin=True, graph=graph, **SOCKET_RING) as job:
         result = job.wait()
     assert [entry.calls for entry in result.issued] == [1 if graph else 30] * 2
     assert [thread.pid for thread in result.plugin] == job.pids
@@ -64,7 +66,9 @@ def test_plugin_sees_what_the_job_moved(each_nccl, graph):
 
 
 def test_gates_and_pauses_hold_every_rank(nccl):
-    with Job(nccl, 3, hold=["load", "init", "run", "exit"], loaders=True, ahead=5) as job:
+    with Job(
+        nccl, 3, hold=["load", "init", "run", "exit"], loaders=True, ahead=5, **SOCKET_RING
+    ) as job:
         job.wait_held("load")
         assert not any(map(maps_nccl, job.pids))
         job.release("load")
@@ -86,7 +90,7 @@ def test_gates_and_pauses_hold_every_rank(nccl):
 @pytest.mark.parametrize("share", [False, True], ids=["own-proxies", "shared-proxy"])
 def test_split_communicators(nccl, share):
     comms = ["tensor", "data", "reversed", "self"]
-    with Job(nccl, 4, iters=5, plugin=True, comms=comms, split_share=share) as job:
+    with Job(nccl, 4, iters=5, plugin=True, comms=comms, split_share=share, **SOCKET_RING) as job:
         result = job.wait()
     places = [(comm.rank, comm.size) for comm in result.comms[1]]
     assert places == [(1, 2), (0, 2), (2, 4), (0, 1), (1, 4)]
@@ -94,7 +98,7 @@ def test_split_communicators(nccl, share):
 
 
 def test_new_communicators_have_new_proxy_threads(nccl):
-    with Job(nccl, iters=6, plugin=True, recreate=2) as job:
+    with Job(nccl, iters=6, plugin=True, recreate=2, **SOCKET_RING) as job:
         assert [thread.ops for thread in job.wait().plugin] == [4] * 6
 
 
@@ -110,7 +114,7 @@ def test_new_communicators_have_new_proxy_threads(nccl):
     ids=["hang", "skip", "gpu", "link", "channel"],
 )
 def test_fault_halts_the_job_until_healed(nccl, fault, calls):
-    with Job(nccl, 3, iters=20, **fault) as job:
+    with Job(nccl, 3, iters=20, **fault, **SOCKET_RING) as job:
         progress = job.wait_stuck()
         assert (called(progress), completed(progress)) == (calls, [3] * 3)
         job.heal()
@@ -119,13 +123,13 @@ def test_fault_halts_the_job_until_healed(nccl, fault, calls):
 
 @pytest.mark.parametrize("fault", ["drop_link", "fail_send"])
 def test_broken_link_starves_its_receiver(nccl, fault):
-    with Job(nccl, ops="SendRecv", keep_going=True, **{fault: (0, 3)}) as job:
+    with Job(nccl, ops="SendRecv", keep_going=True, **{fault: (0, 3)}, **SOCKET_RING) as job:
         assert job.wait_stuck()[1].completed == 3
         assert ("Connection timed out" in job.output()) == (fault == "fail_send")
 
 
 def test_skipped_initialisation_blocks_the_others(nccl):
-    with Job(nccl, iters=2, skip_init=1) as job:
+    with Job(nccl, iters=2, skip_init=1, **SOCKET_RING) as job:
         job.wait_stuck()
         assert job.comms() == [[], []]
         job.heal()
@@ -134,27 +138,27 @@ def test_skipped_initialisation_blocks_the_others(nccl):
 
 def test_opposite_order_deadlocks_only_on_one_stream(nccl):
     options = {"iters": 5, "comms": ["world", "world"], "swap_order": (1, 2)}
-    with Job(nccl, **options) as job:
+    with Job(nccl, **options, **SOCKET_RING) as job:
         job.wait()
-    with Job(nccl, one_stream=True, **options) as job:
+    with Job(nccl, one_stream=True, **options, **SOCKET_RING) as job:
         assert completed(job.wait_stuck()) == [2, 2]
 
 
 @pytest.mark.parametrize("fault", ["wrong_count", "wrong_type"])
 def test_mismatch_gives_wrong_sums(nccl, fault):
-    with Job(nccl, iters=5, **{fault: (1, 2)}) as job:
+    with Job(nccl, iters=5, **{fault: (1, 2)}, **SOCKET_RING) as job:
         with pytest.raises(AssertionError, match="FAILED"):
             job.wait()
         assert [rank.wrong for rank in job.progress()] == [1, 1]
 
 
 def test_a_dead_rank_ends_the_others_unless_told(nccl):
-    with Job(nccl, 3, keep_going=True) as job:
+    with Job(nccl, 3, keep_going=True, **SOCKET_RING) as job:
         job.wait_for(2)
         os.kill(job.pids[1], signal.SIGKILL)
         job.wait_stuck(planted=False)
         assert [Path(f"/proc/{pid}").exists() for pid in job.pids] == [True, False, True]
-    with Job(nccl) as job:
+    with Job(nccl, **SOCKET_RING) as job:
         os.kill(job.pids[1], signal.SIGKILL)
         job.wait(check=False)
         assert job.process.returncode == 1
@@ -166,7 +170,7 @@ def test_a_dead_rank_ends_the_others_unless_told(nccl):
     ids=["cpu", "gpu", "rotating"],
 )
 def test_a_late_rank_delays_its_peer(nccl, delay):
-    with Job(nccl, iters=6, plugin=True, **delay) as job:
+    with Job(nccl, iters=6, plugin=True, **delay, **SOCKET_RING) as job:
         thread = job.wait().plugin[0]
     # A lower bound, which no load can break; the first delay may overlap with set-up.
     assert thread.last_ns - thread.first_ns >= 5 * 20e6
@@ -176,7 +180,9 @@ def test_stripped_and_second_libraries_in_a_namespace(nccl, tmp_path):
     stripped = rig.stripped_copy(nccl, tmp_path)
     assert b".symtab" not in subprocess.check_output(["readelf", "-SW", stripped])
     second = wheels.nccl_library(wheels.TESTED[0])
-    with Job(stripped, second_library=second, prefix=["unshare", "--pid", "--fork"]) as job:
+    with Job(
+        stripped, second_library=second, prefix=["unshare", "--pid", "--fork"], **SOCKET_RING
+    ) as job:
         job.wait_for(3)
         stripped.unlink()
         for pid in job.pids:
@@ -186,7 +192,9 @@ def test_stripped_and_second_libraries_in_a_namespace(nccl, tmp_path):
 
 
 def test_command_runs_alone(nccl, tmp_path):
-    subprocess.run(rig.command(nccl, iters=4, state=tmp_path), check=True)
+    subprocess.run(rig.command(nccl, iters=4, state=tmp_path, **SOCKET_RING), check=True)
     assert rig.read_result(tmp_path).iterations == 4
-    refused = subprocess.run(rig.command(nccl, hang=(2, 0)), capture_output=True, text=True)
+    refused = subprocess.run(
+        rig.command(nccl, hang=(2, 0), **SOCKET_RING), capture_output=True, text=True
+    )
     assert refused.returncode == 2 and "--hang: no such rank" in refused.stderr

@@ -13,7 +13,7 @@ import rig
 import tool
 from driven import GROUPS, traced_profiler
 from exporter import Exporter
-from rig import Job
+from rig import SOCKET_RING, Job
 from test_rocm_extra import definitions
 from test_top import Terminal
 from tracing import Attach, rows, select, totals
@@ -44,7 +44,7 @@ def wait_counted(tracer, name):
 def test_attach_while_communicators_and_children_come_and_go(nccl, tmp_path):
     trace = tmp_path / "trace"
     churn = {"recreate": 20, "loaders": 2, "fork_ms": 100, "gap_us": 2000, **rig.crowd(2, used=2)}
-    with Job(nccl, **churn) as job:
+    with Job(nccl, **churn, **SOCKET_RING) as job:
         job.wait_for(1)
         with Attach("-p", job.pid, "-I", 100, "--summary", "--trace", trace) as tracer:
             wait_counted(tracer, "coll.calls")
@@ -57,7 +57,7 @@ def test_attach_while_communicators_and_children_come_and_go(nccl, tmp_path):
 
 
 def test_attach_to_many_communicators_in_windows(nccl):
-    with Job(nccl, ops=["AllReduce", "SendRecv"], **rig.crowd(9, used=6)) as job:
+    with Job(nccl, ops=["AllReduce", "SendRecv"], **rig.crowd(9, used=6), **SOCKET_RING) as job:
         job.wait_for(3)
         with Attach("-p", job.pid, "-I", 300, "--per-thread", "--budget", 0.2) as tracer:
             wait_counted(tracer, "coll.calls")
@@ -67,7 +67,7 @@ def test_attach_to_many_communicators_in_windows(nccl):
 
 
 def test_ranks_are_killed_under_attach(nccl, tmp_path):
-    with Job(nccl, ranks=3, keep_going=True, gap_us=1000, sparse=True) as job:
+    with Job(nccl, ranks=3, keep_going=True, gap_us=1000, sparse=True, **SOCKET_RING) as job:
         job.wait_for(3)
         arguments = "-I", 100, "--exact", "--trace", tmp_path / "trace"
         with Attach("-p", job.pid, *arguments) as tracer:
@@ -80,7 +80,7 @@ def test_ranks_are_killed_under_attach(nccl, tmp_path):
 
 
 def test_serve_is_scraped_through_a_hang_and_the_end_of_the_job(nccl):
-    with Job(nccl, hang=(1, 30), hold="run", gap_us=2000, sparse=True) as job:
+    with Job(nccl, hang=(1, 30), hold="run", gap_us=2000, sparse=True, **SOCKET_RING) as job:
         job.wait_held("run")
         with Exporter("-p", job.pid, "--exact", "--stuck-after", 1, "--keep", 1) as exporter:
             exporter.wait_probed(job.pids)
@@ -96,7 +96,7 @@ def test_serve_is_scraped_through_a_hang_and_the_end_of_the_job(nccl):
 
 
 def test_the_commands_that_only_read_a_hung_job(nccl):
-    with Job(nccl, ranks=3, hang=(2, 5), loaders=1, **rig.crowd(5, used=5)) as job:
+    with Job(nccl, ranks=3, hang=(2, 5), loaders=1, **rig.crowd(5, used=5), **SOCKET_RING) as job:
         job.wait_stuck()
         listed = tool.run("list", "-p", job.pid).stdout
         live = tool.run("diagnose", "-j", "-w", 1, "-p", job.pid, status=3).stdout
@@ -109,7 +109,7 @@ def test_the_commands_that_only_read_a_hung_job(nccl):
 
 def test_attach_runs_a_command_and_report_reads_its_output(nccl, tmp_path):
     output = tmp_path / "output"
-    job = rig.command(nccl, 200, gap_us=5000, sparse=True)
+    job = rig.command(nccl, 200, gap_us=5000, sparse=True, **SOCKET_RING)
     tool.run("attach", "-j", "--exact", "-o", output, "--", *job)
     assert counted(tool.records(tool.run("report", "-j", output).stdout), "coll.calls")
     assert "coll.calls" in tool.run("report", output).stdout
@@ -117,7 +117,7 @@ def test_attach_runs_a_command_and_report_reads_its_output(nccl, tmp_path):
 
 def test_top_until_the_job_has_ended(nccl, tmp_path):
     terminal = Terminal(tmp_path / "tmux")
-    with Job(nccl, late_cpu=(1, 20), sparse=True) as job:
+    with Job(nccl, late_cpu=(1, 20), sparse=True, **SOCKET_RING) as job:
         job.wait_for(3)
         terminal.start("-p", job.pid, "-I", 100)
         try:

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import tool
 from exporter import Exporter
-from rig import Job
+from rig import SOCKET_RING, Job
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +57,9 @@ def finished(nccl):
     """
     options = {"comms": ["world", "split"], "ops": ["AllReduce", "AllGather"], "gap_us": 2000}
     env = {"SLURM_JOB_ID": 'a"b\\c\n{d}', "SLURM_STEP_ID": "3"}
-    with Job(nccl, iters=60, plugin=True, hold=["load", "init"], env=env, **options) as job:
+    with Job(
+        nccl, iters=60, plugin=True, hold=["load", "init"], env=env, **options, **SOCKET_RING
+    ) as job:
         job.wait_held("load")
         with Exporter("-p", job.pid, "--exact") as exporter, stalled_clients(exporter):
             job.release("load")
@@ -122,7 +124,7 @@ def test_the_manual_lists_exactly_the_metrics_that_are_exported(idle):
 
 
 def test_a_hang_shows_its_age_and_series_retire_with_the_job(nccl):
-    with Job(nccl, hang=(1, 20)) as job:
+    with Job(nccl, hang=(1, 20), **SOCKET_RING) as job:
         job.wait_stuck()
         with Exporter("-p", job.pid, "--keep", 1) as exporter:
             metrics = exporter.scrape_until(
@@ -136,7 +138,7 @@ def test_a_hang_shows_its_age_and_series_retire_with_the_job(nccl):
 
 
 def test_a_job_past_the_budget_shows_what_was_seen_and_its_coverage(nccl):
-    with Job(nccl) as job:
+    with Job(nccl, **SOCKET_RING) as job:
         job.wait_for(3)
         with Exporter("-p", job.pid, "--budget", 0.02) as exporter:
             metrics = exporter.scrape_until(
@@ -148,7 +150,9 @@ def test_a_job_past_the_budget_shows_what_was_seen_and_its_coverage(nccl):
 
 
 def test_a_mismatch_is_exported(nccl):
-    with Job(nccl, keep_going=True, wrong_type=(1, 10), gap_us=2000, hold="init") as job:
+    with Job(
+        nccl, keep_going=True, wrong_type=(1, 10), gap_us=2000, hold="init", **SOCKET_RING
+    ) as job:
         job.wait_held("init")
         with Exporter("-p", job.pid, "--exact") as exporter:
             start_traced(job, exporter)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import rig
-from rig import Job
+from rig import SOCKET_RING, Job
 from tool import ROOT, records, run, wait_until
 
 
@@ -34,7 +34,7 @@ def test_every_communicator_is_found_once(each_nccl, form):
     library, env = each_nccl, {}
     if form.startswith("stripped"):
         library, env = rig.stripped_copy(each_nccl), {"MALLOC_MMAP_MAX_": "0"}
-    with Job(library, env=env, ras=form == "plain", loaders=True, **options) as job:
+    with Job(library, env=env, ras=form == "plain", loaders=True, **options, **SOCKET_RING) as job:
         done, loaders = job.pause(3), job.loader_pids()
         os.kill(job.pids[0], signal.SIGSTOP)
         status = Path(f"/proc/{job.pids[0]}/status")
@@ -53,7 +53,7 @@ def test_every_communicator_is_found_once(each_nccl, form):
 
 
 def test_proxy_threads_are_those_that_the_plugin_ran_on(each_nccl):
-    with Job(each_nccl, plugin=True, comms=["world", "world"]) as job:
+    with Job(each_nccl, plugin=True, comms=["world", "world"], **SOCKET_RING) as job:
         job.pause(3)
         text = snapshot(job.pid)
         truth = {(thread.pid, thread.tid) for thread in job.finish().plugin}
@@ -62,7 +62,7 @@ def test_proxy_threads_are_those_that_the_plugin_ran_on(each_nccl):
 
 def test_thread_ids_are_ours_for_a_job_in_a_container(nccl):
     container = ["unshare", "--pid", "--fork", "--kill-child"]
-    with Job(nccl, prefix=container, hang=(1, 2), channels=1) as job:
+    with Job(nccl, prefix=container, hang=(1, 2), channels=1, **SOCKET_RING) as job:
         job.wait_stuck()
         text = snapshot(job.pids[0], wait=0.1)
         (comm,) = records(text, "comm")
@@ -75,7 +75,7 @@ def test_thread_ids_are_ours_for_a_job_in_a_container(nccl):
 def test_a_process_whose_read_blocks_delays_no_other(nccl):
     fixture = [sys.executable, ROOT / "tests/fixtures/inspect/wedged.py", nccl]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(fixture, **pipes) as wedged, Job(nccl, hang=(1, 2)) as job:
+    with subprocess.Popen(fixture, **pipes) as wedged, Job(nccl, hang=(1, 2), **SOCKET_RING) as job:
         if not wedged.stdout.readline():
             pytest.skip("needs userfaultfd, and a library with symbols")
         job.wait_stuck()

@@ -10,7 +10,7 @@ from collections import Counter
 
 import pytest
 import tool
-from rig import Job
+from rig import SOCKET_RING, Job
 from synthetic import Synthetic
 from timelines import Timeline
 from tracing import Attach, rows, total
@@ -40,7 +40,7 @@ def whole_run(nccl, tmp_path_factory):
     options = {"ops": ["AllReduce", "AllGather", "SendRecv"], "channels": 2, "ahead": 4}
     began = time.time_ns()
     with (
-        Job(nccl, iters=40, plugin=True, hold="init", gap_us=2000, **options) as job,
+        Job(nccl, iters=40, plugin=True, hold="init", gap_us=2000, **options, **SOCKET_RING) as job,
         job.wait_held("init")
         or Attach("-p", job.pid, "--exact", "--per-thread", "--trace", path) as attach,
     ):
@@ -112,7 +112,7 @@ def test_times_are_the_wall_clocks_and_nothing_is_marked_missing(whole_run):
 
 
 def test_threads_without_an_edge_show_what_samples_saw(nccl, path):
-    with Job(nccl, hang=(1, 5)) as job:
+    with Job(nccl, hang=(1, 5), **SOCKET_RING) as job:
         job.wait_stuck()
         with Attach("-p", job.pid, "--trace", path) as attach:
             wait_for_slice(attach, path, "idle (sampled)")

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 import tool
-from rig import Job
+from rig import SOCKET_RING, Job
 from tracing import cgroup
 
 COLOUR = re.compile(r"\x1b\[(?:\d+;)*[349][0-8][;m]")
@@ -61,7 +61,7 @@ def ranks(screen):
 
 
 def test_a_row_for_each_rank_and_the_straggler_at_80_columns(nccl, terminal):
-    with Job(nccl, ranks=3, late_cpu=(2, 20)) as job:
+    with Job(nccl, ranks=3, late_cpu=(2, 20), **SOCKET_RING) as job:
         job.wait_for(3)
         terminal.start("-p", job.pid, env=["NO_COLOR=1"])
         screen = terminal.wait("STRAGGLER")
@@ -79,7 +79,9 @@ def test_a_row_for_each_rank_and_the_straggler_at_80_columns(nccl, terminal):
 
 
 def test_sorting_detail_help_and_resizing(nccl, terminal):
-    with Job(nccl, ranks=3, late_cpu=(1, 20), ops=["AllGather"], types=["int8"]) as job:
+    with Job(
+        nccl, ranks=3, late_cpu=(1, 20), ops=["AllGather"], types=["int8"], **SOCKET_RING
+    ) as job:
         job.wait_for(3)
         terminal.start("-p", job.pid, "-I", 500)
         terminal.wait("STRAGGLER")
@@ -112,7 +114,7 @@ def test_ranks_come_hang_and_go(nccl, terminal):
     with cgroup() as (folder, enter):
         terminal.start("--cgroup", folder, "-I", 200)
         terminal.wait("no process here has loaded NCCL yet")
-        with Job(nccl, hang=(1, 5), prefix=enter) as job:
+        with Job(nccl, hang=(1, 5), prefix=enter, **SOCKET_RING) as job:
             screen = terminal.wait(r"STUCK \d+s")
             assert "ncclbpf diagnose" in " ".join(screen.split())
             assert ["STUCK" in row for row in table(screen)] == [True, False]
@@ -122,7 +124,7 @@ def test_ranks_come_hang_and_go(nccl, terminal):
 
 
 def test_a_mismatch_outlasts_the_screen_and_the_terminal_is_restored(nccl, terminal):
-    with Job(nccl, ranks=3, keep_going=True, wrong_count=(1, 40), hold="run") as job:
+    with Job(nccl, ranks=3, keep_going=True, wrong_count=(1, 40), hold="run", **SOCKET_RING) as job:
         job.pause(at=10, wait=False)
         job.release("run")
         job.wait_for(10)
@@ -136,7 +138,7 @@ def test_a_mismatch_outlasts_the_screen_and_the_terminal_is_restored(nccl, termi
 
 
 def test_a_closed_terminal_ends_it(nccl, terminal):
-    with Job(nccl, gap_us=2000) as job:
+    with Job(nccl, gap_us=2000, **SOCKET_RING) as job:
         terminal.start("-p", job.pid)
         terminal.wait(lambda screen: ranks(screen) == [0, 1])
         shell = terminal.tmux("display-message", "-p", "#{pane_pid}").strip()

@@ -34,6 +34,7 @@ def vm(request):
 def start_job(vm, options, library=LIBRARY, prefix=""):
     """Starts two ranks as $job, and waits until they have loaded NCCL and stand at a gate."""
     vm.run("rm -rf /tmp/state; mkdir /tmp/state")
+    options = " ".join([*rig.flags(rig.SOCKET_RING), options])
     vm.run(f"{prefix} rig --state=/tmp/state --hold=init {options} {library} >/tmp/log & job=$!")
     tool.wait_until(lambda: rig_state(vm, "held") == [rig.GATES["init"]] * 2, "the gate", 300)
 

@@ -31,9 +31,9 @@ static const struct entry {
 /* clang-format off */
 #define OPTION(name_, kind_, value_, help_, ...) \
 	{ .name = (name_), .kind = (kind_), .value = &(value_), .help = (help_), __VA_ARGS__ }
-	OPTION("ranks", NUMBER, options.ranks, "processes (2)", .min = 1, .max = MAX_RANKS),
-	OPTION("gpus", NUMBER, options.gpus, "GPUs in a node, joined by NVLink (1)", .min = 1, .max = MAX_GPUS),
-	OPTION("nics", NUMBER, options.nics, "InfiniBand adapters in a node (0: sockets)", .max = MAX_GPUS),
+	OPTION("ranks", NUMBER, options.ranks, "processes, one for each GPU (two nodes' worth)", .min = 1, .max = MAX_RANKS),
+	OPTION("gpus", NUMBER, options.gpus, "GPUs in a node, joined by NVLink (4)", .min = 1, .max = MAX_GPUS),
+	OPTION("nics", NUMBER, options.nics, "InfiniBand adapters in a node; 0: sockets (one a GPU)", .max = MAX_GPUS),
 	OPTION("roce", FLAG, options.roce, "the adapters speak RoCE"),
 	OPTION("gdr", FLAG, options.gdr, "the adapters reach GPU memory, which PXN needs (on)"),
 	OPTION("real-verbs", FLAG, options.real_verbs, "use the machine's libibverbs, as for soft-RoCE"),
@@ -44,8 +44,8 @@ static const struct entry {
 	OPTION("hidden-fifo", FLAG, options.hidden_fifo, "no outsider can read pinned host memory"),
 	OPTION("hidden-relay-fifo", FLAG, options.hidden_relay_fifo, "the same for cuMem's only, which PXN uses"),
 	OPTION("retry-ms", NUMBER, options.retry_ms, "until an unanswered send gets error 12 (never)"),
-	OPTION("algo", TEXT, options.algo, "NCCL_ALGO: Ring, Tree or both (Ring)"),
-	OPTION("proto", TEXT, options.proto, "NCCL_PROTO: any of LL, LL128 and Simple (Simple)"),
+	OPTION("algo", TEXT, options.algo, "NCCL_ALGO: Ring, Tree or both (NCCL's choice)"),
+	OPTION("proto", TEXT, options.proto, "NCCL_PROTO: any of LL, LL128 and Simple (NCCL's choice)"),
 	OPTION("size", NUMBER, options.size, "bytes in each call's count (4096)", .min = 1),
 	OPTION("iters", NUMBER, options.iters, "iterations (until told to stop)"),
 	OPTION("timeout", NUMBER, options.timeout, "seconds until the job is ended; 0: never (600)"),
@@ -185,6 +185,9 @@ static void fill_in_defaults(void)
 	for (size_t i = 0; i < ARRAY_LEN(lists); i++)
 		if (!lists[i]->len)
 			vec_push(lists[i]);
+	options.ranks = options.ranks ?: 2 * options.gpus;
+	if (options.nics < 0)
+		options.nics = options.real_verbs ? 0 : options.gpus;
 	vec_for_each (gate, &gates)
 		options.hold |= 1 << *gate;
 

@@ -61,7 +61,9 @@ def submit(cluster, *options, **work):
     """Submits two ranks; gives the job's name in squeue, and its state once it has made a call."""
     state = cluster.shared / os.urandom(4).hex()
     state.mkdir()
-    command = rig.command(wheels.nccl_library(wheels.DEFAULT), None, state=state, **work)
+    command = rig.command(
+        wheels.nccl_library(wheels.DEFAULT), None, state=state, **work, **rig.SOCKET_RING
+    )
     # The job claims to be another, which its cgroup belies.
     script = shlex.quote(f"srun env SLURM_JOB_ID=999 {shlex.join(command)}")
     job = cluster.run(f"sbatch --parsable -o {state}/log {' '.join(options)} --wrap {script}")

@@ -1,11 +1,9 @@
 #include "common/options.h"
 
 struct options options = {
-	.ranks = 2,
-	.gpus = 1,
+	.gpus = 4,
+	.nics = -1,
 	.gdr = 1,
-	.algo = "Ring",
-	.proto = "Simple",
 	.size = 4096,
 	.iters = -1,
 	.timeout = 600,
