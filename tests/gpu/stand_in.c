@@ -5,6 +5,7 @@
 #include "cuda/gpu.h"
 #include "cuda/runtime.h"
 #include "environment.h"
+#include "topology.h"
 #include <dlfcn.h>
 
 __attribute__((constructor)) static void start(void)
@@ -24,5 +25,6 @@ __attribute__((constructor)) static void start(void)
 	environment_confine();
 	library_load(library);
 	runtime_install(library);
+	topology_describe(library);
 	gpu_start();
 }

@@ -1,7 +1,6 @@
 #include "environment.h"
 #include "common/node.h"
 #include "common/options.h"
-#include "topology.h"
 #include <string.h>
 
 static void set_number(const char *name, const char *prefix, long value)
@@ -48,7 +47,6 @@ void environment_confine(void)
 	set_or_unset("NCCL_PROTO", options.proto);
 	if (options.proto && !strstr(options.proto, "LL128"))
 		set_number("NCCL_LL128_BUFFSIZE", "", 65536); /* slow to clear */
-	topology_describe();
 }
 
 void environment_configure(void)

@@ -3,6 +3,7 @@
 #include "common/options.h"
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -48,11 +49,16 @@ static void describe_switch(int fd, int gpu)
 }
 
 /* The description is complete, since 2.30 asks NVML for whatever it leaves out. */
-void topology_describe(void)
+void topology_describe(const struct library *library)
 {
 	int fd = memfd_create("topology", 0);
 
-	dprintf(fd, "<system version=\"1\"><cpu numaid=\"0\">");
+	dprintf(fd, "<system version=\"1\"><cpu numaid=\"0\"");
+	/* NCCL joins the descriptions of a domain's hosts. Before 2.27 it takes unnamed ones for
+	 * one. */
+	if (options.nvlink_domain)
+		dprintf(fd, " host_hash=\"0x%" PRIx64 "\"", library_host_hash(library));
+	dprintf(fd, ">");
 	for (int gpu = 0; gpu < options.gpus; gpu++)
 		describe_switch(fd, gpu);
 	dprintf(fd, "</cpu></system>\n");

@@ -1,5 +1,6 @@
 /* What NCCL learns of a node's hardware. */
 #pragma once
+#include "cuda/library.h"
 
 enum { PCI_WIDTH = 16 };
 
@@ -8,5 +9,5 @@ extern const struct pci_identity {
 	const char *class, *vendor, *device;
 } pci_identities[];
 
-/* Writes the node's description, and names it in NCCL_TOPO_FILE. */
-void topology_describe(void);
+/* Writes the node's description for a loaded library, and names it in NCCL_TOPO_FILE. */
+void topology_describe(const struct library *library);

@@ -27,6 +27,8 @@ static void read_symbols(struct library *library, const char *path)
 			const char *name = elf_strptr(elf, header->sh_link, s->st_name);
 			if (!strcmp(name, "ncclDevKernelForFuncIsSpecialized"))
 				library->specialised = s->st_value;
+			if (!strcmp(name, "_Z11getHostHashv"))
+				library->host_hash = s->st_value;
 			if (ELF64_ST_TYPE(s->st_info) == STT_FUNC && s->st_shndx != SHN_UNDEF &&
 			    (!strncmp(name, "cuda", 4) || strstr(name, "ncclDevKernel_")))
 				*vec_push(&library->symbols) =
@@ -88,6 +90,13 @@ const char *library_kernel_name(const struct library *library, const void *stub)
 		if (library->base + symbol->offset == (uintptr_t)stub)
 			return symbol->name;
 	die("no kernel at %p", stub);
+}
+
+uint64_t library_host_hash(const struct library *library)
+{
+	if (!library->host_hash)
+		die("%s has no getHostHash()", library->path);
+	return ((uint64_t(*)(void))(library->base + library->host_hash))();
 }
 
 void library_redirect(const struct library *library, const char *name, void *to)

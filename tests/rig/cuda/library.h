@@ -17,6 +17,7 @@ struct library {
 	struct layout layout;
 	VEC(struct symbol) symbols; /* cudart's functions and the kernels' host stubs */
 	uintptr_t specialised; /* NCCL's table of the device functions with a kernel of their own */
+	uintptr_t host_hash;   /* its function that hashes NCCL_HOSTID */
 	void *handle;
 	uintptr_t base;
 };
@@ -31,5 +32,7 @@ const struct library *library_at(const void *code);
 void *library_function(const struct library *library, const char *name);
 /* The mangled name of the kernel with this host stub. */
 const char *library_kernel_name(const struct library *library, const void *stub);
+/* How a loaded library identifies this host. */
+uint64_t library_host_hash(const struct library *library);
 /* Overwrites the entry of a cudart function, if the library has it, with a jump. */
 void library_redirect(const struct library *library, const char *name, void *to);

@@ -410,13 +410,13 @@ static enum proto proto_of(const struct planner *planner, size_t function)
 
 static size_t work_size(const struct layout *l, enum work_type type)
 {
-	if (type == WORK_P2P)
-		return l->p2p.size;
-	if (type == WORK_COLL)
-		return l->coll.size;
-	if (type == WORK_BROADCAST && l->broadcast.size)
-		return l->broadcast.size;
-	die("work type %d is not modelled", type);
+	const size_t sizes[] = { [WORK_P2P] = l->p2p.size,
+				 [WORK_COLL] = l->coll.size,
+				 [WORK_BROADCAST] = l->broadcast.size };
+
+	if (type >= ARRAY_LEN(sizes) || !sizes[type])
+		die("work type %d is not modelled", type);
+	return sizes[type];
 }
 
 /* Descriptors follow the kernel's arguments if they fit there. The work FIFO wraps around. */
@@ -449,6 +449,7 @@ static const char *plan_batch(struct planner *planner, const char *args, const c
 	const struct layout *l = planner->kernel->layout;
 	enum work_type type = field_get(header, l->batch.type);
 	size_t size = work_size(l, type);
+	size_t count = 0;
 	VEC(struct pack) works = { 0 };
 
 	planner->batch->collective = field_get(header, l->batch.collective);
@@ -464,13 +465,13 @@ static const char *plan_batch(struct planner *planner, const char *args, const c
 				memcpy(vec_push(&works), work_at(l, args, start + i),
 				       sizeof(struct pack));
 			planner->batch->work_end = start + size;
+			count++;
 		}
 		extended = field_get(header, l->batch.extended);
 		header = jump ? header + jump * l->batch.size : NULL;
 	}
 
 	const char *first = (char *)works.items;
-	size_t count = works.len * sizeof(struct pack) / size;
 	planner->batch->counted = count_own_works(planner, type, first, count);
 	if (type == WORK_BROADCAST)
 		plan_broadcasts(planner, first, count);
