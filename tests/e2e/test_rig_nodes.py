@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 import wheels
-from rig import LAST_WITH_DWARF, RIG, Job
+from rig import LAST_WITH_DWARF, RIG, SOCKET_RING, Job
 from tool import wait_until
 
 RINGS = ["AllReduce", "AllGather", "ReduceScatter", "Broadcast", "Reduce", "AllGatherV"]
 EVERY = [*RINGS, "SendRecv", "AlltoAllV", "Pipeline"]
 # The smallest job that has NVLink, InfiniBand and PXN.
-SMALL = {"ranks": 4, "gpus": 2, "nics": 2, "channels": 2}
+SMALL = {"ranks": 4, "gpus": 2, "nics": 2, "channels": 2, "sparse": True}
 RING = {**SMALL, "algo": "Ring", "proto": "Simple"}
 PORT = "sys/class/infiniband/{}/ports/1/{}"
 
@@ -41,6 +41,17 @@ def run_correctly(library, **options):
         assert job.wait().iterations == options["iters"]
     relayed = {"PXN"} if re.search(r" via NET/\w+/\d+\(\d+\)", job.output()) else set()
     return set(re.findall(r" via (P2P/\w+|NET/\w+)", job.output())) | relayed
+
+
+def test_the_default_job_is_two_nodes_with_pxn(nccl):
+    defaults = dict.fromkeys(["ranks", "gpus", "nics", "channels"])
+    assert run_correctly(nccl, **defaults) == {"P2P/IPC", "NET/IB", "PXN"}
+
+
+def test_a_job_fails_if_nccl_finds_no_path(nccl):
+    prefix = ["sh", "-c", 'echo Could not find a path for pattern 1; exec "$@"', "sh"]
+    with pytest.raises(AssertionError, match="rejects the rig's topology"):
+        Job(nccl, prefix=prefix, hold="load", **SOCKET_RING)
 
 
 def test_every_call_is_correct_over_nvlink_and_infiniband(each_nccl):
