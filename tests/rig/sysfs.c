@@ -282,8 +282,7 @@ static const char *xid_text(long xid)
 	}
 }
 
-/* The driver gives a GPU's UUID before its first Xid, and leaves the function out of the address.
- */
+/* The driver gives a GPU's UUID before its first Xid. Its addresses lack the final ".0". */
 static void log_xid(int rank, long xid)
 {
 	int node = rank / options.gpus, gpu = rank % options.gpus;

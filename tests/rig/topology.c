@@ -54,8 +54,7 @@ void topology_describe(const struct library *library)
 	int fd = memfd_create("topology", 0);
 
 	dprintf(fd, "<system version=\"1\"><cpu numaid=\"0\"");
-	/* NCCL joins the descriptions of a domain's hosts. Before 2.27 it takes unnamed ones for
-	 * one. */
+	/* Before 2.27, NCCL takes the hosts of a domain for one unless each is named. */
 	if (options.nvlink_domain)
 		dprintf(fd, " host_hash=\"0x%" PRIx64 "\"", library_host_hash(library));
 	dprintf(fd, ">");

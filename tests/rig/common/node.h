@@ -2,8 +2,7 @@
 #pragma once
 #include <stdint.h>
 
-/* GPU n and the adapter beside it are behind one PCIe switch. These are their buses' last digits.
- */
+/* A GPU and the adapter beside it share a PCIe switch. These are their buses' last digits. */
 enum pci_slot { PCI_SWITCH, PCI_GPU, PCI_ADAPTER };
 #define ADAPTER_NAME "mlx5_%d"
 #define NET_PLUGIN_NAME "Fabric"

@@ -99,7 +99,7 @@ static int get_pointer_attributes(struct cudaPointerAttributes *attributes, void
 	return 0;
 }
 
-/* The device: sm_80 GPUs without optional features */
+/* The device */
 
 static int succeed(void)
 {
