@@ -10,7 +10,9 @@ import wheels
 Options = dict[str, Any]
 
 # Every option is given, so that a change to the rig's defaults changes no scenario.
-BASE: Options = dict(gpus=1, nics=0, algo="Ring", proto="Simple", channels=2, size=1 << 18)
+BASE: Options = dict(
+    gpus=1, nics=0, algo="Ring", proto="Simple", channels=2, size=1 << 18, sparse=True
+)
 TUNED: Options = dict(algo="Ring,Tree", proto="LL,LL128,Simple")
 TWO_BY_TWO: Options = dict(ranks=4, gpus=2, nics=2)
 TWO_BY_FOUR: Options = dict(ranks=8, gpus=4, nics=4, channels=4)
@@ -37,16 +39,22 @@ FIXED_SHAPES: dict[str, Options] = {
     "3x2-ib-tree-ll": dict(THREE_BY_TWO, algo="Tree", proto="LL"),
 }
 SHAPES: dict[str, Options] = FIXED_SHAPES | {
-    "1x4-counters": dict(ranks=4, gpus=4, env={"NCCL_PROGRESS_COUNTERS": "1"}),
+    "1x4-counters": dict(ranks=4, gpus=4, progress_counters=True),
     "2x2-ib-graph": dict(TWO_BY_TWO, graph=True),
     "2x2-ib-allgatherv": dict(TWO_BY_TWO, ops=["AllGatherV"]),
-    "2x2-ib-uneven": dict(TWO_BY_TWO, ops=["AlltoAllV"]),
+    # At a smaller size, its messages differ by too few chunks to matter.
+    "2x2-ib-uneven": dict(TWO_BY_TWO, ops=["AlltoAllV"], size=8 << 20),
     "2x2-ib-hidden-fifo": dict(TWO_BY_TWO, cumem=True, hidden_relay_fifo=True),
     "2x2-plugin-ll128": dict(TWO_BY_TWO, net_plugin=True, early_completion=True, proto="LL128"),
     "4x2-nvl-domain": dict(ranks=8, gpus=2, nics=2, cumem=True, nvlink_domain=2),
 }
 # The first release that has what a shape needs.
-SINCE = {"1x4-counters": "2.32", "2x2-ib-alltoall": "2.28", "2x2-ib-allgatherv": "2.29"}
+SINCE = {
+    "4x2-nvl-domain": "2.27",
+    "1x4-counters": "2.32",
+    "2x2-ib-alltoall": "2.28",
+    "2x2-ib-allgatherv": "2.29",
+}
 SIZES = [4096, 1 << 16, 1 << 18, 1 << 20]
 
 # For each kind of fault, the verdict that is right.
@@ -164,5 +172,6 @@ def seeded(seed: int) -> list[Scenario]:
         versions = [version for version in wheels.TESTED if _can_run(shape, version)]
         for each in drawn:
             at, size, version = chance.randint(3, 8), chance.choice(SIZES), chance.choice(versions)
+            size = max(size, options["size"]) if options.get("size", 0) > SIZES[-1] else size
             found.append(replace(each, at=at, size=size, version=version, by_node=True))
     return found
