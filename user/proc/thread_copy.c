@@ -34,7 +34,7 @@ void thread_copy_free(struct thread_copy *copy)
 	if (copy->stack) /* a later child in the sandbox gets a copy of our heap */
 		explicit_bzero(copy->stack, copy->stack_size);
 	free(copy->stack);
-	*copy = (struct thread_copy){ 0 };
+	memset(copy, 0, sizeof(*copy));
 }
 
 /* ---- Blocked threads ---- */

@@ -31,10 +31,8 @@ struct cpu_watch {
 	char *uncovered;  /* why not; or NULL, while that is open */
 };
 
-static void drop_owner(void *data)
+static void drop_owner(struct cpu_watch *watch)
 {
-	struct cpu_watch *watch = data;
-
 	pthread_mutex_lock(&watch->lock);
 	bool is_last = !--watch->owners;
 	pthread_mutex_unlock(&watch->lock);
@@ -108,8 +106,9 @@ static void run_looker(void *data)
 	for (int i = 0; i < LOOKS; i++) {
 		if (!pause_until(watch, start_ns + (end_ns - start_ns) * 2 * i / (2 * LOOKS - 1)) ||
 		    look(watch) == -ESRCH)
-			return;
+			break;
 	}
+	drop_owner(watch);
 }
 
 /* ---- The prober ---- */
@@ -181,9 +180,8 @@ static void probe(struct cpu_watch *watch, const struct launch_sites *sites)
 	launch_probes_disarm(&probes);
 }
 
-static void run_prober(void *data)
+static void find_and_probe(struct cpu_watch *watch)
 {
-	struct cpu_watch *watch = data;
 	struct launch_sites sites;
 	int error = launch_probes_load();
 
@@ -204,14 +202,20 @@ static void run_prober(void *data)
 	launch_sites_free(&sites);
 }
 
+static void run_prober(void *watch)
+{
+	find_and_probe(watch);
+	drop_owner(watch);
+}
+
 /* ---- The snapshot's side ---- */
 
+/* Under the lock, so that the task cannot end before it is counted. */
 static bool start_part(struct cpu_watch *watch, void (*run)(void *))
 {
-	struct task *task = task_start(run, drop_owner, watch);
+	struct task *task = task_start(run, NULL, watch);
 
-	if (!task)
-		drop_owner(watch);
+	watch->owners += task != NULL;
 	task_release(task);
 	return task;
 }
@@ -223,15 +227,17 @@ struct cpu_watch *cpu_watch_start(const struct cpu_watch_request *request)
 	*watch = (struct cpu_watch){ .request = *request,
 				     .lock = PTHREAD_MUTEX_INITIALIZER,
 				     .released = PTHREAD_COND_INITIALIZER,
-				     .owners = 2 + request->may_probe,
+				     .owners = 1,
 				     .places.pid = request->pid };
+	pthread_mutex_lock(&watch->lock);
 	if (!request->may_probe)
-		set_uncovered(watch,
-			      xstrdup("no probe is set while a process on this node is wedged"));
+		watch->uncovered =
+			xstrdup("no probe is set while a process on this node is wedged");
 	else if (!start_part(watch, run_prober))
-		set_uncovered(watch, xstrdup("no thread could be started for its probes"));
+		watch->uncovered = xstrdup("no thread could be started for its probes");
 	if (!start_part(watch, run_looker))
 		watch->look_error = -EAGAIN;
+	pthread_mutex_unlock(&watch->lock);
 	return watch;
 }
 
