@@ -311,6 +311,13 @@ void cpu_watch_describe(struct cpu_watch *watch, struct process_state *process)
 	pthread_mutex_unlock(&watch->lock);
 }
 
+void cpu_watch_describe_missed(struct process_state *process)
+{
+	struct cpu_watch nothing_seen = { .request.pid = process->pid, .places.pid = process->pid };
+
+	conclude(&nothing_seen, process);
+}
+
 void cpu_watch_release(struct cpu_watch *watch)
 {
 	if (!watch)

@@ -19,6 +19,9 @@ struct cpu_watch_request {
 };
 
 struct cpu_watch *cpu_watch_start(const struct cpu_watch_request *request);
+/* Adds the notes for a process whose watch should have started, had there been time. */
+void cpu_watch_describe_missed(struct process_state *process);
+
 /* These accept NULL. */
 bool cpu_watch_saw_launch(struct cpu_watch *watch);
 /* Sets the process's `cpu` and adds to its `cpu_notes`. */

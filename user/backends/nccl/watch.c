@@ -295,6 +295,8 @@ static void describe(struct watched_process *watched, bool waited)
 		if (thread->state == 'D' && !state->disk_wait)
 			state->disk_wait = xstrdup(thread->function);
 	}
+	if (waited && !watched->cpu && watched->reader && local_ranks_if_still(watched->reader) > 1)
+		cpu_watch_describe_missed(state);
 	cpu_watch_describe(watched->cpu, state);
 	cpu_watch_release(watched->cpu);
 	if (!watched->reader)
