@@ -73,6 +73,16 @@ static __always_inline int is_own_call(const struct hit *hit)
 	return caller - hit->control->own_code < size;
 }
 
+/* NCCL does not number these, so only their times show which rank the others wait for. */
+static __always_inline void time_exchange(struct keyed_stats *stats)
+{
+	__u64 now = bpf_ktime_get_ns();
+
+	if (now > stats->called_ns + CALL_PAUSE_NS)
+		stats->resumed_ns = now;
+	store_release(&stats->called_ns, now);
+}
+
 static __noinline void on_collective(const struct hit *hit)
 {
 	__u64 collective = hit->site->detail;
@@ -114,6 +124,8 @@ static __noinline void on_collective(const struct hit *hit)
 			add_to_bucket(stats, work.bytes > 1 ? floor_log2(work.bytes - 1) + 1 : 0,
 				      SIZE_BUCKETS);
 		}
+		if (collective_is_exchange(collective))
+			time_exchange(stats);
 		count_in(stats);
 	}
 	if (count && ranks > 1) /* NCCL launches nothing for the others */

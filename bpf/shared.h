@@ -139,6 +139,8 @@ struct stats_key {
 	__u16 unused;
 };
 
+enum { CALL_PAUSE_NS = 8000000 };
+
 /* Totals for one key. They only grow; the buckets wrap. */
 struct keyed_stats {
 	struct stats_key key;
@@ -146,7 +148,10 @@ struct keyed_stats {
 	__u64 sized, bytes;		  /* how many had a known size, and their sum */
 	__u64 timed, duration_ns, max_ns; /* likewise for durations */
 	__u64 tail_calls, empty; /* calls without a known result; samples without records */
-	__u64 ready;		 /* set once the key is */
+	/* Of sends and receives: the latest, and the latest that came after CALL_PAUSE_NS without
+	 * one. */
+	__u64 called_ns, resumed_ns;
+	__u64 ready; /* set once the key is */
 	__u32 buckets[BUCKETS];
 };
 

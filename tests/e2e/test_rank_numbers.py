@@ -53,11 +53,11 @@ def test_list(job):
 
 
 def test_attach(job, traced):
-    verdicts = select(traced[0], "verdict", verdict="straggler")
-    culprits = [culprit for verdict in verdicts for culprit in verdict["culprits"]]
-    assert 2 in {culprit["rank"] for culprit in culprits}, "`rank` is that in the verdict's `comm`"
-    found = {(each["pid"], each.get("job_rank", each["rank"])) for each in culprits}
-    assert found == {(job.pids[LATE], LATE)}
+    (verdict,) = select(traced[0], "verdict", verdict="straggler")
+    (culprit,) = verdict["culprits"]
+    ranks = {comm.hash: comm.rank for comm in job.comms()[LATE]}
+    assert culprit["rank"] == ranks[verdict["comm"]], "`rank` is that in the verdict's `comm`"
+    assert (culprit["pid"], culprit.get("job_rank", culprit["rank"])) == (job.pids[LATE], LATE)
 
 
 def test_the_timeline(job, traced):

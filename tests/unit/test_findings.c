@@ -25,7 +25,8 @@ static struct rank_id rank_on(const char *host, uint64_t comm, int rank)
 				 .job_rank = rank };
 }
 
-/* Two hosts of four ranks. Those in `absent` (a bit each) are never seen to wait. */
+/* Two hosts of four ranks, as release 0.1.0 stored them. Those in `absent` (a bit each) are never
+ * seen to wait. */
 static finding_list judge(unsigned absent, unsigned visible, bool ring, bool sampled_outside)
 {
 	static struct slow_collective slow[RANKS][CALLS];
@@ -37,14 +38,15 @@ static finding_list judge(unsigned absent, unsigned visible, bool ring, bool sam
 		uint64_t time = (uint64_t)CALLS * STEP_US * NS_PER_US;
 
 		for (int i = 0; i < CALLS; i++)
-			slow[rank][i] =
-				(struct slow_collective){ i, outside, inside, inside / 2, 0 };
+			slow[rank][i] = (struct slow_collective){ i, outside, inside,
+								  .proven_us = inside / 2 };
 		if (visible >> rank & 1)
 			*vec_push(&timings) = (struct rank_timing){
 				.who = rank_on(rank < 4 ? "n1" : "n2", 1, rank),
 				.comm_size = RANKS,
 				.comm_nodes = 2,
-				.sends = true,
+				.node = NOT_KNOWN,
+				.observable = true,
 				.samples = 1000,
 				.launched = CALLS,
 				.sampled_ns = time,
@@ -99,7 +101,7 @@ static finding_list judge_shares(uint64_t samples, uint64_t elsewhere_ms, uint64
 			(struct rank_timing){ .who = rank_on("n1", 1, rank),
 					      .comm_size = 3,
 					      .comm_nodes = 3,
-					      .sends = true,
+					      .observable = true,
 					      .samples = samples,
 					      .launched = launched,
 					      .sampled_ns = NS_PER_SEC,

@@ -9,19 +9,24 @@ bool proxy_is_stuck(const struct row *row)
 	return row->stuck_ns >= STUCK_NS;
 }
 
-bool entry_is_culprit(const struct board_entry *entry, const struct finding *finding)
+static bool is_among(const struct board_entry *entry, const struct rank_list *ranks)
 {
-	vec_for_each (culprit, &finding->culprits.listed) {
-		if (culprit->pid != entry->library->who.pid)
+	vec_for_each (who, &ranks->listed) {
+		if (who->pid != entry->library->who.pid)
 			continue;
-		if (culprit->gpu >= 0 && culprit->gpu == entry->gpu)
+		if (who->gpu >= 0 && who->gpu == entry->gpu)
 			return true;
 		vec_for_each (row, &entry->rows) {
-			if ((*row)->who.comm == finding->comm && (*row)->who.rank == culprit->rank)
+			if ((*row)->who.comm == who->comm && (*row)->who.rank == who->rank)
 				return true;
 		}
 	}
 	return false;
+}
+
+bool entry_is_named(const struct board_entry *entry, const struct finding *finding)
+{
+	return is_among(entry, &finding->culprits) || is_among(entry, &finding->candidates);
 }
 
 /* ---- Entries ---- */
@@ -127,10 +132,11 @@ static enum status status_of(const struct board *board, const struct board_entry
 		return STATUS_ENDED;
 	vec_for_each (finding, &board->findings) {
 		enum status found = finding->fault			 ? STATUS_MISMATCH
+				    : finding->candidates.count		 ? STATUS_CANDIDATE
 				    : finding->kind == FINDING_STRAGGLER ? STATUS_STRAGGLER
 									 : STATUS_STARVED;
 
-		if (found > status && entry_is_culprit(entry, finding))
+		if (found > status && entry_is_named(entry, finding))
 			status = found;
 	}
 	return status;

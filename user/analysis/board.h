@@ -11,6 +11,7 @@ enum status {
 	STATUS_FINE,
 	STATUS_ENDED,
 	STATUS_STARVED,
+	STATUS_CANDIDATE, /* for being a straggler */
 	STATUS_STRAGGLER,
 	STATUS_STUCK,
 	STATUS_MISMATCH,
@@ -42,5 +43,6 @@ struct board {
 void board_update(struct board *board, struct reading *reading);
 void board_free(struct board *board);
 
-bool entry_is_culprit(const struct board_entry *entry, const struct finding *finding);
+/* As a culprit or as a candidate. */
+bool entry_is_named(const struct board_entry *entry, const struct finding *finding);
 bool proxy_is_stuck(const struct row *row);

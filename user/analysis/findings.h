@@ -14,5 +14,7 @@ void find_stragglers(const timing_refs *timings, finding_list *findings);
 bool is_starved(const uint64_t *totals);
 void add_mismatch(const struct mismatch *mismatch, finding_list *findings);
 
+/* Adds a note for each rank whose lateness would not show, with the reason. */
+void explain_unjudged(struct reading *reading);
 /* Adds notes on how to take the reading's figures: estimates, and what cannot be seen. */
 void explain_reading(struct reading *reading);

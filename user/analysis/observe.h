@@ -1,25 +1,25 @@
-/* What one sample of NCCL's memory says, as far as one end of each connection can tell. */
+/* What one sample of a proxy's operations says that it waits for. */
 #pragma once
 #include "model/process_state.h"
 
 struct proxy_view {
 	bool pending;	      /* it has operations */
 	bool idle;	      /* and its last pass advanced none */
-	bool waits_for_gpu;   /* its own; otherwise for a peer or the network */
-	bool undecided;	      /* an unreadable FIFO hides which of those it is */
+	bool is_obscure;      /* the FIFO of one could not be read */
 	uint64_t fingerprint; /* changes whenever an operation moves */
 };
 
-struct proxy_view observe_proxy(const op_list *ops);
+/* `other_ops` is as in struct proxy_state. Whether those are idle is not read. */
+struct proxy_view observe_proxy(const op_list *ops, uint32_t other_ops);
 
-struct rank_view {
-	bool pending;	  /* a collective that all ranks must join is next on this rank */
-	uint64_t ordinal; /* then its number among those that reached the proxy */
-	bool inside;	  /* and the rank's GPU has joined it */
-	bool ring;
-	bool sends;	  /* the rank has a send of such a collective on its own proxy */
-	bool other_waits; /* it has a send, a receive or a rooted collective pending */
+enum proxy_wait {
+	WAIT_UNTOLD,
+	WAIT_GPU,     /* its own rank's, or another of its node */
+	WAIT_NETWORK, /* a GPU has reached the operation, and a peer or the network holds it up */
+	WAIT_COUNT
 };
 
-/* `known_to_send`: without a send of its own, a rank's arrival cannot be told. */
-struct rank_view observe_rank(const op_list *ops, int rank, bool known_to_send);
+/* For the proxy of `rank`. `by_node` is what the operations of the whole node say. */
+enum proxy_wait observe_wait(const op_list *ops, int rank, enum proxy_wait by_node);
+/* Whether the rank's GPU may be waiting in one of these operations, by them alone. */
+bool ops_hold_up(const op_list *ops, int rank);

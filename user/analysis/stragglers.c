@@ -1,313 +1,285 @@
 /*
- * Who is late. All ranks leave a collective at about the same moment, so the one that spent the
- * least time inside it was the last to arrive. That needs no common clock, and holds however far
- * the CPUs run ahead of the GPUs.
+ * From who is late in each communicator to one finding for each cause. A late GPU is late in all
+ * its communicators. It also makes its NVLink neighbours late in theirs, as they wait for it in a
+ * communicator within the node, where no wait can be seen.
  */
 #include "analysis/findings.h"
+#include "analysis/lateness.h"
 #include "base/text.h"
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
 
-enum {
+/* A GPU is late by its own fault if it is later than its neighbours by this factor. */
+static const double MIN_EXCESS = 1.5;
 
-	/* A single sample proves no wait, however much time it stands for. */
-	MIN_PROVEN_US = 6000,
-	MIN_LATE = 4, /* collectives, for one rank to be named */
-	MIN_LATE_ROTATING = 6,
-
-};
-
-/* Shares of the time that the others must lose, and of that loss which one rank must cause. */
-static const double MIN_LOSS = 0.05, MIN_LOSS_ROTATING = 0.2, MIN_BLAME = 0.7;
-/* For delays too short to be seen one by one, which only their sum shows. */
-static const double MIN_STEADY_LOSS = 0.25, MIN_STEADY_DELAY_NS = 2e6, MIN_DEVIATIONS = 4;
-
-/* The ranks of one communicator whose arrivals can be told, and what is held against each. */
-struct group {
+/* The ranks of one communicator. */
+struct comm_ranks {
 	const struct rank_timing *const *ranks;
 	size_t count;
-	bool ring;
-	struct blame {
-		uint64_t times;
-		double ns;
-	} * blames;
-	struct blame all; /* over the collectives for which anyone was late */
-	uint64_t collectives;
-	double time_ns;
 };
 
-/* The value that sorting would put at this place, found by partitioning. Reorders the values. */
-static double select_value(double *values, ssize_t count, ssize_t place)
-{
-	for (ssize_t low = 0, high = count - 1; low < high;) {
-		double pivot = values[low + scramble(low + high) % (high - low + 1)];
-		ssize_t left = low, right = high;
-
-		while (left <= right) {
-			while (values[left] < pivot)
-				left++;
-			while (values[right] > pivot)
-				right--;
-			if (left <= right) {
-				double swapped = values[left];
-
-				values[left++] = values[right];
-				values[right--] = swapped;
-			}
-		}
-		low = right < place ? left : low;
-		high = place < left ? right : high;
-	}
-	return values[place];
-}
-
-/* Of `total` values, of which those not given are 0. The upper one, so of two the waiter's. */
-static double median(double *values, size_t count, size_t total)
-{
-	size_t zeros = total - count;
-
-	return total / 2 < zeros ? 0 : select_value(values, count, total / 2 - zeros);
-}
-
-/*
- * In a ring every rank sends at once, so one that has not is late. In a tree a rank also holds
- * back while it waits for its children, so it may be named only if no other host could be at fault.
- */
-static bool may_blame(const struct group *group, const size_t *late, size_t count)
-{
-	for (size_t i = 1; !group->ring && i < count; i++) {
-		if (strcmp(group->ranks[late[i]]->who.host, group->ranks[late[0]]->who.host) != 0)
-			return false;
-	}
-	if (!group->ring && count > 1 &&
-	    count > (size_t)group->ranks[0]->comm_size / MAX(group->ranks[0]->comm_nodes, 1))
-		return false;
-	return count > 0;
-}
-
-/* A copy of what is needed of a slow collective, since a large job has millions. */
-struct arrival {
-	uint64_t index;
-	uint32_t rank; /* in the group */
-	uint32_t outside_us, inside_us;
-	bool proven;
+struct gpu {
+	double loss;   /* the most that it makes any communicator lose, as a share of the time */
+	bool is_told;  /* in some communicator, so a lateness would show */
+	bool is_blind; /* in another that it uses, so it might not */
+	bool is_named; /* by a finding */
+	VEC(struct comm_ranks) groups; /* its communicators that lie within one node */
 };
 
-typedef VEC(struct arrival) arrival_list;
+struct inquiry {
+	struct hashmap gpus; /* those that are in a finding or a group, or might be */
+	VEC(struct lateness) verdicts;
+	finding_list *findings;
+};
 
-/* By index, a byte at a time. Indexes lie close together, so this mostly takes one pass. */
-static void sort_arrivals(arrival_list *seen)
+static struct gpu *gpu_of(struct inquiry *inquiry, const struct rank_id *who)
 {
-	uint64_t least = UINT64_MAX, most = 0;
+	struct {
+		int pid, gpu;
+		char host[256];
+	} key = { who->pid, who->gpu, "" };
+	size_t length = strnlen(who->host, sizeof(key.host));
 
-	vec_for_each (each, seen) {
-		least = MIN(least, each->index);
-		most = MAX(most, each->index);
-	}
-	for (int shift = 0; seen->len && shift < 64 && (most - least) >> shift; shift += 8) {
-		struct arrival *sorted = xreallocarray(NULL, seen->len, sizeof(*sorted));
-		size_t starts[257] = { 0 };
+	memcpy(key.host, who->host, length);
 
-		vec_for_each (each, seen)
-			starts[1 + (uint8_t)((each->index - least) >> shift)]++;
-		for (int byte = 0; byte < 256; byte++)
-			starts[byte + 1] += starts[byte];
-		vec_for_each (each, seen)
-			sorted[starts[(uint8_t)((each->index - least) >> shift)]++] = *each;
-		free(seen->items);
-		seen->items = sorted;
-		seen->capacity = seen->len;
-	}
+	void **slot = hashmap_slot(&inquiry->gpus, &key, sizeof(key) - sizeof(key.host) + length);
+	return *slot = *slot ?: xcalloc(1, sizeof(struct gpu));
 }
 
-static void judge_collective(struct group *group, const struct arrival *seen, size_t count,
-			     double *scratch, size_t *late)
+static void free_gpu(void *gpu)
 {
-	size_t late_count = 0, proven = 0;
-	double worst = 0;
-
-	for (size_t i = 0; i < count; i++) {
-		proven += seen[i].proven;
-		scratch[i] = seen[i].inside_us;
-	}
-	if (2 * proven < group->count) /* the median rank must be sure to have waited */
-		return;
-	double inside = median(scratch, count, group->count);
-	for (size_t i = 0; i < count; i++) {
-		const struct arrival *slow = &seen[i];
-
-		/* It must have been seen outside: a gap in its samples also shortens its time
-		 * inside. */
-		if (slow->inside_us < inside / 2 &&
-		    slow->outside_us >= (inside - slow->inside_us) / 2) {
-			scratch[late_count] = (inside - slow->inside_us) * NS_PER_US;
-			late[late_count++] = seen[i].rank;
-		}
-	}
-	if (!may_blame(group, late, late_count))
-		return;
-	for (size_t i = 0; i < late_count; i++) {
-		group->blames[late[i]].times++;
-		group->blames[late[i]].ns += scratch[i];
-		worst = MAX(worst, scratch[i]);
-	}
-	group->all.times++;
-	group->all.ns += worst;
+	vec_free(&((struct gpu *)gpu)->groups);
+	free(gpu);
 }
 
-static void judge_slow_collectives(struct group *group, double *scratch, size_t *late)
+static double loss_of(const struct lateness *verdict, const struct blame *blame)
 {
-	arrival_list seen = { 0 };
-
-	for (size_t rank = 0; rank < group->count; rank++)
-		seen.capacity += group->ranks[rank]->slow.len;
-	seen.items = xreallocarray(NULL, seen.capacity + 1, sizeof(*seen.items));
-	for (size_t rank = 0; rank < group->count; rank++) {
-		const struct rank_timing *timing = group->ranks[rank];
-
-		for (size_t i = 0; i < timing->slow.len; i++) {
-			const struct slow_collective *slow = &timing->slow.items[i];
-
-			if (!i || slow->index > slow[-1].index)
-				seen.items[seen.len++] =
-					(struct arrival){ slow->index, rank, slow->outside_us,
-							  slow->inside_us,
-							  slow->proven_us >= MIN_PROVEN_US };
-		}
-		scratch[rank] = timing->slow_ns;
-	}
-	group->time_ns = median(scratch, group->count, group->count);
-	sort_arrivals(&seen);
-	for (size_t first = 0, end = 0; first < seen.len; first = end) {
-		while (end < seen.len && seen.items[end].index == seen.items[first].index)
-			end++;
-		if (end - first <= group->count)
-			judge_collective(group, &seen.items[first], end - first, scratch, late);
-	}
-	if (seen.len)
-		group->collectives = seen.items[seen.len - 1].index - seen.items[0].index + 1;
-	vec_free(&seen);
+	return verdict->time_ns ? MIN(1, blame->ns / verdict->time_ns) : 0;
 }
 
-/* Replaces the blames with those that the shares of time inside collectives support. */
-static void judge_shares(struct group *group, double *scratch, size_t *late)
+/* ---- Wording ---- */
+
+/* A group has numbers of its own, which mean nothing to the reader. */
+static struct phrase candidates_phrase(const struct rank_list *candidates)
 {
-	size_t late_count = 0;
+	struct rank_list in_job = { 0 };
 
-	for (size_t rank = 0; rank < group->count; rank++)
-		scratch[rank] =
-			(double)group->ranks[rank]->inside_ns / group->ranks[rank]->sampled_ns;
-	double usual = median(scratch, group->count, group->count);
+	vec_for_each (each, &candidates->listed) {
+		struct rank_id who = *each;
 
-	memset(group->blames, 0, group->count * sizeof(*group->blames));
-	group->all = (struct blame){ 0 };
-	for (size_t rank = 0; rank < group->count; rank++) {
-		const struct rank_timing *timing = group->ranks[rank];
-		double own =
-			(double)(timing->inside_ns + timing->elsewhere_ns) / timing->sampled_ns;
-		double loss = usual - own, noise = sqrt(0.5 / timing->samples);
-
-		if (own < usual / 2 && loss >= MAX(MIN_STEADY_LOSS, MIN_DEVIATIONS * noise) &&
-		    timing->launched >= MIN_LATE &&
-		    loss * timing->sampled_ns >= MIN_STEADY_DELAY_NS * timing->launched) {
-			scratch[late_count] = loss;
-			late[late_count++] = rank;
-		}
+		who.rank = who.job_rank;
+		rank_list_add(&in_job, who);
 	}
-	if (!may_blame(group, late, late_count))
-		return;
-	group->collectives = group->ranks[late[0]]->launched;
-	group->time_ns = group->ranks[late[0]]->sampled_ns;
-	for (size_t i = 0; i < late_count; i++) {
-		group->blames[late[i]].ns = scratch[i] * group->time_ns;
-		group->all.ns = MAX(group->all.ns, group->blames[late[i]].ns);
-	}
+
+	struct phrase result = ranks_phrase(&in_job);
+	if (in_job.count == 1)
+		result = phrase("%s and its NVLink neighbours", result.text);
+	vec_free(&in_job.listed);
+	return result;
 }
 
-/* Names the ranks with at least `least_ns` against them. False if there are none. */
-static bool report(const struct group *group, double least_ns, bool rotating,
-		   finding_list *findings)
+static struct phrase subject_of(const struct finding *finding)
 {
-	struct finding finding = { FINDING_STRAGGLER, .comm = group->ranks[0]->who.comm };
-	struct blame blame = rotating ? group->all : (struct blame){ 0 };
+	if (finding->straggler.rotating)
+		return phrase("The straggler rotates: one or another of %s",
+			      ranks_phrase(&finding->culprits).text);
+	if (finding->candidates.count)
+		return phrase("A straggler: at least one of %s",
+			      candidates_phrase(&finding->candidates).text);
+	return phrase("A straggler: %s", ranks_phrase(&finding->culprits).text);
+}
 
-	for (size_t rank = 0; rank < group->count; rank++) {
-		const struct rank_timing *timing = group->ranks[rank];
+static const char *advice_for(const struct finding *finding, bool by_calls)
+{
+	if (finding->straggler.rotating)
+		return "No one rank is at fault. Look for work that hits ranks in turn: garbage collection, data loading, uneven batches.";
+	if (finding->candidates.count)
+		return "These GPUs wait for each other over NVLink, where no wait can be seen, so one slow GPU makes them all look late. Compare their clocks and temperatures, and what their processes do between collectives.";
+	if (by_calls)
+		return "Its CPU is late: it sleeps while the others wait for its call. Look at what it waits for between collectives: its data loading, its storage, a lock.";
+	return "Look at what runs there between collectives: its data loading, its CPU binding, its GPU's clocks and temperature.";
+}
 
-		if (group->blames[rank].ns < least_ns || !group->blames[rank].ns)
-			continue;
-		rank_list_add(&finding.culprits, timing->who);
-		if (!rotating && group->blames[rank].ns > blame.ns)
-			blame = group->blames[rank];
-	}
-	if (!finding.culprits.count)
-		return false;
+static void add_finding(struct inquiry *inquiry, struct finding finding,
+			const struct lateness *verdict, const struct blame *blame)
+{
+	double delay = blame->ns / MAX(blame->times ?: verdict->collectives, 1);
+	double loss = loss_of(verdict, blame);
+	struct label often = blame->times ? text_label("%" PRIu64 " of the last %" PRIu64,
+						       blame->times, verdict->collectives)
+					  : text_label("%" PRIu64, verdict->collectives);
 
-	double delay = blame.ns / (blame.times ? blame.times : group->collectives);
-	double loss = MIN(1, blame.ns / group->time_ns);
-	struct label often = blame.times ? text_label("%" PRIu64 " of the last %" PRIu64,
-						      blame.times, group->collectives)
-					 : text_label("%" PRIu64, group->collectives);
-
+	finding.kind = FINDING_STRAGGLER;
+	finding.comm = verdict->ranks[0]->who.comm;
+	finding.straggler = (struct straggler_evidence){ verdict->rotating, blame->times,
+							 verdict->collectives, delay, loss };
 	finding.summary = xasprintf(
-		"%s %s came late to %s collectives, by %s on average; the others waited for %.0f %% of the time.",
-		rotating ? "The straggler rotates: one or another of" : "A straggler:",
-		ranks_phrase(&finding.culprits).text, often.text, text_duration(delay).text,
-		100 * loss);
-	finding.advice = xstrdup(
-		rotating
-			? "No one rank is at fault. Look for work that hits ranks in turn: garbage collection, data loading, uneven batches."
-			: "Look at what runs there between collectives: its data loading, its CPU binding, its GPU's clocks and temperature.");
-	finding.straggler = (struct straggler_evidence){ rotating, blame.times, group->collectives,
-							 delay, loss };
-	*vec_push(findings) = finding;
-
-	return true;
+		"%s came late to %s collectives, by %s on average; the others waited for %.0f %% of the time.",
+		subject_of(&finding).text, often.text, text_duration(delay).text, 100 * loss);
+	finding.advice = xstrdup(advice_for(&finding, verdict->by_calls));
+	*vec_push(inquiry->findings) = finding;
 }
 
-static size_t count_hosts(const struct group *group)
-{
-	size_t hosts = 1;
+/* ---- Whose fault ---- */
 
-	for (size_t rank = 1; rank < group->count; rank++)
-		hosts +=
-			strcmp(group->ranks[rank]->who.host, group->ranks[rank - 1]->who.host) != 0;
-	return hosts;
+/* Whether a wait in this group cannot be what makes the GPU late: its other GPUs are less so. */
+static bool stands_out(struct inquiry *inquiry, const struct gpu *gpu,
+		       const struct comm_ranks *group)
+{
+	size_t told = 0, earlier = 0;
+
+	for (size_t i = 0; i < group->count; i++) {
+		const struct gpu *other = gpu_of(inquiry, &group->ranks[i]->who);
+
+		if (other == gpu || !other->is_told || other->is_blind)
+			continue;
+		told++;
+		earlier += gpu->loss >= MAX(MIN_EXCESS * other->loss, other->loss + MIN_LOSS / 2);
+	}
+	return 2 * earlier > told;
 }
 
-static void judge_group(const struct rank_timing *const *ranks, size_t count,
-			finding_list *findings)
+/* The largest group in which the rank's GPU may have been held up, or NULL. */
+static const struct comm_ranks *find_holding_group(struct inquiry *inquiry,
+						   const struct rank_id *who)
 {
-	struct group group = { .ranks = ranks, .count = count };
-	uint64_t inside = 0, not_ring = 0;
+	const struct gpu *gpu = gpu_of(inquiry, who);
+	const struct comm_ranks *largest = NULL;
 
-	for (size_t rank = 0; rank < count; rank++) {
-		inside += ranks[rank]->inside_ns;
-		not_ring += ranks[rank]->inside_not_ring_ns;
+	vec_for_each (group, &gpu->groups) {
+		if ((!largest || group->count > largest->count) && !stands_out(inquiry, gpu, group))
+			largest = group;
 	}
-	group.ring = not_ring <= inside / 10;
-	if (!group.ring && count < (size_t)ranks[0]->comm_size &&
-	    count_hosts(&group) < (size_t)ranks[0]->comm_nodes)
-		return; /* the late one may be on a host that is not here */
+	return largest;
+}
 
-	double *scratch = xcalloc(count, sizeof(*scratch));
-	size_t *late = xcalloc(count, sizeof(*late));
-	group.blames = xcalloc(count, sizeof(*group.blames));
-	judge_slow_collectives(&group, scratch, late);
+static bool is_shared(const struct blame *blame)
+{
+	return blame->shared_ns > blame->ns / 2;
+}
 
-	bool found = group.all.times >= MIN_LATE && group.all.ns >= MIN_LOSS * group.time_ns &&
-		     report(&group, MIN_BLAME * group.all.ns, false, findings);
-	if (!found && group.all.times >= MIN_LATE_ROTATING &&
-	    group.all.ns >= MIN_LOSS_ROTATING * group.time_ns)
-		found = report(&group, group.all.ns / (4 * count), true, findings);
-	if (!found) {
-		judge_shares(&group, scratch, late);
-		report(&group, 0, false, findings);
+/* One finding for the culprits that are late by their own fault, and have none yet. */
+static void name_ranks(struct inquiry *inquiry, const struct lateness *verdict)
+{
+	const struct blame *worst = NULL;
+	struct finding finding = { 0 };
+
+	for (size_t i = 0; i < verdict->count; i++) {
+		const struct blame *blame = &verdict->blames[i];
+		const struct rank_id *who = &verdict->ranks[i]->who;
+
+		if (!blame->is_culprit || is_shared(blame) || gpu_of(inquiry, who)->is_named ||
+		    (!verdict->by_calls && find_holding_group(inquiry, who)))
+			continue;
+		gpu_of(inquiry, who)->is_named = true;
+		rank_list_add(&finding.culprits, *who);
+		worst = !worst || blame->ns > worst->ns ? blame : worst;
 	}
-	free(group.blames);
-	free(late);
-	free(scratch);
+	if (worst)
+		add_finding(inquiry, finding, verdict, worst);
+}
+
+/* Those that share the blame with one culprit. Returns whether all that might do so are seen. */
+static bool list_candidates(struct inquiry *inquiry, const struct lateness *verdict, size_t culprit,
+			    struct rank_list *candidates)
+{
+	const struct rank_timing *timing = verdict->ranks[culprit];
+	const struct comm_ranks *group = find_holding_group(inquiry, &timing->who);
+
+	for (size_t i = 0; group && i < group->count; i++)
+		rank_list_add(candidates, group->ranks[i]->who);
+	for (size_t i = 0; !group && i < verdict->count; i++) {
+		if (verdict->ranks[i]->node == timing->node &&
+		    verdict->blames[i].ns >= verdict->blames[culprit].ns / 4)
+			rank_list_add(candidates, verdict->ranks[i]->who);
+	}
+	return !group || group->count >= (size_t)group->ranks[0]->comm_size;
+}
+
+/* A finding for each set of GPUs of which one is late, unless one of them has been named. */
+static void name_groups(struct inquiry *inquiry, const struct lateness *verdict)
+{
+	for (size_t i = 0; i < verdict->count; i++) {
+		const struct rank_id *culprit = &verdict->ranks[i]->who;
+		struct finding finding = { 0 };
+		bool is_explained = false;
+
+		if (!verdict->blames[i].is_culprit || gpu_of(inquiry, culprit)->is_named)
+			continue;
+
+		/* An NVLink domain can span hosts. */
+		bool is_one_host = list_candidates(inquiry, verdict, i, &finding.candidates);
+		vec_for_each (who, &finding.candidates.listed) {
+			struct gpu *gpu = gpu_of(inquiry, who);
+
+			is_one_host &= !strcmp(who->host, culprit->host);
+			is_explained |= gpu->is_named;
+			gpu->is_named = true;
+		}
+		if (is_one_host)
+			rank_list_add(&finding.culprits, rank_id_of(culprit->host, 0));
+		if (is_explained)
+			finding_free(&finding);
+		else
+			add_finding(inquiry, finding, verdict, &verdict->blames[i]);
+	}
+}
+
+static void name_rotation(struct inquiry *inquiry, const struct lateness *verdict)
+{
+	struct finding finding = { 0 };
+	size_t named = 0;
+
+	for (size_t i = 0; i < verdict->count; i++) {
+		if (!verdict->blames[i].is_culprit)
+			continue;
+
+		struct gpu *gpu = gpu_of(inquiry, &verdict->ranks[i]->who);
+		named += gpu->is_named;
+		gpu->is_named = true;
+		rank_list_add(&finding.culprits, verdict->ranks[i]->who);
+	}
+	if (2 * named < finding.culprits.count)
+		add_finding(inquiry, finding, verdict, &verdict->all);
+	else
+		finding_free(&finding);
+}
+
+/* ---- Communicators ---- */
+
+static void keep_verdict(struct inquiry *inquiry, struct lateness verdict)
+{
+	if (verdict.has_culprits)
+		*vec_push(&inquiry->verdicts) = verdict;
+	else
+		free(verdict.blames);
+}
+
+/* `ranks` has the observable ones first. */
+static void judge_comm(struct inquiry *inquiry, struct comm_ranks comm, bool has_groups)
+{
+	struct lateness verdict = { 0 };
+	size_t observable = 0;
+
+	while (observable < comm.count && timing_is_observable(comm.ranks[observable]))
+		observable++;
+	if (observable > 1)
+		verdict = lateness_of_gpus(comm.ranks, observable);
+	for (size_t i = 0; has_groups && i < comm.count; i++) {
+		const struct rank_timing *timing = comm.ranks[i];
+		struct gpu *gpu = gpu_of(inquiry, &timing->who);
+
+		if (timing->comm_nodes == 1 && timing->comm_size > 1)
+			*vec_push(&gpu->groups) = comm;
+		if (timing->comm_nodes == 1 || timing_collectives(timing) < MIN_LATE)
+			continue;
+		gpu->is_told |= i < verdict.count && timing_is_told(timing);
+		gpu->is_blind |= i >= verdict.count || !timing_is_told(timing);
+		if (i < verdict.count)
+			gpu->loss = MAX(gpu->loss, loss_of(&verdict, &verdict.blames[i]));
+	}
+	keep_verdict(inquiry, verdict);
+	keep_verdict(inquiry, lateness_of_calls(comm.ranks, comm.count));
 }
 
 static int compare_timings(const void *left, const void *right)
@@ -315,24 +287,50 @@ static int compare_timings(const void *left, const void *right)
 	const struct rank_timing *a = *(const struct rank_timing **)left,
 				 *b = *(const struct rank_timing **)right;
 
-	return COMPARE(a->who.comm, b->who.comm) ?: strcmp(a->who.host, b->who.host) ?: COMPARE(a->who.rank, b->who.rank);
+	return COMPARE(a->who.comm, b->who.comm) ?: COMPARE(timing_is_observable(b), timing_is_observable(a)) ?: strcmp(a->who.host, b->who.host) ?: COMPARE(a->who.rank, b->who.rank);
+}
+
+/* The costliest first. The GPUs' own arrivals measure that best. */
+static int compare_verdicts(const void *left, const void *right)
+{
+	const struct lateness *a = left, *b = right;
+
+	return COMPARE(a->by_calls, b->by_calls) ?: COMPARE(loss_of(b, &b->all), loss_of(a, &a->all)) ?: COMPARE(a->ranks, b->ranks);
 }
 
 void find_stragglers(const timing_refs *timings, finding_list *findings)
 {
-	timing_refs observable = { 0 };
+	struct inquiry inquiry = { .findings = findings };
+	timing_refs sorted = { 0 };
+	bool has_groups = false;
 
 	vec_for_each (timing, timings) {
-		if (timing_is_observable(*timing))
-			*vec_push(&observable) = *timing;
+		*vec_push(&sorted) = *timing;
+		has_groups |= (*timing)->comm_nodes == 1;
 	}
-	vec_sort(&observable, compare_timings);
-	for (size_t first = 0, end = 0; first < observable.len; first = end) {
-		while (end < observable.len &&
-		       observable.items[end]->who.comm == observable.items[first]->who.comm)
+	vec_sort(&sorted, compare_timings);
+	for (size_t first = 0, end = 0; first < sorted.len; first = end) {
+		while (end < sorted.len &&
+		       sorted.items[end]->who.comm == sorted.items[first]->who.comm)
 			end++;
-		if (end - first > 1)
-			judge_group(&observable.items[first], end - first, findings);
+		judge_comm(&inquiry, (struct comm_ranks){ &sorted.items[first], end - first },
+			   has_groups);
 	}
-	vec_free(&observable);
+	vec_sort(&inquiry.verdicts, compare_verdicts);
+	vec_for_each (verdict, &inquiry.verdicts) {
+		if (!verdict->rotating)
+			name_ranks(&inquiry, verdict);
+	}
+	vec_for_each (verdict, &inquiry.verdicts) {
+		if (!verdict->rotating)
+			name_groups(&inquiry, verdict);
+	}
+	vec_for_each (verdict, &inquiry.verdicts) {
+		if (verdict->rotating)
+			name_rotation(&inquiry, verdict);
+		free(verdict->blames);
+	}
+	vec_free(&inquiry.verdicts);
+	hashmap_free(&inquiry.gpus, free_gpu);
+	vec_free(&sorted);
 }

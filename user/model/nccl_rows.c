@@ -46,7 +46,7 @@ static const struct counter proxy_counters[] = {
 	{ "proxy.average-phase-overhead", STATE(NS), PER_PHASE(NOT_ACTIVE), .detail = true,
 	  .meaning = "(T - E) / P" },
 	{ "wait.gpu", WAIT, .of = BIT(WAIT_GPU), .usual = true,
-	  .meaning = "idle time spent waiting for the rank's own GPU, sampled" },
+	  .meaning = "idle time spent waiting for a GPU of the rank's own node, sampled" },
 	{ "wait.network", WAIT, .of = BIT(WAIT_NETWORK), .usual = true,
 	  .meaning = "idle time spent waiting for a peer or the network, sampled" },
 	{ "sched.on-cpu", SCHED(NS), .of = BIT(ON_CPU), .meaning = "time a proxy ran on a CPU" },
@@ -113,7 +113,7 @@ static const char *why_no_proxy_figure(const struct counter *counter, const stru
 		return NULL;
 	if (!row->seen[TOTAL_SAMPLED])
 		return "NCCL's memory was not sampled in this time";
-	return row_value(row, TOTAL_IDLE) ? "no sample fell in its idle time" : NULL;
+	return row_value(row, TOTAL_IDLE) ? "no sample showed what its idle time waited for" : NULL;
 }
 
 const struct row_type proxy_rows = {
@@ -249,7 +249,7 @@ static const struct counter rank_counters[] = {
 
 static int64_t is_observable(const struct row *row)
 {
-	return row->sends;
+	return row->observable;
 }
 
 static int64_t comm_size(const struct row *row)
@@ -274,9 +274,17 @@ static const struct metric rank_metrics[] = {
 	{ "rank_inside_not_ring_seconds_total", TOTAL_INSIDE_NOT_RING, SAMPLED,
 	  .help = "The part of that time with an algorithm other than a ring." },
 	{ "rank_elsewhere_seconds_total", TOTAL_ELSEWHERE, SAMPLED,
-	  .help = "Sampled time waiting in another communicator, or in a send or a receive." },
+	  .help = "Sampled time waiting in another communicator, or in a send or a receive, or untold." },
+	{ "rank_untold_seconds_total", TOTAL_UNTOLD, SAMPLED,
+	  .help = "The part of that time in which it could not be told where the rank's GPU was." },
+	{ "rank_suspect_seconds_total", TOTAL_SUSPECT, SAMPLED,
+	  .help = "The part of the untold time in which this GPU or an NVLink neighbour was absent." },
+	{ "rank_uncounted_total", TOTAL_UNCOUNTED, SAMPLED,
+	  .help = "Collectives that NCCL's own count leaves out, such as all-to-alls." },
+	{ "rank_called_late_seconds_total", TOTAL_CALLED_LATE, SAMPLED,
+	  .help = "Time in which the host's other ranks waited for this rank's CPU to make a call." },
 	{ "rank_observable", .kind = METRIC_GAUGE, .gauge = is_observable,
-	  .help = "1 if the rank sends over the network, so that its arrival at a collective can be told." },
+	  .help = "1 if the arrival of the rank's GPU at a collective can be told." },
 	{ "comm_ranks", .kind = METRIC_GAUGE, .gauge = comm_size,
 	  .help = "Ranks in the communicator." },
 	{ "comm_nodes", .kind = METRIC_GAUGE, .gauge = comm_nodes,

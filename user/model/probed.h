@@ -37,3 +37,9 @@ enum collective {
 #undef X
 		COLLECTIVE_COUNT
 };
+
+/* Whether NCCL carries the call out as sends and receives. */
+static inline int collective_is_exchange(unsigned collective)
+{
+	return collective >= COLLECTIVE_SEND && collective <= COLLECTIVE_ALL_TO_ALL_V;
+}

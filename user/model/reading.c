@@ -64,13 +64,20 @@ static void make_timings(struct reading *reading)
 			.comm_size = row->comm_size,
 			.comm_nodes = row->comm_nodes,
 			.comm_order = row->comm_order,
-			.sends = row->sends,
+			.node = row->node,
+			.observable = row->observable,
 			.samples = row->seen[TOTAL_SAMPLES],
 			.launched = row->seen[TOTAL_LAUNCHED],
 			.sampled_ns = row->seen[TOTAL_SAMPLED],
 			.inside_ns = row->seen[TOTAL_INSIDE],
 			.inside_not_ring_ns = row->seen[TOTAL_INSIDE_NOT_RING],
 			.elsewhere_ns = row->seen[TOTAL_ELSEWHERE],
+			.untold_ns = row->seen[TOTAL_UNTOLD],
+			.suspect_ns = row->seen[TOTAL_SUSPECT],
+			.uncounted = row->seen[TOTAL_UNCOUNTED],
+			.late_calls = row->seen[TOTAL_LATE_CALLS],
+			.called_late_ns = row->seen[TOTAL_CALLED_LATE],
+			.behind_ns = row->seen[TOTAL_BEHIND],
 		};
 	}
 	vec_for_each (history, &reading->histories) {

@@ -47,7 +47,13 @@ enum total {
 	TOTAL_LAUNCHED,	       /* NCCL's own count of collectives */
 	TOTAL_INSIDE,	       /* in a collective that all ranks must join */
 	TOTAL_INSIDE_NOT_RING, /* the part of that with another algorithm */
-	TOTAL_ELSEWHERE,       /* waiting in another communicator, or in a send or receive */
+	TOTAL_ELSEWHERE,   /* waiting in some other call, or for another reason not to be blamed */
+	TOTAL_UNTOLD,	   /* the part of that in which it could not be told where the GPU was */
+	TOTAL_SUSPECT,	   /* the part of that in which it or a neighbour was absent */
+	TOTAL_UNCOUNTED,   /* collectives that NCCL's count leaves out, such as all-to-alls */
+	TOTAL_LATE_CALLS,  /* pauses in which its host's other ranks waited for its CPU */
+	TOTAL_CALLED_LATE, /* their length */
+	TOTAL_BEHIND,	   /* that of the pauses in which they may have */
 
 	/* From the scheduler's accounts. */
 	TOTAL_ACCOUNTED, /* the time that they cover */
@@ -115,10 +121,10 @@ struct row {
 	uint64_t blocked_ns; /* for how long a read of its process's memory has not returned */
 	int allowed_cpus;    /* 0 if not known */
 	struct preemptor preemptor;
-	int comm_size, comm_nodes;
-	uint32_t comm_order; /* as in struct comm_key */
-	bool sends;	     /* a rank has been seen to send, so its arrivals can be told */
-	bool confirmed;	     /* of a library: what its probes read from its structures holds */
+	int comm_size, comm_nodes, node; /* of a rank; the last is NCCL's number for its node */
+	uint32_t comm_order;		 /* as in struct comm_key */
+	bool observable;		 /* a rank's arrivals can be told */
+	bool confirmed; /* of a library: what its probes read from its structures holds */
 };
 
 /* A row with no totals and no owner. */

@@ -2,12 +2,23 @@
 #pragma once
 #include "model/rank.h"
 
+/* Where a sample shows a rank's GPU to be, with respect to the collective that its node is at. */
+enum arrival {
+	ARRIVAL_UNTOLD,
+	ARRIVAL_ABSENT,	   /* it has surely not joined */
+	ARRIVAL_SUSPECT,   /* it is one of several on its node, of which some have not */
+	ARRIVAL_INSIDE,	   /* it has surely joined */
+	ARRIVAL_ELSEWHERE, /* it may be waiting in some other call */
+};
+
 /* One collective that took long enough to be sampled twice, as one rank went through it. */
 struct slow_collective {
 	uint64_t index;			/* in the communicator's order, the same on every rank */
 	uint32_t outside_us, inside_us; /* before the rank joined it, and from then to its end */
 	uint32_t proven_us;		/* from the first sample inside it to the last */
-	uint64_t began_ns;		/* on the rank's own count of sampled time */
+	uint32_t untold_us, suspect_us; /* since it was last seen to be outside */
+	uint32_t elsewhere_us;
+	uint64_t began_ns; /* on the rank's own count of sampled time */
 };
 
 enum { MAX_SLOW_COLLECTIVES = 128 };
@@ -23,16 +34,22 @@ struct slow_history {
 	slow_collective_list collectives;
 };
 
-/* One rank of one communicator over some stretch of time. */
+/* One rank of one communicator over some stretch of time. Its totals are as in enum total. */
 struct rank_timing {
 	struct rank_id who;
 	uint64_t row, parent; /* the ids of its row, if it has one, and of its library's */
 	int comm_size, comm_nodes;
+	/*
+	 * NCCL's number for its node. Release 0.1.0 stored none, which gives NOT_KNOWN. That
+	 * release also took a tree's rank to be outside for as long as it waited for its children.
+	 */
+	int node;
 	uint32_t comm_order;
-	bool sends;	   /* it has been seen to send, so its arrivals can be told */
+	bool observable;   /* its arrivals can be told */
 	bool numbers_rank; /* its communicator gives its GPU's number in the job */
-	uint64_t samples, launched;
-	uint64_t sampled_ns, inside_ns, inside_not_ring_ns, elsewhere_ns;
+	uint64_t samples, launched, uncounted;
+	uint64_t sampled_ns, inside_ns, inside_not_ring_ns, elsewhere_ns, untold_ns, suspect_ns;
+	uint64_t late_calls, called_late_ns, behind_ns;
 	slow_collective_list slow; /* by index */
 	uint64_t slow_ns;	   /* the last part of sampled_ns, from which they all are kept */
 	uint64_t slow_until_ns;	   /* the end of that part, on the count that began_ns is on */
@@ -45,7 +62,18 @@ static inline struct comm_key timing_comm_key(const struct rank_timing *timing)
 	return (struct comm_key){ timing->comm_size, timing->comm_order, timing->who.comm };
 }
 
+static inline uint64_t timing_collectives(const struct rank_timing *timing)
+{
+	return timing->launched + timing->uncounted;
+}
+
 static inline bool timing_is_observable(const struct rank_timing *timing)
 {
-	return timing->sends && timing->samples >= MIN_SAMPLES && timing->sampled_ns;
+	return timing->observable && timing->samples >= MIN_SAMPLES && timing->sampled_ns;
+}
+
+/* Whether its share of the time inside collectives means much. */
+static inline bool timing_is_told(const struct rank_timing *timing)
+{
+	return timing_is_observable(timing) && timing->untold_ns <= timing->sampled_ns / 2;
 }

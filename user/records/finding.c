@@ -245,7 +245,7 @@ void finding_from_fields(struct fields *fields, struct finding *finding)
 		field_refuse(fields, *name ? FIELD_TOO_NEW : FIELD_MALFORMED);
 	value_for_each (each, culprits) {
 		struct fields culprit = { each, fields->problem };
-		struct rank_id who = rank_id_of(NULL, field_number(&culprit, "pid", 0, INT_MAX));
+		struct rank_id who = rank_id_of(NULL, field_optional(&culprit, "pid", INT_MAX, 0));
 
 		who.comm = finding->comm;
 		who.rank = field_optional(&culprit, "rank", MAX_RANKS, NOT_KNOWN);

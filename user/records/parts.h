@@ -49,6 +49,14 @@ extern const char *const stored_features[4];
 /* The order of "seen" and "filled". Stored files depend on it: only ever append. */
 extern const enum total stored_totals[28];
 
+/* The order of a timing's "seen", each after `at`. Only ever append. Release 0.1.0 had the first 6.
+ */
+#define TIMING_TOTALS(at)                                                                 \
+	at launched, at samples, at sampled_ns, at inside_ns, at inside_not_ring_ns,      \
+		at elsewhere_ns, at untold_ns, at suspect_ns, at uncounted, at behind_ns, \
+		at late_calls, at called_late_ns
+enum { FIRST_TIMING_TOTALS = 6 };
+
 /*
  * Long lists of numbers are packed into a string, 5 bits a base64 character, the lowest first, with
  * the sixth bit set on all but a number's last. That is short, and is read many times faster than

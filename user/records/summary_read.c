@@ -199,27 +199,30 @@ static uint32_t microseconds(uint64_t milliseconds)
 void read_timing(struct fleet *fleet, struct fields *fields)
 {
 	struct rank_timing timing = { .who = rank_id_of(NULL, 0) };
-	uint64_t *totals[] = { &timing.launched,	   &timing.samples,
-			       &timing.sampled_ns,	   &timing.inside_ns,
-			       &timing.inside_not_ring_ns, &timing.elsewhere_ns };
+	uint64_t *totals[] = { TIMING_TOTALS(&timing.) }, doubts[3 * MAX_SLOW_COLLECTIVES];
 	uint64_t numbers[4 * MAX_SLOW_COLLECTIVES], seen[ARRAY_LEN(totals)] = { 0 }, index = 0;
 	size_t count = get_packed(fields, "episodes", numbers, ARRAY_LEN(numbers), 4);
+	size_t doubted = get_packed(fields, "doubts", doubts, ARRAY_LEN(doubts), 3);
 
+	field_require(fields, !doubted || doubted == count);
+	timing.node = field_optional(fields, "node", MAX_RANKS, NOT_KNOWN);
 	timing.parent = field_number(fields, "of", 0, INT64_MAX);
 	timing.comm_size = field_number(fields, "size", 0, MAX_RANKS);
 	timing.comm_nodes = field_number(fields, "nodes", 0, MAX_RANKS);
 	timing.who.comm = field_hash(fields, "comm");
 	timing.who.rank = field_number(fields, "rank", 0, timing.comm_size - 1);
 	timing.who.gpu = field_optional(fields, "gpu", INT_MAX, NOT_KNOWN);
-	timing.sends = field_flag(fields, "sends");
+	timing.observable = field_flag(fields, "sends");
 	/* Release 0.1.0 stored no order. As in its snapshots, use of the network stands in for it.
 	 */
-	timing.comm_order = field_optional(fields, "order", UINT32_MAX, !timing.sends);
+	timing.comm_order = field_optional(fields, "order", UINT32_MAX, !timing.observable);
 	field_require(fields,
-		      get_numbers(fields, "seen", seen, ARRAY_LEN(seen)) == ARRAY_LEN(seen));
+		      get_numbers(fields, "seen", seen, ARRAY_LEN(seen)) >= FIRST_TIMING_TOTALS);
 	for (size_t i = 0; i < ARRAY_LEN(totals); i++)
 		*totals[i] = seen[i];
-	field_require(fields, timing.inside_ns + timing.elsewhere_ns <= timing.sampled_ns);
+	field_require(fields, timing.inside_ns + timing.elsewhere_ns <= timing.sampled_ns &&
+				      timing.suspect_ns <= timing.untold_ns &&
+				      timing.untold_ns <= timing.elsewhere_ns);
 	timing.slow_ns = field_optional(fields, "episodes_time", MAX_TOTAL, timing.sampled_ns);
 
 	struct run *run = claim(fleet, fields);
@@ -233,6 +236,11 @@ void read_timing(struct fleet *fleet, struct fields *fields)
 						  .outside_us = microseconds(packed[1]),
 						  .inside_us = microseconds(packed[2]),
 						  .proven_us = microseconds(packed[3]) };
+	for (size_t i = 0; i < doubted; i++) {
+		timing.slow.items[i].untold_us = microseconds(doubts[3 * i]);
+		timing.slow.items[i].suspect_us = microseconds(doubts[3 * i + 1]);
+		timing.slow.items[i].elsewhere_us = microseconds(doubts[3 * i + 2]);
+	}
 	*vec_push(&run->reading.timings) = timing;
 }
 

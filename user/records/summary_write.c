@@ -3,7 +3,7 @@
 #include "records/parts.h"
 #include <unistd.h>
 
-enum { MAX_SLOW_TEXT = 600 }; /* what a line has room for */
+enum { MAX_SLOW_TEXT = 560 }; /* what a line has room for */
 
 struct writer {
 	const struct reading *reading;
@@ -143,28 +143,51 @@ static char *pack_slow(char *end, const struct slow_collective *slow, uint64_t p
 	return pack_number(end, slow->proven_us / 1000);
 }
 
+static bool has_doubts(const struct rank_timing *timing)
+{
+	vec_for_each (slow, &timing->slow) {
+		if (slow->untold_us || slow->suspect_us || slow->elsewhere_us)
+			return true;
+	}
+	return false;
+}
+
+static char *pack_doubts(char *end, const struct slow_collective *slow)
+{
+	end = pack_number(end, (slow->untold_us + 500) / 1000);
+	end = pack_number(end, (slow->suspect_us + 500) / 1000);
+	return pack_number(end, (slow->elsewhere_us + 500) / 1000);
+}
+
 /* The latest slow collectives that fit the line, and the stretch of time that they stand for. */
 static void put_slow(struct json *record, const struct rank_timing *timing)
 {
-	char text[MAX_SLOW_TEXT + 8 * MAX_PACKED_NUMBER], *end = text;
+	char text[MAX_SLOW_TEXT + 14 * MAX_PACKED_NUMBER], *end = text;
 	const struct slow_collective *slow = timing->slow.items;
 	size_t first = timing->slow.len - 1;
+	bool doubts = has_doubts(timing);
 
-	for (; first && end - text < MAX_SLOW_TEXT - 4 * MAX_PACKED_NUMBER; first--)
+	for (; first && end - text < MAX_SLOW_TEXT - 4 * MAX_PACKED_NUMBER; first--) {
 		end = pack_slow(end, &slow[first], slow[first - 1].index);
+		end = doubts ? pack_doubts(end, &slow[first]) : end;
+	}
 	end = text;
 	for (size_t i = first; i < timing->slow.len; i++)
 		end = pack_slow(end, &slow[i], i > first ? slow[i - 1].index : 0);
 	json_put_text(record, "episodes", text);
 	json_put_int(record, "episodes_time",
 		     first ? timing->slow_until_ns - slow[first].began_ns : timing->slow_ns);
+	end = text;
+	for (size_t i = first; doubts && i < timing->slow.len; i++)
+		end = pack_doubts(end, &slow[i]);
+	if (doubts)
+		json_put_text(record, "doubts", text);
 }
 
 static void add_timing(struct writer *writer, const struct rank_timing *timing)
 {
-	const uint64_t totals[] = { timing->launched,		timing->samples,
-				    timing->sampled_ns,		timing->inside_ns,
-				    timing->inside_not_ring_ns, timing->elsewhere_ns };
+	const uint64_t totals[] = { TIMING_TOTALS(timing->) };
+	size_t count = ARRAY_LEN(totals);
 	struct json *record = add_record(writer, "pace");
 
 	json_put_int(record, "of", timing->parent);
@@ -174,9 +197,12 @@ static void add_timing(struct writer *writer, const struct rank_timing *timing)
 	json_put_int(record, "size", timing->comm_size);
 	json_put_int(record, "nodes", timing->comm_nodes);
 	json_put_int(record, "order", timing->comm_order);
-	json_put_bool(record, "sends", timing->sends);
+	json_put_int(record, "node", timing->node);
+	json_put_bool(record, "sends", timing->observable);
+	while (count > FIRST_TIMING_TOTALS && !totals[count - 1])
+		count--;
 	json_begin_array(record, "seen");
-	for (size_t i = 0; i < ARRAY_LEN(totals); i++)
+	for (size_t i = 0; i < count; i++)
 		json_put_int(record, NULL, MIN(totals[i], INT64_MAX));
 	json_end(record);
 	if (timing->slow.len)
@@ -209,7 +235,7 @@ static void add_finding(struct writer *writer, const struct finding *finding)
 	struct json *record = add_record(writer, "verdict");
 
 	finding_put_json(record, finding);
-	for (size_t most = finding->culprits.count;
+	for (size_t most = MAX(finding->culprits.count, 1);
 	     most && json_length(record) >= MAX_RECORD_BYTES - 1; most--) {
 		json_free(record);
 		writer->records.len--;

@@ -61,9 +61,10 @@ struct thread {
 	/* What its backend knows from samples. */
 	enum thread_state seed;
 	bool resting; /* it has slept for seconds, so its accounts need no reading */
-	uint64_t waited_ns, waited_for_gpu_ns; /* since idle time was last divided */
-	double gpu_share;		       /* of the waits, then; -1 before any */
-	uint64_t undivided_ns;		       /* idle time from before any */
+	/* Sampled idle time since idle time was last divided, and two parts of it. */
+	uint64_t waited_ns, waited_for_gpu_ns, waited_for_network_ns;
+	double gpu_share, network_share; /* of the waits, then; the first is -1 before any */
+	uint64_t undivided_ns;		 /* idle time from before any */
 };
 
 enum tracee_phase { TRACEE_ARMING, TRACEE_TRACED, TRACEE_ENDED };

@@ -56,17 +56,18 @@ static void divide_idle_time(struct thread *thread, uint64_t idle_ns, double bli
 {
 	uint64_t *totals = thread->account->row.seen;
 
-	if (thread->waited_ns)
+	if (thread->waited_ns) {
 		thread->gpu_share = (double)thread->waited_for_gpu_ns / thread->waited_ns;
+		thread->network_share = (double)thread->waited_for_network_ns / thread->waited_ns;
+	}
 	idle_ns += blind_share * thread->waited_ns;
-	thread->waited_ns = thread->waited_for_gpu_ns = 0;
+	thread->waited_ns = thread->waited_for_gpu_ns = thread->waited_for_network_ns = 0;
 	idle_ns += thread->undivided_ns;
 	thread->undivided_ns = thread->gpu_share < 0 ? idle_ns : 0;
 	if (thread->gpu_share < 0)
 		return;
-	uint64_t for_gpu = thread->gpu_share * idle_ns;
-	totals[TOTAL_WAIT_GPU] += for_gpu;
-	totals[TOTAL_WAIT_NETWORK] += idle_ns - for_gpu;
+	totals[TOTAL_WAIT_GPU] += (uint64_t)(thread->gpu_share * idle_ns);
+	totals[TOTAL_WAIT_NETWORK] += (uint64_t)(thread->network_share * idle_ns);
 }
 
 void thread_advance(struct tracer *tracer, struct thread *thread)

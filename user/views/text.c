@@ -295,8 +295,9 @@ void print_elapsed(FILE *stream, const struct reading *reading)
 static void print_conclusion(const struct summary *summary, const finding_list *findings)
 {
 	print_elapsed(summary->stream, summary->reading);
-	print_findings(summary->stream, findings);
+	/* The findings come last, so that many notes cannot push them off the screen. */
 	print_notes(summary->stream, &summary->reading->notes);
+	print_findings(summary->stream, findings);
 }
 
 const struct format text_format = { print_figures, print_conclusion };

@@ -1,5 +1,6 @@
 /* The findings that take several hosts to see, and those that the nodes made alone. */
 #include "analysis/report/report.h"
+#include <inttypes.h>
 #include <string.h>
 
 /* A stretch of calls, and who made it. */
@@ -164,6 +165,36 @@ static int compare_findings(const void *left, const void *right)
 	return COMPARE(b->fault, a->fault) ?: COMPARE(a->kind, b->kind) ?: COMPARE(loss_of(b), loss_of(a));
 }
 
+static struct label key_of_gpu(const struct rank_id *who)
+{
+	uint64_t hash = 0;
+
+	for (const char *letter = who->host; *letter; letter++)
+		hash = scramble(hash + *letter);
+	return text_label("%" PRIx64 " %d %d", hash, who->pid, who->gpu);
+}
+
+static void add_gpus(struct hashmap *gpus, const struct rank_list *ranks)
+{
+	vec_for_each (who, &ranks->listed) {
+		struct label key = key_of_gpu(who);
+
+		hashmap_add(gpus, TEXT_KEY(key.text));
+	}
+}
+
+/* Whether a node's straggler is a GPU that no finding has. A group is found anew, or not at all. */
+static bool names_another_gpu(const struct finding *finding, const struct hashmap *gpus)
+{
+	vec_for_each (who, &finding->culprits.listed) {
+		struct label key = key_of_gpu(who);
+
+		if (who->pid && !hashmap_get(gpus, TEXT_KEY(key.text)))
+			return true;
+	}
+	return false;
+}
+
 /*
  * The fleet's straggler replaces a node's, having seen more. A node's mismatch replaces the
  * fleet's, which knows only one rank of each host.
@@ -171,13 +202,15 @@ static int compare_findings(const void *left, const void *right)
 void report_add_findings(struct report *report, struct fleet *fleet, const timing_refs *timings)
 {
 	finding_list *found = &report->findings;
-	struct hashmap topics = { 0 };
+	struct hashmap topics = { 0 }, gpus = { 0 };
 
 	find_stragglers(timings, found);
 	vec_for_each (finding, found) {
 		struct topic topic = topic_of(finding);
 
 		hashmap_add(&topics, KEY(topic));
+		add_gpus(&gpus, &finding->culprits);
+		add_gpus(&gpus, &finding->candidates);
 	}
 	vec_for_each (run, &fleet->runs) {
 		vec_for_each (finding, &(*run)->findings) {
@@ -185,7 +218,9 @@ void report_add_findings(struct report *report, struct fleet *fleet, const timin
 
 			if (finding->kind == FINDING_CALL_MISMATCH)
 				hashmap_add(&topics, KEY(topic));
-			if (finding->kind == FINDING_STRAGGLER && hashmap_get(&topics, KEY(topic)))
+			if (finding->kind == FINDING_STRAGGLER &&
+			    (hashmap_get(&topics, KEY(topic)) ||
+			     !names_another_gpu(finding, &gpus)))
 				finding_free(finding);
 			else
 				*vec_push(found) = *finding;
@@ -195,4 +230,5 @@ void report_add_findings(struct report *report, struct fleet *fleet, const timin
 	add_mismatches(found, fleet, &topics);
 	vec_sort(found, compare_findings);
 	hashmap_free(&topics, NULL);
+	hashmap_free(&gpus, NULL);
 }

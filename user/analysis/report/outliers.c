@@ -93,7 +93,7 @@ static void add_ranks(compared_ranks *ranks, const struct run *run, const struct
 		if (timing->numbers_rank)
 			rank->who = timing->who;
 		/* Not a sum: a rank can be inside several communicators' collectives at once. */
-		if (timing_is_observable(timing))
+		if (timing_is_told(timing))
 			*inside = fmax(*inside, 100.0 * timing->inside_ns / timing->sampled_ns);
 	}
 	for (size_t i = first; i < ranks->len; i++)

@@ -79,6 +79,10 @@ void report_add_notes(struct report *report, const struct fleet *fleet)
 		struct hashmap seen = { 0 };
 
 		vec_for_each (note, &(*run)->reading.notes) {
+			/* This says to make a report, whose gaps tell what is still not seen. */
+			if (!strcmp(note->code, "peers-unseen"))
+				continue;
+
 			struct label key = note_key(note, &seen);
 			uintptr_t *index =
 				(uintptr_t *)hashmap_slot(&index_of_code, TEXT_KEY(key.text));

@@ -3,7 +3,7 @@
 #include "backends/nccl/sampler.h"
 #include "model/nccl_rows.h"
 
-enum { MAX_WAITING_HINTS = 256, LAST_STEP_VERSION = 22700 };
+enum { MAX_WAITING_HINTS = 256, MAX_UNPLACED = 64, LAST_STEP_VERSION = 22700 };
 
 static const uint64_t BLOCKED_NS = 3 * NS_PER_SEC;
 /* Samples that come this many times more rarely than they should, for long enough, get a note. */
@@ -63,6 +63,8 @@ static void free_sampler(struct tracee *tracee)
 	vec_free(&sampler->proxies);
 	vec_free(&sampler->awake);
 	vec_free(&sampler->hints);
+	vec_free(&sampler->taken);
+	vec_free(&sampler->unplaced);
 	note_free(&sampler->limitation);
 	free(sampler);
 }
@@ -71,7 +73,7 @@ static void free_sampler(struct tracee *tracee)
 
 static struct rank *hear_of_call(struct sampler *sampler, uint64_t comm, int number)
 {
-	struct rank *rank = rank_find(sampler, comm, number, true);
+	struct rank *rank = rank_find_or_add(sampler, comm, number);
 
 	rank->called_ns = now_ns();
 	rank->has_unsettled_calls = true;
@@ -139,10 +141,9 @@ static void leave_all(struct sampler *sampler)
 		leave(sampler, *rank, false);
 	vec_for_each (account, &tracee->accounts) {
 		const struct row *row = &(*account)->row;
-		const struct rank *rank =
-			row->type == &rank_rows
-				? rank_find(sampler, row->who.comm, row->who.rank, false)
-				: NULL;
+		const struct rank *rank = row->type == &rank_rows
+						  ? rank_find(sampler, row->who.comm, row->who.rank)
+						  : NULL;
 
 		if (rank)
 			leave(sampler, rank, false);
@@ -162,6 +163,14 @@ static void on_change(struct tracee *tracee, enum tracee_change change)
 	pthread_cond_signal(&tracee->wake_worker);
 }
 
+static void place_stats(struct sampler *sampler)
+{
+	for (size_t i = sampler->unplaced.len; i--;) {
+		if (exchanges_watch(sampler, &sampler->unplaced.items[i]))
+			vec_swap_remove(&sampler->unplaced, i);
+	}
+}
+
 static void tick(struct tracee *tracee, uint64_t drained_ns)
 {
 	struct sampler *sampler = tracee->part;
@@ -174,9 +183,32 @@ static void tick(struct tracee *tracee, uint64_t drained_ns)
 			"a read of its memory has been blocked for over 3 s, so samples are missing and a hang would not show; it may be stuck in the kernel or in a driver");
 	sampler_check_edges(sampler, now);
 	retire_ranks(sampler, drained_ns);
+	place_stats(sampler);
 }
 
 /* ---- Rows ---- */
+
+static void add_caller(struct sampler *sampler, pid_t tid)
+{
+	for (size_t i = 0; i < MAX_CALLERS; i++) {
+		if (sampler->callers[i] == tid)
+			return;
+	}
+	memmove(sampler->callers + 1, sampler->callers, (MAX_CALLERS - 1) * sizeof(tid));
+	sampler->callers[0] = tid;
+}
+
+static void watch_stats(struct sampler *sampler, const struct stats_key *key)
+{
+	_Static_assert(offsetof(struct keyed_stats, key) == 0, "a key leads to its stats");
+	struct watched_stats watched = { (const struct keyed_stats *)key, .key = *key };
+
+	if (key->kind == KEY_CALLS && (pid_t)key->tid != tracee_pid(sampler->tracee))
+		add_caller(sampler, key->tid);
+	if (exchanges_want(key) && !exchanges_watch(sampler, &watched) &&
+	    sampler->unplaced.len < MAX_UNPLACED)
+		*vec_push(&sampler->unplaced) = watched;
+}
 
 static struct account *open_keyed(struct tracee *tracee, const struct stats_key *key)
 {
@@ -184,6 +216,7 @@ static struct account *open_keyed(struct tracee *tracee, const struct stats_key 
 		account_new(tracee, key->kind == KEY_PEER ? &peer_rows : &call_rows);
 	struct row *row = &account->row;
 
+	watch_stats(tracee->part, key);
 	row->who.comm = key->comm;
 	row->who.rank = key->rank;
 	if (key->kind == KEY_PEER) {
@@ -211,12 +244,9 @@ static void identify(struct tracee *tracee, struct row *row)
 		row->who.rank = row->who.rank < 0 ? thread->account->row.who.rank : row->who.rank;
 	}
 
-	const struct rank *rank = rank_find(tracee->part, row->who.comm, row->who.rank, false);
-	if (!rank || !rank->account)
-		return;
-	row->who.gpu = rank->who.gpu;
-	rank->account->row.sends |= row->type == &peer_rows && row->tags[PEER_DIRECTION] &&
-				    row->tags[PEER_ALGORITHM] != ALGORITHM_SEND_RECV;
+	const struct rank *rank = rank_find(tracee->part, row->who.comm, row->who.rank);
+	if (rank && rank->account)
+		row->who.gpu = rank->who.gpu;
 }
 
 static void collect_keyed(struct tracee *tracee, struct account *account)

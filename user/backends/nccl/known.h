@@ -68,6 +68,7 @@ struct nccl_connection {
 	int transport, rank, peer, device;
 	bool send, p2p;
 	uint64_t seen_in; /* the last walk that met it */
+	int parents[2];	  /* in a Tree and an NVLSTree, plus 2 as a root has -1; 0 until read */
 	/* Of a send: its ncclRecvMem; its buffers for LL and LL128, or 0 where flags are not read.
 	 */
 	uint64_t fifo, flagged[PROTOCOL_SIMPLE];

@@ -239,6 +239,24 @@ static uint32_t count_queued(struct op_walk *walk)
 	return count + (next != 0);
 }
 
+/* The answer is kept with the connection, since a tree never changes. */
+static bool is_from_parent(struct op_walk *walk, struct nccl_connection *connection,
+			   const struct nccl_op *op)
+{
+	struct memory *memory = &walk->collector->memory;
+	int *parent = &connection->parents[op->algorithm == ALGORITHM_NVLS_TREE];
+	bool rewritten = memory->rewritten;
+
+	/* A proxy that communicators share does not say whose tree an operation follows. */
+	if (op->send || walk->proxy->users != 1 || !walk->proxy->comms.len ||
+	    (op->algorithm != ALGORITHM_TREE && op->algorithm != ALGORITHM_NVLS_TREE))
+		return false;
+	memory->rewritten = false; /* the process wrote this once */
+	*parent = *parent ?: 2 + MIN(comm_tree_parent(walk->collector, walk->proxy, op), MAX_RANKS);
+	memory->rewritten = rewritten;
+	return op->peer == *parent - 2;
+}
+
 static bool add_pending(struct op_walk *walk, size_t sub, uint32_t queued)
 {
 	struct nccl_proxy *proxy = walk->proxy;
@@ -268,6 +286,7 @@ static bool add_pending(struct op_walk *walk, size_t sub, uint32_t queued)
 	if (!is_sane(&op))
 		return false;
 	op.queued = queued;
+	op.from_parent = is_from_parent(walk, connection, &op);
 	op.finished = op.done >= op.steps;
 	if (op.finished && !walk->all)
 		return true;
@@ -322,8 +341,10 @@ static void add_finished(struct op_walk *walk, size_t sub)
 		op.steps = op.posted = op.received = op.transmitted = op.done = 0;
 	}
 	op.finished = true;
-	if (is_sane(&op) && op.done == op.steps) /* else it was reused meanwhile */
-		*vec_push(&walk->proxy->ops) = op;
+	if (!is_sane(&op) || op.done != op.steps) /* it was reused meanwhile */
+		return;
+	op.from_parent = is_from_parent(walk, connection, &op);
+	*vec_push(&walk->proxy->ops) = op;
 }
 
 /* Whether the network had a request of this part of the record, which could have failed. */
@@ -384,19 +405,6 @@ static void walk_recycled(struct op_walk *walk)
 	}
 }
 
-static void mark_parents(struct op_walk *walk)
-{
-	/* A proxy that communicators share does not say whose tree an operation follows. */
-	if (walk->proxy->users != 1)
-		return;
-	vec_for_each (op, &walk->proxy->ops) {
-		if (!op->send &&
-		    (op->algorithm == ALGORITHM_TREE || op->algorithm == ALGORITHM_NVLS_TREE))
-			op->from_parent =
-				op->peer == comm_tree_parent(walk->collector, walk->proxy, op);
-	}
-}
-
 void operations_read(struct collector *collector, struct nccl_proxy *proxy, uint64_t first,
 		     bool all)
 {
@@ -414,7 +422,5 @@ void operations_read(struct collector *collector, struct nccl_proxy *proxy, uint
 	fifo_read_slots(collector, &proxy->ops, &walk.slots, all);
 	if (all && !proxy->state.partial)
 		walk_recycled(&walk);
-	if (all)
-		mark_parents(&walk);
 	vec_free(&walk.slots);
 }

@@ -1,5 +1,6 @@
 /* When the sampler searches and samples, and which proxies it reads. */
 #include "backends/nccl/sampler.h"
+#include "proc/run_state.h"
 #include <errno.h>
 
 enum {
@@ -41,6 +42,9 @@ struct sampling {
 	bool failed;
 	proxy_list read; /* in this sample; first those that are awake */
 	size_t read_awake;
+	bool reads_posture; /* in this sample, of these threads */
+	pid_t callers[MAX_CALLERS];
+	uint64_t posture;
 };
 
 /* Of all tracees, the samplers that have something to sample. The tracer's lock guards it. */
@@ -63,6 +67,13 @@ void sampler_wake(struct sampler *sampler, struct sampled_proxy *sampled)
 	*vec_push(&sampler->awake) = sampled;
 	sampler->sample_wanted = true;
 	pthread_cond_signal(&sampler->tracee->wake_worker);
+}
+
+void sampler_keep_awake(struct sampler *sampler, struct sampled_proxy *sampled, uint64_t time_ns)
+{
+	sampler_wake(sampler, sampled);
+	sampled->linger_ns = MAX(sampled->linger_ns, FIRST_LINGER_NS);
+	sampler->busy_ns = sampled->busy_ns = time_ns;
 }
 
 static bool sees_edges(const struct tracee *tracee)
@@ -121,13 +132,11 @@ static void notice_work(struct sampler *sampler, struct sampled_proxy *sampled, 
 		is_starting |= (*comm)->initializing;
 	if (is_starting)
 		sampler_wake(sampler, sampled);
-	if (proxy->ops.len || proxy->state.partial || (sampled->read_ns && work != sampled->work)) {
-		sampler_wake(sampler, sampled);
-		sampled->linger_ns = MAX(sampled->linger_ns, FIRST_LINGER_NS);
-		sampler->busy_ns = sampled->busy_ns = time_ns;
-	} else if (!sampled->awake) {
+	if (proxy->ops.len || proxy->state.other_ops || proxy->state.partial ||
+	    (sampled->read_ns && work != sampled->work))
+		sampler_keep_awake(sampler, sampled, time_ns);
+	else if (!sampled->awake)
 		sampled->quiet_ns = time_ns;
-	}
 	sampled->still_ns =
 		sampled->read_ns && sampled->busy_ns != time_ns && !is_starting ? time_ns : 0;
 	sampled->work = work;
@@ -274,6 +283,16 @@ static int search(struct sampling *sampling)
 
 /* ---- Sampling ---- */
 
+/* Whether its rank may launch a collective in which the proxy has no part. */
+static bool may_work_without_proxy(const struct sampled_proxy *sampled, uint64_t now)
+{
+	vec_for_each (comm, &sampled->proxy->comms) {
+		if ((*comm)->state.local_ranks > 1)
+			return sampled->work && now < sampled->busy_ns + FIRST_LINGER_NS;
+	}
+	return false;
+}
+
 /* Work reaches a proxy only by waking its thread, which is an edge. */
 static bool has_slept_since_read(const struct tracee *tracee, const struct sampled_proxy *sampled,
 				 uint64_t now)
@@ -283,7 +302,7 @@ static bool has_slept_since_read(const struct tracee *tracee, const struct sampl
 	return slot && sees_edges(tracee) && sampled->still_ns > tracee->opened_ns &&
 	       now < sampled->still_ns + REREAD_NS && !sampled->proxy->needs_reading &&
 	       (pid_t)slot->tid == sampled->tid && slot->clock.state == STATE_SLEEP &&
-	       hits_of(sampled) == sampled->read_hits;
+	       hits_of(sampled) == sampled->read_hits && !may_work_without_proxy(sampled, now);
 }
 
 /* False if none of them has to be read. */
@@ -341,6 +360,23 @@ static void choose_proxies(struct sampling *sampling, bool all, bool searched, u
 	}
 }
 
+/* The main thread counts too: it may wait for the GPU while another makes the calls. */
+static uint64_t read_posture(pid_t pid, const pid_t callers[MAX_CALLERS])
+{
+	uint64_t posture = 0;
+
+	for (int i = 0; i <= MAX_CALLERS && !(posture & POSTURE_RUNNING); i++) {
+		struct thread_status thread = thread_status_read(pid, i ? callers[i - 1] : pid);
+		uint64_t hash = 0;
+
+		for (const char *letter = thread.function; *letter; letter++)
+			hash = scramble(hash + *letter);
+		if (thread.state)
+			posture |= hash ? UINT64_C(2) << hash % 63 : POSTURE_RUNNING;
+	}
+	return posture;
+}
+
 /* Without the lock. */
 static int read_proxies(struct sampling *sampling, bool unserved)
 {
@@ -348,6 +384,9 @@ static int read_proxies(struct sampling *sampling, bool unserved)
 	int error = unserved ? collector_read_unserved(collector, READ_SAMPLE) : 0;
 	uint64_t start = cpu_ns();
 
+	if (sampling->reads_posture)
+		sampling->posture =
+			read_posture(tracee_pid(sampling->sampler->tracee), sampling->callers);
 	for (size_t i = 0; !error && i < sampling->read.len; i++) {
 		const struct sampled_proxy *sampled = sampling->read.items[i];
 
@@ -417,7 +456,10 @@ static int sample(struct sampling *sampling, bool all, bool searched)
 			sampling->period_ns;
 
 	choose_proxies(sampling, all, searched, time_ns);
-	if (choose_depths(sampling, all, time_ns) || unserved) {
+	sampling->reads_posture = sampler->posture_wanted;
+	sampling->posture = sampler->posture_wanted = 0;
+	memcpy(sampling->callers, sampler->callers, sizeof(sampling->callers));
+	if (choose_depths(sampling, all, time_ns) || unserved || sampling->reads_posture) {
 		begin_reading(sampler);
 
 		int error = end_reading(sampler, read_proxies(sampling, unserved));
@@ -441,6 +483,7 @@ static int sample(struct sampling *sampling, bool all, bool searched)
 	rest_the_idle(sampler, time_ns);
 	if (searched)
 		threads_scan(tracee->tracer);
+	sampler->posture = sampling->posture;
 	samples_take(sampler, &sampling->read, time_ns,
 		     MAX_WEIGHT * MAX(sampling->period_ns, nominal));
 

@@ -10,26 +10,11 @@
  */
 #pragma once
 #include "analysis/call_log.h"
+#include "analysis/observe.h"
 #include "backends/nccl/collector.h"
-#include "trace/engine.h"
+#include "backends/nccl/ranks.h"
 
-/* One rank of one communicator, known from its calls or from samples. */
-struct rank {
-	struct rank_id who;
-	struct account *account;     /* NULL until it is sampled, and once it is gone */
-	struct sampled_proxy *proxy; /* or NULL */
-	uint64_t called_ns;	     /* when we last heard of a call */
-	bool has_unsettled_calls;
-	uint64_t gone_ns; /* when it was found to be destroyed, or 0 */
-
-	uint64_t launched;
-	uint64_t skipped,
-		candidate; /* collectives that never reached the proxy; a new such count */
-	struct slow_collective current;
-	uint32_t current_samples;
-	bool current_is_whole; /* it has been sampled from its start */
-	uint64_t entered_ns;
-};
+enum { MAX_CALLERS = 4 };
 
 struct sampled_proxy {
 	struct nccl_proxy *proxy;
@@ -57,6 +42,7 @@ struct sampler {
 	struct collector *collector;  /* NULL without a layout */
 	struct hashmap ranks;	      /* by communicator and rank */
 	VEC(struct rank *) unsampled; /* those of them without an account */
+	VEC(struct rank *) taken;     /* those in the latest sample */
 	proxy_list proxies, awake;
 	size_t next_resting;
 	uint64_t slots_seen; /* the tracer's slots_taken, when the proxies last looked for theirs */
@@ -71,8 +57,19 @@ struct sampler {
 	uint64_t reading_ns; /* since when the worker has been reading, or 0 */
 	struct note limitation;
 
+	struct sampled_gpu gpus[GPU_PLACES];
+	VEC(struct watched_stats) unplaced; /* that exchanges_watch() has yet to take */
+	pid_t callers[MAX_CALLERS]; /* the latest threads to make a new kind of call, or 0 */
+	bool posture_wanted;
+	uint64_t posture; /* as in struct calling_rank, of the latest sample */
+
 	uint64_t busy_time_ns, busy_samples; /* which give the period that it really has */
 };
+
+static inline struct sampled_gpu *gpu_of_rank(const struct rank *rank)
+{
+	return &rank->sampler->gpus[(unsigned)rank->who.gpu % GPU_PLACES];
+}
 
 /* What the ranks of all tracees have passed to their calls. */
 extern struct call_log node_calls;
@@ -84,15 +81,21 @@ void set_offsets(struct tracee *tracee, bool usable);
 /* sampler.c */
 void sampler_run(void *tracee);
 void sampler_wake(struct sampler *sampler, struct sampled_proxy *sampled);
+/* For one that has been seen to have work. */
+void sampler_keep_awake(struct sampler *sampler, struct sampled_proxy *sampled, uint64_t time_ns);
 /* Wakes the proxies whose threads have hit a probe. */
 void sampler_check_edges(struct sampler *sampler, uint64_t now);
 
 /* samples.c */
-/* The one with this communicator and rank; if there is none, a new one or NULL. */
-struct rank *rank_find(struct sampler *sampler, uint64_t comm, int number, bool add);
+/* The one with this communicator and rank, or NULL. */
+struct rank *rank_find(const struct sampler *sampler, uint64_t comm, int number);
+struct rank *rank_find_or_add(struct sampler *sampler, uint64_t comm, int number);
 /* Adds what has just been read to the rows. A sample stands for at most `most_ns`. */
 void samples_take(struct sampler *sampler, const proxy_list *read, uint64_t time_ns,
 		  uint64_t most_ns);
+/* Adds idle time of the proxy, with the operations that it had then. */
+void samples_add_wait(struct sampler *sampler, const struct sampled_proxy *sampled,
+		      const op_list *ops, enum proxy_wait wait, uint64_t idle_ns);
 /* Ends the rows of a communicator or a proxy that the collector is about to free. */
 void samples_end_comm(struct sampler *sampler, struct nccl_comm *comm, uint64_t now);
 void samples_end_thread(struct sampler *sampler, struct sampled_proxy *sampled);

@@ -1,6 +1,5 @@
 /* Adds one sample of NCCL's memory to the rows: who each thread is, and what each rank waits for.
  */
-#include "analysis/observe.h"
 #include "backends/nccl/sampler.h"
 #include "model/nccl_rows.h"
 
@@ -9,13 +8,9 @@ struct sample {
 	struct sampler *sampler;
 	struct sampled_proxy *sampled; /* NULL for a communicator without a proxy */
 	uint64_t time_ns;
-	uint64_t weight_ns; /* the time that it stands for */
-	/* Before that, while the proxy rested: the time that was surely idle, and the rest. */
-	uint64_t idle_ns, unseen_ns;
-	const uint32_t *waiting_proxies; /* for each GPU, how many hold it up */
+	struct sample_weight weight;
+	bool is_idle; /* the proxy */
 };
-
-enum { GPU_PLACES = 64 };
 
 /* ---- Threads ---- */
 
@@ -59,7 +54,23 @@ void samples_end_thread(struct sampler *sampler, struct sampled_proxy *sampled)
 	sampled->slot = NULL;
 }
 
-static void take_thread(const struct sample *sample)
+void samples_add_wait(struct sampler *sampler, const struct sampled_proxy *sampled,
+		      const op_list *ops, enum proxy_wait wait, uint64_t idle_ns)
+{
+	struct thread *thread = thread_find(sampler->tracee->process, sampled->tid);
+
+	if (!thread)
+		return;
+	thread->waited_ns += idle_ns;
+	thread->waited_for_gpu_ns += wait == WAIT_GPU ? idle_ns : 0;
+	thread->waited_for_network_ns += wait == WAIT_NETWORK ? idle_ns : 0;
+	if (wait == WAIT_UNTOLD && observe_proxy(ops, 0).is_obscure)
+		TRACEE_NOTE(
+			sampler->tracee, "fifo-unreadable",
+			"a send's FIFO lies in memory that cannot be read, so some idle time is in neither wait.gpu nor wait.network, and a late GPU may be missed");
+}
+
+static void take_thread(struct sample *sample)
 {
 	struct sampled_proxy *sampled = sample->sampled;
 	const struct nccl_proxy *proxy = sampled->proxy;
@@ -77,8 +88,9 @@ static void take_thread(const struct sample *sample)
 		return;
 
 	struct row *row = &thread->account->row;
-	struct proxy_view view = observe_proxy(&proxy->ops);
-	bool moved = sampled->tid && view.fingerprint != sampled->fingerprint;
+	struct proxy_view view = observe_proxy(&proxy->ops, proxy->state.other_ops);
+	uint64_t fingerprint = view.fingerprint + proxy->other_steps;
+	bool moved = sampled->tid && fingerprint != sampled->fingerprint;
 
 	row->who.rank = proxy->rank;
 	row->who.comm = proxy->comm_hash ?: row->who.comm;
@@ -89,36 +101,35 @@ static void take_thread(const struct sample *sample)
 	if (moved || !view.pending || !sampled->tid)
 		sampled->moved_ns = sample->time_ns;
 	row->stuck_ns = sample->time_ns - sampled->moved_ns;
-	sampled->fingerprint = view.fingerprint;
+	sampled->fingerprint = fingerprint;
 	sampled->tid = thread->tid;
 	sampled->slot = thread->slot < 0 ? NULL : &tracee->tracer->kernel.slots[thread->slot];
 	thread->resting = !sampled->awake;
 
-	row->seen[TOTAL_SAMPLES] += sample->weight_ns > 0;
-	row->seen[TOTAL_SAMPLED] += sample->weight_ns + sample->idle_ns;
-	if (!is_idle(tracee, thread, &view))
-		return;
-	if (view.undecided) {
-		TRACEE_NOTE(
-			tracee, "fifo-unreadable",
-			"a send's FIFO lies in memory that cannot be read, so some idle time is divided between wait.gpu and wait.network by the other samples alone");
-		return;
-	}
-	thread->waited_ns += sample->weight_ns;
-	thread->waited_for_gpu_ns += view.waits_for_gpu ? sample->weight_ns : 0;
+	row->seen[TOTAL_SAMPLES] += sample->weight.ns > 0;
+	row->seen[TOTAL_SAMPLED] += sample->weight.ns + sample->weight.idle_ns;
+	sample->is_idle = is_idle(tracee, thread, &view);
 }
 
 /* ---- Ranks ---- */
 
-struct rank *rank_find(struct sampler *sampler, uint64_t comm, int number, bool add)
+struct rank *rank_find(const struct sampler *sampler, uint64_t comm, int number)
 {
 	uint64_t key[] = { comm, number };
-	struct rank *rank = hashmap_get(&sampler->ranks, KEY(key));
 
-	if (rank || !add)
+	return hashmap_get(&sampler->ranks, KEY(key));
+}
+
+struct rank *rank_find_or_add(struct sampler *sampler, uint64_t comm, int number)
+{
+	uint64_t key[] = { comm, number };
+	struct rank *rank = rank_find(sampler, comm, number);
+
+	if (rank)
 		return rank;
 	rank = *hashmap_slot(&sampler->ranks, KEY(key)) = *vec_push(&sampler->unsampled) =
 		xcalloc(1, sizeof(*rank));
+	rank->sampler = sampler;
 	rank->who = rank_id_of(host_name(), tracee_pid(sampler->tracee));
 	rank->who.comm = comm;
 	rank->who.rank = number;
@@ -129,7 +140,8 @@ struct rank *rank_find(struct sampler *sampler, uint64_t comm, int number, bool 
 static struct rank *rank_of(struct sampler *sampler, struct nccl_comm *comm)
 {
 	const struct comm_state *state = &comm->state;
-	struct rank *rank = comm->tracker ?: rank_find(sampler, state->key.hash, state->rank, true);
+	struct rank *rank =
+		comm->tracker ?: rank_find_or_add(sampler, state->key.hash, state->rank);
 
 	if (comm->tracker || rank->account)
 		return comm->tracker;
@@ -137,7 +149,8 @@ static struct rank *rank_of(struct sampler *sampler, struct nccl_comm *comm)
 	rank->who.gpu = state->gpu;
 	rank->gone_ns = 0;
 	rank->launched = comm_launched(state);
-	rank->current_is_whole = true;
+	node_join(rank, state);
+	numbering_update(&rank->local.numbering, state);
 	rank->account = account_new(sampler->tracee, &rank_rows);
 	rank->account->history.row = rank->account->row.id;
 
@@ -145,6 +158,7 @@ static struct rank *rank_of(struct sampler *sampler, struct nccl_comm *comm)
 	row->who = rank->who;
 	row->comm_size = state->key.size;
 	row->comm_nodes = state->nodes;
+	row->node = state->node;
 	row->comm_order = state->key.order;
 	return comm->tracker = rank;
 }
@@ -155,6 +169,7 @@ void samples_end_comm(struct sampler *sampler, struct nccl_comm *comm, uint64_t 
 
 	if (!rank)
 		return;
+	node_leave(rank);
 	account_end(rank->account, now);
 	rank->account = NULL;
 	rank->proxy = NULL;
@@ -163,116 +178,87 @@ void samples_end_comm(struct sampler *sampler, struct nccl_comm *comm, uint64_t 
 	comm->tracker = NULL;
 }
 
-/* NCCL counts a launch a moment before it hands it to the proxy, so a change must be seen twice. */
-static void count_skipped(struct rank *rank, uint64_t launched, uint64_t proxied)
+/* Returns whether the rank has made a call since the last sample. */
+static bool take_calls(const struct sample *sample, struct rank *rank,
+		       const struct comm_state *state)
 {
-	uint64_t skipped = launched > proxied ? launched - proxied : 0;
-
-	if (skipped == rank->candidate)
-		rank->skipped = skipped;
-	rank->candidate = skipped;
-}
-
-static void keep_slow_collective(slow_collective_list *kept, const struct slow_collective *slow)
-{
-	while (kept->len && kept->items[kept->len - 1].index >= slow->index)
-		kept->len--;
-	if (kept->len == MAX_SLOW_COLLECTIVES)
-		memmove(kept->items, kept->items + 1, --kept->len * sizeof(*slow));
-	*vec_push(kept) = *slow;
-}
-
-static void time_collective(const struct sample *sample, struct rank *rank, uint64_t index,
-			    bool inside)
-{
-	struct slow_history *history = &rank->account->history;
-	struct slow_collective *current = &rank->current;
-
-	if (index != current->index) {
-		/* One that went back was read between the posting of operations and their uptake.
-		 */
-		if (index > current->index && rank->current_samples > 1 && rank->current_is_whole)
-			keep_slow_collective(&history->collectives, current);
-		*current =
-			(struct slow_collective){ .index = index, .began_ns = history->sampled_ns };
-		rank->current_samples = 0;
-		rank->current_is_whole = true;
-	}
-	/* A rank that joined it unseen would seem to have come late. */
-	rank->current_is_whole &= !sample->sampled->has_slept;
-	rank->current_samples++;
-	if (inside && !current->inside_us)
-		rank->entered_ns = sample->time_ns;
-	if (inside)
-		current->proven_us =
-			MIN((sample->time_ns - rank->entered_ns) / NS_PER_US, INT32_MAX);
-
-	uint32_t *time = inside ? &current->inside_us : &current->outside_us;
-	*time = MIN(*time + sample->weight_ns / NS_PER_US, INT32_MAX);
-}
-
-static void take_comm(const struct sample *sample, struct nccl_comm *comm)
-{
-	const struct comm_state *state = &comm->state;
 	struct tracee *tracee = sample->sampler->tracee;
-	struct rank *rank = comm->initializing || comm->destroyed || !state->key.hash
-				    ? NULL
-				    : rank_of(sample->sampler, comm);
-	uint64_t launched = comm_launched(state), weight = sample->weight_ns;
+	struct numbering *numbering = &rank->local.numbering;
+	uint64_t launched = comm_launched(state), *totals = rank->account->row.seen;
+	uint64_t more = launched - MIN(launched, rank->launched);
+	uint64_t more_proxied = state->proxied - MIN(state->proxied, numbering->proxied);
 
-	if (!rank)
-		return;
-
-	struct row *row = &rank->account->row;
 	if (tracee->started_late && tracee->phase != TRACEE_TRACED && (launched || state->proxied))
 		TRACEE_NOTE(
 			tracee, "joined-late",
 			"it was already using NCCL when its probes went in; what it did before is not counted");
-	if (launched > rank->launched && tracee->phase == TRACEE_TRACED)
-		row->seen[TOTAL_LAUNCHED] += launched - rank->launched;
+	if (tracee->phase == TRACEE_TRACED) {
+		totals[TOTAL_LAUNCHED] += more;
+		/* Replays of a graph, and all that a release before 2.26 does, show only here. */
+		totals[TOTAL_UNCOUNTED] += state->proxied > launched && !more ? more_proxied : 0;
+	}
 	rank->has_unsettled_calls |= rank->called_ns && launched != rank->launched;
 	rank->launched = MAX(launched, rank->launched);
-	rank->proxy = sample->sampled;
 	if (state->has_launched && rank->has_unsettled_calls)
 		call_log_settle(&node_calls, &rank->who, state->launched);
 	rank->has_unsettled_calls = false;
-	if (!sample->sampled || !weight)
-		return;
-	if (comm->proxy->comms.len > 1) {
-		TRACEE_NOTE(
-			tracee, "proxy-shared",
-			"split communicators share a proxy, whose operations do not say which they belong to: no straggler can be told in them");
-		return;
-	}
+	numbering_update(numbering, state);
 
-	struct rank_view view = observe_rank(&comm->proxy->ops, state->rank, row->sends);
-	bool elsewhere =
-		!view.inside &&
-		(view.other_waits || sample->waiting_proxies[(unsigned)state->gpu % GPU_PLACES]);
-
-	row->sends |= view.sends;
-	row->seen[TOTAL_SAMPLES]++;
-	row->seen[TOTAL_SAMPLED] += weight + sample->idle_ns + sample->unseen_ns;
-	row->seen[TOTAL_INSIDE] += view.inside ? weight : 0;
-	row->seen[TOTAL_INSIDE_NOT_RING] += view.inside && !view.ring ? weight : 0;
-	/* Time that was not seen must not count against the rank, and this kind never does. */
-	row->seen[TOTAL_ELSEWHERE] += (elsewhere ? weight : 0) + sample->unseen_ns;
-	count_skipped(rank, launched, state->proxied);
-	if (!elsewhere || sample->sampled->has_slept)
-		time_collective(sample, rank,
-				(view.pending ? view.ordinal : state->proxied) + rank->skipped,
-				view.inside);
-	rank->account->history.sampled_ns = row->seen[TOTAL_SAMPLED];
+	rank->calling.launched = state->has_launched ? launched : state->proxied;
+	rank->calling.posture = sample->sampler->posture ?: rank->calling.posture;
+	rank->has_missed_calls |=
+		rank->calls.len && (!tracee->window || tracee->window != rank->window);
+	rank->window = tracee->window;
+	return exchanges_read(rank, sample->time_ns) || more || more_proxied;
 }
 
-/* Whether the GPU may be held up by the peers of this proxy. */
-static bool holds_up_gpu(const struct nccl_proxy *proxy)
+/* The worker reads into the proxy's own list without the lock, so the node needs a copy. */
+static void take_ops(const struct sample *sample, struct rank *rank, const struct nccl_proxy *proxy)
 {
-	if (!proxy->ops.len || proxy->comms.len != 1)
-		return proxy->ops.len && proxy->comms.len;
+	op_list *ops = &rank->local.ops;
+	bool is_shared = proxy && proxy->comms.len > 1;
 
-	struct rank_view view = observe_rank(&proxy->ops, proxy->comms.items[0]->state.rank, true);
-	return view.inside || view.other_waits;
+	ops->len = 0;
+	for (size_t i = 0; proxy && !is_shared && i < proxy->ops.len; i++)
+		*vec_push(ops) = proxy->ops.items[i];
+	rank->local.is_fresh = !is_shared && !(proxy && proxy->state.partial);
+	rank->has_other_ops = proxy && proxy->state.other_ops;
+	rank->proxy_idle_ns +=
+		sample->is_idle && !is_shared && !rank->has_other_ops ? sample->weight.ns : 0;
+	rank_set_holds(rank,
+		       rank->has_other_ops ||
+			       (is_shared ? proxy->ops.len > 0 : ops_hold_up(ops, rank->who.rank)),
+		       rank->holds_by_node);
+	if (is_shared && sample->weight.ns)
+		TRACEE_NOTE(
+			sample->sampler->tracee, "proxy-shared",
+			"split communicators share a proxy, whose operations do not say which they belong to: no late GPU can be told in them");
+}
+
+static void take_comm(const struct sample *sample, struct nccl_comm *comm)
+{
+	struct sampler *sampler = sample->sampler;
+	struct sampled_proxy *sampled = sample->sampled;
+	struct rank *rank = comm->initializing || comm->destroyed || !comm->state.key.hash
+				    ? NULL
+				    : rank_of(sampler, comm);
+
+	if (!rank)
+		return;
+	rank->proxy = sampled;
+	/* Calls that stay within the node give the proxy no work, and are sampled all the same. */
+	if (take_calls(sample, rank, &comm->state)) {
+		sampler->busy_ns = sample->time_ns;
+		if (sampled)
+			sampler_keep_awake(sampler, sampled, sample->time_ns);
+	}
+	take_ops(sample, rank, sampled ? sampled->proxy : NULL);
+	rank->has_slept |= sampled && sampled->has_slept;
+	rank->weight.ns += sample->weight.ns;
+	rank->weight.idle_ns += sample->weight.idle_ns;
+	rank->weight.unseen_ns += sample->weight.unseen_ns;
+	rank->waiting_samples++;
+	*vec_push(&sampler->taken) = rank;
 }
 
 /* Divides the time since the proxy was last read. */
@@ -280,58 +266,60 @@ static void weigh(struct sample *sample, uint64_t most_ns)
 {
 	const struct sampler *sampler = sample->sampler;
 	const struct sampled_proxy *sampled = sample->sampled;
-	uint64_t from = MAX(sampled->read_ns, sampler->traced_ns ?: sample->time_ns);
+	struct sample_weight *weight = &sample->weight;
+	uint64_t read_ns = sampled ? sampled->read_ns : sampler->sampled_ns;
+	uint64_t from = MAX(read_ns, sampler->traced_ns ?: sample->time_ns);
 
-	if (sampler->traced_ns == sample->time_ns || !sampled->read_ns)
+	if (sampler->traced_ns == sample->time_ns || !read_ns)
 		from = MAX(sampler->sampled_ns, sampler->tracee->opened_ns);
 	if (!sampler->traced_ns || from >= sample->time_ns)
 		return;
-	sample->weight_ns = MIN(sample->time_ns - from, most_ns);
-	if (!sampled->has_slept)
+	weight->ns = MIN(sample->time_ns - from, most_ns);
+	if (!sampled || !sampled->has_slept)
 		return;
 
-	uint64_t until = sample->time_ns - sample->weight_ns;
-	sample->idle_ns = MAX(from, MIN(until, sampled->quiet_ns)) - from;
-	sample->unseen_ns = until - from - sample->idle_ns;
+	uint64_t until = sample->time_ns - weight->ns;
+	weight->idle_ns = MAX(from, MIN(until, sampled->quiet_ns)) - from;
+	weight->unseen_ns = until - from - weight->idle_ns;
+}
+
+static void take_proxy(struct sample *sample, uint64_t most_ns)
+{
+	struct sampled_proxy *sampled = sample->sampled;
+	const struct nccl_proxy *proxy = sampled->proxy;
+
+	weigh(sample, most_ns);
+	take_thread(sample);
+	vec_for_each (comm, &proxy->comms)
+		take_comm(sample, *comm);
+	/* Otherwise the wait is told once the rank's whole node has been sampled. */
+	if (sample->is_idle &&
+	    (proxy->comms.len != 1 || !proxy->comms.items[0]->tracker || proxy->state.other_ops))
+		samples_add_wait(sample->sampler, sampled, &proxy->ops,
+				 observe_wait(&proxy->ops, proxy->rank, WAIT_UNTOLD),
+				 sample->weight.ns);
+	sampled->read_ns = sample->time_ns;
+	sampled->has_slept = !sampled->awake;
 }
 
 void samples_take(struct sampler *sampler, const proxy_list *read, uint64_t time_ns,
 		  uint64_t most_ns)
 {
-	uint32_t waiting[GPU_PLACES] = { 0 };
+	const struct nccl_state *state = collector_state(sampler->collector);
+	struct sample unserved = { sampler, .time_ns = time_ns };
 
+	sampler->taken.len = 0;
 	vec_for_each (sampled, read) {
-		const struct nccl_proxy *proxy = (*sampled)->proxy;
-
-		if (!proxy->destroyed && holds_up_gpu(proxy))
-			waiting[(unsigned)proxy->comms.items[0]->state.gpu % GPU_PLACES]++;
+		if (!(*sampled)->proxy->destroyed)
+			take_proxy(&(struct sample){ sampler, *sampled, .time_ns = time_ns },
+				   most_ns);
 	}
-	vec_for_each (sampled, read) {
-		struct sample sample = { sampler, *sampled, time_ns, .waiting_proxies = waiting };
-		const struct nccl_proxy *proxy = (*sampled)->proxy;
-		uint32_t *own =
-			!proxy->destroyed && holds_up_gpu(proxy)
-				? &waiting[(unsigned)proxy->comms.items[0]->state.gpu % GPU_PLACES]
-				: NULL;
-
-		if (proxy->destroyed)
-			continue;
-		weigh(&sample, most_ns);
-		take_thread(&sample);
-		if (own)
-			--*own;
-		vec_for_each (comm, &proxy->comms)
-			take_comm(&sample, *comm);
-		if (own)
-			++*own;
-		(*sampled)->read_ns = time_ns;
-		(*sampled)->has_slept = !(*sampled)->awake;
+	weigh(&unserved, most_ns);
+	for (size_t i = 0; sampler->has_unserved && i < state->comms.len; i++) {
+		if (!state->comms.items[i]->proxy)
+			take_comm(&unserved, state->comms.items[i]);
 	}
-	for (size_t i = 0;
-	     sampler->has_unserved && i < collector_state(sampler->collector)->comms.len; i++) {
-		struct nccl_comm *comm = collector_state(sampler->collector)->comms.items[i];
-
-		if (!comm->proxy)
-			take_comm(&(struct sample){ sampler, .time_ns = time_ns }, comm);
-	}
+	/* Only now, since a wait in any of them excuses the GPU in the others. */
+	vec_for_each (rank, &sampler->taken)
+		node_judge((*rank)->node, time_ns);
 }

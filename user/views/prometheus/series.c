@@ -91,7 +91,7 @@ static void add_growth(struct series_table *table, struct series_group *group, s
 	sum->library = growth.library;
 	sum->comm_size = growth.comm_size;
 	sum->comm_nodes = growth.comm_nodes;
-	sum->sends |= growth.sends;
+	sum->observable |= growth.observable;
 	series->live_ns = table->reading.elapsed_ns;
 }
 

@@ -187,9 +187,13 @@ struct label table_order_name(struct order order)
 static void add_status(struct page *page, const struct board_entry *entry)
 {
 	static const char *const words[] = {
-		[STATUS_FINE] = "",	      [STATUS_ENDED] = "ended",
-		[STATUS_STARVED] = "STARVED", [STATUS_STRAGGLER] = "STRAGGLER",
-		[STATUS_STUCK] = "STUCK",     [STATUS_MISMATCH] = "MISMATCH",
+		[STATUS_FINE] = "",
+		[STATUS_ENDED] = "ended",
+		[STATUS_STARVED] = "STARVED",
+		[STATUS_STRAGGLER] = "STRAGGLER",
+		[STATUS_STUCK] = "STUCK",
+		[STATUS_MISMATCH] = "MISMATCH",
+		[STATUS_CANDIDATE] = "CANDIDATE",
 	};
 	enum style style = entry->status >= STATUS_STUCK  ? STYLE_ALARM
 			   : entry->status > STATUS_ENDED ? STYLE_WARNING

@@ -44,7 +44,7 @@ bool write_findings(struct page *page, const struct board *board, const struct b
 	bool any = write_stuck(page, board, entry);
 
 	vec_for_each (finding, &board->findings) {
-		if (entry && !entry_is_culprit(entry, finding))
+		if (entry && !entry_is_named(entry, finding))
 			continue;
 		page_paragraph(page, STYLE_WARNING, " ! ", finding->summary);
 		if (with_advice && finding->advice)
@@ -242,6 +242,7 @@ static const char *const help[][2] = {
 	{ "MISMATCH", "Passed another count or type than other ranks did, at any time" },
 	{ "STUCK", "Has network operations, and none has moved for this long" },
 	{ "STRAGGLER", "Comes late to collectives, and the others wait" },
+	{ "CANDIDATE", "It or an NVLink neighbour does, and nothing shows which" },
 	{ "STARVED", "Its proxy waits for a CPU" },
 	{ "perturbed", "The probes took over 5 % of a thread while they were in" },
 };

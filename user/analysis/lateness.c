@@ -1,0 +1,377 @@
+/*
+ * All ranks leave a collective at about the same moment, so the one that spent the least time
+ * inside it was the last to arrive. That needs no common clock, and holds however far the CPUs run
+ * ahead of the GPUs.
+ */
+#include "analysis/lateness.h"
+#include <math.h>
+#include <string.h>
+
+enum {
+	/* A single sample proves no wait, however much time it stands for. */
+	MIN_PROVEN_US = 6000,
+	MIN_LATE_ROTATING = 6,
+};
+
+/* The share of the time that the others must lose, and of that loss which one rank must cause. */
+static const double MIN_LOSS_ROTATING = 0.2, MIN_BLAME = 0.7;
+/* For delays too short to be seen one by one, which only their sum shows. */
+static const double MIN_STEADY_LOSS = 0.25, MIN_STEADY_DELAY_NS = 2e6, MIN_DEVIATIONS = 4;
+
+/* A rank that is late for one collective, or steadily. */
+struct delay {
+	size_t rank;
+	double ns;
+	bool is_shared;
+};
+
+struct group {
+	struct lateness result;
+	bool hides_children; /* it has trees, as release 0.1.0 saw them: see rank_timing's `node` */
+	/* Each has room for every rank. */
+	double *scratch;
+	struct delay *delays;
+};
+
+/* The value that sorting would put at this place, found by partitioning. Reorders the values. */
+static double select_value(double *values, ssize_t count, ssize_t place)
+{
+	for (ssize_t low = 0, high = count - 1; low < high;) {
+		double pivot = values[low + scramble(low + high) % (high - low + 1)];
+		ssize_t left = low, right = high;
+
+		while (left <= right) {
+			while (values[left] < pivot)
+				left++;
+			while (values[right] > pivot)
+				right--;
+			if (left <= right) {
+				double swapped = values[left];
+
+				values[left++] = values[right];
+				values[right--] = swapped;
+			}
+		}
+		low = right < place ? left : low;
+		high = place < left ? right : high;
+	}
+	return values[place];
+}
+
+/* Of `total` values, of which those not given are 0. The upper one, so of two the waiter's. */
+static double median(double *values, size_t count, size_t total)
+{
+	size_t zeros = total - count;
+
+	return total / 2 < zeros ? 0 : select_value(values, count, total / 2 - zeros);
+}
+
+/* A rank that may have waited for its children is named only if no other host could be at fault. */
+static bool may_blame(const struct group *group, size_t count)
+{
+	const struct rank_timing *const *ranks = group->result.ranks;
+
+	for (size_t i = 1; group->hides_children && i < count; i++) {
+		if (strcmp(ranks[group->delays[i].rank]->who.host,
+			   ranks[group->delays[0].rank]->who.host) != 0)
+			return false;
+	}
+	if (group->hides_children && count > 1 &&
+	    count > (size_t)ranks[0]->comm_size / MAX(ranks[0]->comm_nodes, 1))
+		return false;
+	return count > 0;
+}
+
+/* Holds the first `count` delays against their ranks. */
+static void add_blames(struct group *group, size_t count, uint64_t times)
+{
+	double worst = 0;
+
+	if (!may_blame(group, count))
+		return;
+	for (const struct delay *delay = group->delays; delay < group->delays + count; delay++) {
+		struct blame *blame = &group->result.blames[delay->rank];
+
+		blame->times += times;
+		blame->ns += delay->ns;
+		blame->shared_ns += delay->is_shared ? delay->ns : 0;
+		worst = MAX(worst, delay->ns);
+	}
+	group->result.all.times += times;
+	group->result.all.ns += worst;
+}
+
+/* ---- Slow collectives, one by one ---- */
+
+/* One rank's way through one. It is a copy of what is needed, since a large job has millions. */
+struct passage {
+	uint64_t index;
+	uint32_t rank; /* in the group */
+	uint32_t outside_us, inside_us, untold_us, suspect_us, elsewhere_us;
+	bool proven;
+};
+
+typedef VEC(struct passage) passage_list;
+
+/* By index, a byte at a time. Indexes lie close together, so this mostly takes one pass. */
+static void sort_passages(passage_list *seen)
+{
+	uint64_t least = UINT64_MAX, most = 0;
+
+	vec_for_each (each, seen) {
+		least = MIN(least, each->index);
+		most = MAX(most, each->index);
+	}
+	for (int shift = 0; seen->len && shift < 64 && (most - least) >> shift; shift += 8) {
+		struct passage *sorted = xreallocarray(NULL, seen->len, sizeof(*sorted));
+		size_t starts[257] = { 0 };
+
+		vec_for_each (each, seen)
+			starts[1 + (uint8_t)((each->index - least) >> shift)]++;
+		for (int byte = 0; byte < 256; byte++)
+			starts[byte + 1] += starts[byte];
+		vec_for_each (each, seen)
+			sorted[starts[(uint8_t)((each->index - least) >> shift)]++] = *each;
+		free(seen->items);
+		seen->items = sorted;
+		seen->capacity = seen->len;
+	}
+}
+
+/* For how long the median rank waited in the collective; 0 unless it is sure to have. */
+static double usual_wait(struct group *group, const struct passage *seen, size_t count)
+{
+	size_t proven = 0, told = 0, total = group->result.count;
+	bool has_suspects = false;
+
+	for (const struct passage *each = seen; each < seen + count; each++) {
+		proven += each->proven;
+		if (each->proven || each->untold_us + each->suspect_us < MIN_PROVEN_US) {
+			group->scratch[told++] = each->inside_us;
+			continue;
+		}
+		total--;
+		has_suspects |= each->suspect_us > each->untold_us;
+	}
+	total += has_suspects; /* they stand for one rank that is late */
+	return proven && 2 * proven >= total ? median(group->scratch, told, total) : 0;
+}
+
+/* The time that those who waited had spent in other calls before. */
+static double usual_elsewhere(struct group *group, const struct passage *seen, size_t count)
+{
+	size_t proven = 0;
+
+	for (const struct passage *each = seen; each < seen + count; each++) {
+		if (each->proven)
+			group->scratch[proven++] = each->elsewhere_us;
+	}
+	return select_value(group->scratch, proven, (proven - 1) / 2);
+}
+
+static void judge_collective(struct group *group, const struct passage *seen, size_t count)
+{
+	double wait = usual_wait(group, seen, count), elsewhere = -1;
+	size_t late = 0;
+
+	for (const struct passage *each = seen; wait && each < seen + count; each++) {
+		double own = (double)each->inside_us + each->untold_us;
+
+		if (each->elsewhere_us && own < wait / 2) {
+			elsewhere = elsewhere < 0 ? usual_elsewhere(group, seen, count) : elsewhere;
+			own += MAX(0, each->elsewhere_us - elsewhere);
+		}
+		/* It must have been seen outside: a gap in its samples also shortens the rest. */
+		if (own < wait / 2 && each->outside_us + each->suspect_us >= (wait - own) / 2)
+			group->delays[late++] =
+				(struct delay){ each->rank, (wait - own) * NS_PER_US,
+						.is_shared = own + each->suspect_us >= wait / 2 ||
+							     each->outside_us < (wait - own) / 2 };
+	}
+	add_blames(group, late, 1);
+}
+
+static void judge_slow_collectives(struct group *group)
+{
+	struct lateness *result = &group->result;
+	passage_list seen = { 0 };
+
+	for (size_t rank = 0; rank < result->count; rank++)
+		seen.capacity += result->ranks[rank]->slow.len;
+	seen.items = xreallocarray(NULL, seen.capacity + 1, sizeof(*seen.items));
+	for (size_t rank = 0; rank < result->count; rank++) {
+		const struct rank_timing *timing = result->ranks[rank];
+
+		for (size_t i = 0; i < timing->slow.len; i++) {
+			const struct slow_collective *slow = &timing->slow.items[i];
+
+			if (!i || slow->index > slow[-1].index)
+				seen.items[seen.len++] = (struct passage){
+					slow->index,	    rank,
+					slow->outside_us,   slow->inside_us,
+					slow->untold_us,    slow->suspect_us,
+					slow->elsewhere_us, slow->proven_us >= MIN_PROVEN_US
+				};
+		}
+		group->scratch[rank] = timing->slow_ns;
+	}
+	result->time_ns = median(group->scratch, result->count, result->count);
+	sort_passages(&seen);
+	for (size_t first = 0, end = 0; first < seen.len; first = end) {
+		while (end < seen.len && seen.items[end].index == seen.items[first].index)
+			end++;
+		if (end - first <= result->count)
+			judge_collective(group, &seen.items[first], end - first);
+	}
+	if (seen.len)
+		result->collectives = seen.items[seen.len - 1].index - seen.items[0].index + 1;
+	vec_free(&seen);
+}
+
+/* ---- Shares of the time ---- */
+
+/* Those with at least `least_ns` against them. */
+static void name_culprits(struct lateness *result, double least_ns)
+{
+	for (struct blame *blame = result->blames; blame < result->blames + result->count;
+	     blame++) {
+		blame->is_culprit = blame->ns && blame->ns >= least_ns;
+		result->has_culprits |= blame->is_culprit;
+	}
+}
+
+/* The median rank's share inside. As for one collective, the suspects stand for one rank. */
+static double usual_share(struct group *group)
+{
+	size_t told = 0;
+	bool has_suspects = false;
+
+	for (size_t rank = 0; rank < group->result.count; rank++) {
+		const struct rank_timing *timing = group->result.ranks[rank];
+
+		if (timing->suspect_ns > timing->sampled_ns / 2)
+			has_suspects = true;
+		else if (timing_is_told(timing))
+			group->scratch[told++] = (double)timing->inside_ns / timing->sampled_ns;
+	}
+	return told ? median(group->scratch, told, told + has_suspects) : 0;
+}
+
+/* If the shares of time inside collectives show culprits, they replace the blames. */
+static void judge_shares(struct group *group)
+{
+	struct lateness *result = &group->result;
+	double usual = usual_share(group);
+	size_t late = 0;
+
+	for (size_t rank = 0; rank < result->count; rank++) {
+		const struct rank_timing *timing = result->ranks[rank];
+		double suspect = (double)timing->suspect_ns / timing->sampled_ns;
+		double own =
+			(double)(timing->inside_ns + timing->elsewhere_ns) / timing->sampled_ns -
+			suspect;
+		double loss = usual - own, noise = sqrt(0.5 / timing->samples);
+
+		if (own < usual / 2 && loss >= MAX(MIN_STEADY_LOSS, MIN_DEVIATIONS * noise) &&
+		    timing_collectives(timing) >= MIN_LATE &&
+		    loss * timing->sampled_ns >= MIN_STEADY_DELAY_NS * timing_collectives(timing))
+			group->delays[late++] =
+				(struct delay){ rank, loss, own + suspect >= usual / 2 };
+	}
+	if (!may_blame(group, late))
+		return;
+	memset(result->blames, 0, result->count * sizeof(*result->blames));
+	result->all = (struct blame){ 0 };
+	result->collectives = timing_collectives(result->ranks[group->delays->rank]);
+	result->time_ns = result->ranks[group->delays->rank]->sampled_ns;
+	for (size_t i = 0; i < late; i++)
+		group->delays[i].ns *= result->time_ns;
+	add_blames(group, late, 0);
+	name_culprits(result, 0);
+}
+
+/* ---- Verdicts ---- */
+
+static void weigh_blames(struct lateness *result)
+{
+	const struct blame *all = &result->all;
+
+	if (all->times >= MIN_LATE && all->ns >= MIN_LOSS * result->time_ns)
+		name_culprits(result, MIN_BLAME * all->ns);
+	if (result->has_culprits || all->times < MIN_LATE_ROTATING ||
+	    all->ns < MIN_LOSS_ROTATING * result->time_ns)
+		return;
+	name_culprits(result, all->ns / (4 * result->count));
+	result->rotating = result->has_culprits;
+}
+
+static size_t count_hosts(const struct rank_timing *const *ranks, size_t count)
+{
+	size_t hosts = 1;
+
+	for (size_t rank = 1; rank < count; rank++)
+		hosts += strcmp(ranks[rank]->who.host, ranks[rank - 1]->who.host) != 0;
+	return hosts;
+}
+
+static bool hides_children(const struct rank_timing *const *ranks, size_t count)
+{
+	double inside = 0, not_ring = 0;
+	bool any_old = false;
+
+	for (size_t rank = 0; rank < count; rank++) {
+		inside += ranks[rank]->inside_ns;
+		not_ring += ranks[rank]->inside_not_ring_ns;
+		any_old |= ranks[rank]->node == NOT_KNOWN;
+	}
+	return any_old && not_ring > inside / 10;
+}
+
+struct lateness lateness_of_gpus(const struct rank_timing *const *ranks, size_t count)
+{
+	struct group group = { { ranks, count, .blames = xcalloc(count, sizeof(struct blame)) },
+			       .hides_children = hides_children(ranks, count) };
+
+	if (group.hides_children && count < (size_t)ranks[0]->comm_size &&
+	    count_hosts(ranks, count) < (size_t)ranks[0]->comm_nodes)
+		return group.result; /* the late one may be on a host that is not here */
+	group.scratch = xcalloc(count, sizeof(*group.scratch));
+	group.delays = xcalloc(count, sizeof(*group.delays));
+	judge_slow_collectives(&group);
+	weigh_blames(&group.result);
+	if (!group.result.has_culprits)
+		judge_shares(&group);
+	free(group.delays);
+	free(group.scratch);
+	return group.result;
+}
+
+/*
+ * Hosts count their pauses apart, and two that pause at once lose that time once. So the loss is
+ * taken to be that of the worst host.
+ */
+struct lateness lateness_of_calls(const struct rank_timing *const *ranks, size_t count)
+{
+	struct lateness result = { ranks, count, xcalloc(count, sizeof(struct blame)),
+				   .by_calls = true };
+	struct blame on_host = { 0 };
+
+	for (size_t rank = 0; rank < count; rank++) {
+		const struct rank_timing *timing = ranks[rank];
+
+		if (rank && strcmp(timing->who.host, ranks[rank - 1]->who.host) != 0)
+			on_host = (struct blame){ 0 };
+		if (!timing->late_calls)
+			continue;
+		result.blames[rank] =
+			(struct blame){ timing->late_calls, .ns = timing->called_late_ns };
+		on_host.times += timing->late_calls;
+		on_host.ns += timing->called_late_ns;
+		result.all = on_host.ns > result.all.ns ? on_host : result.all;
+		result.time_ns = MAX(result.time_ns, timing->sampled_ns);
+		result.collectives = MAX(result.collectives, timing_collectives(timing));
+	}
+	result.collectives = MAX(result.collectives, result.all.times);
+	weigh_blames(&result);
+	return result;
+}

@@ -1,0 +1,34 @@
+/* Who is late in one communicator, taken by itself. stragglers.c joins the communicators. */
+#pragma once
+#include "model/timing.h"
+
+/* For one rank to be named, it must be late for this many collectives. */
+enum { MIN_LATE = 4 };
+/* And the others must lose this share of the time. */
+#define MIN_LOSS 0.05
+
+/* What is held against a rank, or against any. */
+struct blame {
+	uint64_t times; /* 0 if only the sum of the delays was seen */
+	double ns;
+	double shared_ns; /* the part in which it was only one of its node's suspects */
+	bool is_culprit;
+};
+
+struct lateness {
+	const struct rank_timing *const *ranks;
+	size_t count;
+	struct blame *blames; /* one for each of them */
+	struct blame all;     /* over the collectives for which anyone was late */
+	uint64_t collectives; /* that were judged */
+	double time_ns;	      /* which they took */
+	bool has_culprits;
+	bool rotating; /* no one of those is at fault */
+	bool by_calls;
+};
+
+/* Each takes two or more ranks, in the order of their hosts. The caller frees `blames`. */
+/* From when the GPUs join the collectives. The ranks must be observable. */
+struct lateness lateness_of_gpus(const struct rank_timing *const *ranks, size_t count);
+/* From the pauses in their calls. */
+struct lateness lateness_of_calls(const struct rank_timing *const *ranks, size_t count);
