@@ -184,7 +184,10 @@ def test_a_link_stops_delivering(nccl, plan, fault, channel):
 def test_a_send_fails_in_the_proxy(each_nccl, plan):
     with plan.job(each_nccl, fail_send=plan.fault, keep_going=True) as job:
         job.wait_stuck()
-        verdict = assert_blames(job, "proxy-error", plan.culprit)
+        verdict = diagnose(job)
+        assert verdict["verdict"] == "proxy-error", verdict
+        ends = [job.pids[plan.culprit], job.pids[(plan.culprit + 1) % plan.ranks]]
+        assert culprit_pids(verdict) == sorted(ends)
         assert re.search("recorded nccl|gave up an unfinished", verdict["evidence"][0])
 
 

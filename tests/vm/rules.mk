@@ -10,4 +10,7 @@ vm-test: static rig ## test on every kernel that Debian has, and on arm64 (takes
 	+$(CROSS_MAKE) static rig
 	NCCLBPF_KERNELS=all $(PYTHON) -m pytest tests/e2e/test_vm.py
 
-.PHONY: vm-test
+rdma-test: static rig ## check the readers of ports and queue pairs on soft-RoCE (takes minutes)
+	$(PYTHON) -m pytest tests/vm/test_soft_roce.py
+
+.PHONY: vm-test rdma-test

@@ -32,6 +32,8 @@ struct rank_list {
 /* The channels on which one rank's data does not reach another. */
 struct stalled_link {
 	struct rank_id from, to;
+	struct rank_id
+		via;	   /* with PXN, the rank whose proxy and adapter send; else it has no pid */
 	uint64_t channels; /* as bits */
 };
 

@@ -1,5 +1,6 @@
 #include "model/fleet.h"
 #include "model/row_type.h"
+#include "model/shrunk.h"
 
 struct run *fleet_run(struct fleet *fleet, uint64_t id)
 {
@@ -250,6 +251,7 @@ void fleet_finish(struct fleet *fleet, const char *job)
 		(fleet->kind == RUN_OF_SNAPSHOT ? supersede_processes
 						: supersede_traces)(runs + first, end - first);
 	}
+	drop_shrunk_comms(fleet);
 }
 
 void run_free(struct run *run)

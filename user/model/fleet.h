@@ -17,6 +17,7 @@ struct seen_process {
 	/* Set by fleet_finish(). */
 	bool incomplete; /* so what is not there is no evidence */
 	bool superseded; /* by a better snapshot of it */
+	bool has_shrunk; /* a communicator that it shrank has been left out */
 };
 
 /* The output of one command on one host: a snapshot, or the end of a trace. */

@@ -16,7 +16,7 @@ struct rank_id {
 	int job_rank; /* its rank in the communicator that comm_key_compare() puts first */
 	/* Only the hang rules know these two. They are not owned, and may be NULL. */
 	const struct gpu_state *hardware;
-	const struct port_state *port; /* of its end of a broken link */
+	const struct port_state *port; /* at its end of a broken link, or else one that is down */
 };
 
 static inline struct rank_id rank_id_of(const char *host, pid_t pid)

@@ -27,7 +27,7 @@ enum source {
 };
 
 /* A task's own copy of what it asks about, which it fills in. */
-struct answer {
+struct query_result {
 	enum source source;
 	int error; /* an errno, or 0 */
 	struct port_state port;
@@ -37,12 +37,12 @@ struct answer {
 };
 
 struct query {
-	struct answer *answer;
+	struct query_result *result;
 	struct task *task;
 	uint64_t deadline_ns;
 };
 
-struct survey {
+struct host_survey {
 	port_list ports; /* of the host */
 	int ports_error;
 	struct hashmap queries; /* by source and subject, so that each is asked once */
@@ -50,39 +50,39 @@ struct survey {
 
 /* ---- Queries ---- */
 
-static int read_source(struct answer *answer)
+static int read_source(struct query_result *result)
 {
-	switch (answer->source) {
+	switch (result->source) {
 	case SOURCE_PORT_STATE:
-		return port_read_state(&answer->port);
+		return port_read_state(&result->port);
 	case SOURCE_PORT_COUNTERS:
-		return port_read_counters(&answer->port);
+		return port_read_counters(&result->port);
 	case SOURCE_QUEUE_PAIRS:
-		return queue_pairs_read(answer->port.adapter, &answer->pairs);
+		return queue_pairs_read(result->port.adapter, &result->pairs);
 	case SOURCE_UUID:
-		return gpu_read_uuid(&answer->gpu);
+		return gpu_read_uuid(&result->gpu);
 	case SOURCE_WIDTH:
-		return gpu_read_width(&answer->gpu);
+		return gpu_read_width(&result->gpu);
 	default:
-		return kernel_log_read(&answer->xids);
+		return kernel_log_read(&result->xids);
 	}
 }
 
 static void run_query(void *data)
 {
-	struct answer *answer = data;
+	struct query_result *result = data;
 
-	answer->error = -read_source(answer);
+	result->error = -read_source(result);
 	running--;
 }
 
-static void answer_free(void *data)
+static void result_free(void *data)
 {
-	struct answer *answer = data;
+	struct query_result *result = data;
 
-	vec_free(&answer->pairs);
-	vec_free(&answer->xids);
-	free(answer);
+	vec_free(&result->pairs);
+	vec_free(&result->xids);
+	free(result);
 }
 
 static void query_free(void *data)
@@ -92,12 +92,12 @@ static void query_free(void *data)
 	if (query->task)
 		task_release(query->task);
 	else
-		answer_free(query->answer);
+		result_free(query->result);
 	free(query);
 }
 
 /* Starts it, unless it has been asked before. */
-static struct query *ask(struct survey *survey, struct answer question)
+static struct query *ask(struct host_survey *survey, struct query_result question)
 {
 	struct phrase key = phrase("%d %s %d %s", question.source, question.port.adapter,
 				   question.source == SOURCE_QUEUE_PAIRS ? 0 : question.port.number,
@@ -108,44 +108,45 @@ static struct query *ask(struct survey *survey, struct answer question)
 		return *slot;
 
 	struct query *query = *slot = xcalloc(1, sizeof(*query));
-	query->answer = xcalloc(1, sizeof(question));
-	*query->answer = question;
+	query->result = xcalloc(1, sizeof(question));
+	*query->result = question;
 	query->deadline_ns = now_ns() + ROUND_NS;
 	if (running++ < MAX_RUNNING)
-		query->task = task_start(run_query, answer_free, query->answer);
+		query->task = task_start(run_query, result_free, query->result);
 	if (!query->task) {
 		running--;
-		query->answer->error = EAGAIN;
+		query->result->error = EAGAIN;
 	}
 	return query;
 }
 
-static struct query *ask_port(struct survey *survey, enum source source,
+static struct query *ask_port(struct host_survey *survey, enum source source,
 			      const struct port_state *port)
 {
-	return ask(survey, (struct answer){ source, .port = *port });
+	return ask(survey, (struct query_result){ source, .port = *port });
 }
 
-static struct query *ask_gpu(struct survey *survey, enum source source, const struct gpu_state *gpu)
+static struct query *ask_gpu(struct host_survey *survey, enum source source,
+			     const struct gpu_state *gpu)
 {
-	struct answer question = { .source = source };
+	struct query_result question = { .source = source };
 
 	if (source != SOURCE_KERNEL_LOG)
 		memcpy(question.gpu.pci, gpu->pci, sizeof(gpu->pci));
 	return ask(survey, question);
 }
 
-static const struct answer *await(const struct query *query)
+static const struct query_result *await(const struct query *query)
 {
-	static const struct answer silence = { .error = ETIMEDOUT };
+	static const struct query_result silence = { .error = ETIMEDOUT };
 
-	return !query->task || task_wait(query->task, query->deadline_ns) ? query->answer
+	return !query->task || task_wait(query->task, query->deadline_ns) ? query->result
 									  : &silence;
 }
 
 /* ---- GPUs ---- */
 
-static void ask_about_gpus(struct survey *survey, struct process_state *process)
+static void ask_about_gpus(struct host_survey *survey, struct process_state *process)
 {
 	vec_for_each (comm, &process->comms) {
 		struct gpu_state gpu = { .gpu = comm->gpu };
@@ -160,11 +161,11 @@ static void ask_about_gpus(struct survey *survey, struct process_state *process)
 	}
 }
 
-static void describe_gpu(struct survey *survey, struct gpu_state *gpu)
+static void describe_gpu(struct host_survey *survey, struct gpu_state *gpu)
 {
-	const struct answer *uuid = await(ask_gpu(survey, SOURCE_UUID, gpu));
-	const struct answer *width = await(ask_gpu(survey, SOURCE_WIDTH, gpu));
-	const struct answer *log = await(ask_gpu(survey, SOURCE_KERNEL_LOG, gpu));
+	const struct query_result *uuid = await(ask_gpu(survey, SOURCE_UUID, gpu));
+	const struct query_result *width = await(ask_gpu(survey, SOURCE_WIDTH, gpu));
+	const struct query_result *log = await(ask_gpu(survey, SOURCE_KERNEL_LOG, gpu));
 
 	memcpy(gpu->uuid, uuid->gpu.uuid, sizeof(gpu->uuid));
 	gpu->uuid_error = uuid->error;
@@ -204,7 +205,7 @@ static bool may_use(const struct process_state *process, const struct port_state
  * Listing queue pairs costs the adapter a command for each, so a job that runs well is spared it.
  * But a process at a dead port may be idle, while its peer has the error.
  */
-static bool wants_queue_pairs(struct survey *survey, const struct process_state *process,
+static bool wants_queue_pairs(struct host_survey *survey, const struct process_state *process,
 			      const struct port_state *port)
 {
 	return may_use(process, port) &&
@@ -213,7 +214,7 @@ static bool wants_queue_pairs(struct survey *survey, const struct process_state 
 }
 
 /* NCCL's memory names only the adapter, and nearly every adapter has one port. */
-static void number_port(const struct survey *survey, struct port_state *used)
+static void number_port(const struct host_survey *survey, struct port_state *used)
 {
 	int count = 0, number = 0;
 
@@ -245,12 +246,12 @@ static void tie_links(struct process_state *process, const struct comm_state *co
  * same process may use ports that NCCL does not. `exact` has the ports that NCCL's memory told.
  */
 static void count_queue_pairs(struct process_state *process, const struct port_state *port,
-			      const struct answer *answer, uint32_t exact)
+			      const struct query_result *result, uint32_t exact)
 {
 	vec_for_each (comm, &process->comms) {
 		uint32_t ports = 0;
 
-		vec_for_each (pair, &answer->pairs) {
+		vec_for_each (pair, &result->pairs) {
 			if (pair->port != port->number ||
 			    (pair->tid != comm->proxy.service_tid && pair->tid != comm->proxy.tid))
 				continue;
@@ -263,13 +264,13 @@ static void count_queue_pairs(struct process_state *process, const struct port_s
 	}
 	vec_for_each (used, &process->ports) {
 		if (used->number == port->number && !strcmp(used->adapter, port->adapter)) {
-			used->has_queue_pairs = !answer->error;
-			used->queue_pairs_error = answer->error;
+			used->has_queue_pairs = !result->error;
+			used->queue_pairs_error = result->error;
 		}
 	}
 }
 
-static void find_ports(struct survey *survey, struct process_state *process)
+static void find_ports(struct host_survey *survey, struct process_state *process)
 {
 	uint32_t exact = 0;
 
@@ -289,13 +290,13 @@ static void find_ports(struct survey *survey, struct process_state *process)
 	}
 }
 
-static void describe_port(struct survey *survey, struct port_state *port)
+static void describe_port(struct host_survey *survey, struct port_state *port)
 {
 	if (!port->number)
 		return;
 
-	const struct answer *state = await(ask_port(survey, SOURCE_PORT_STATE, port));
-	const struct answer *counters = await(ask_port(survey, SOURCE_PORT_COUNTERS, port));
+	const struct query_result *state = await(ask_port(survey, SOURCE_PORT_STATE, port));
+	const struct query_result *counters = await(ask_port(survey, SOURCE_PORT_COUNTERS, port));
 	port->logical = state->port.logical;
 	port->physical = state->port.physical;
 	port->state_error = state->error;
@@ -306,7 +307,7 @@ static void describe_port(struct survey *survey, struct port_state *port)
 
 void hardware_read(struct run *snapshot)
 {
-	struct survey survey = { 0 };
+	struct host_survey survey = { 0 };
 
 	survey.ports_error = -ports_list(&survey.ports);
 	vec_for_each (process, &snapshot->processes) {

@@ -52,6 +52,8 @@ static void put_link(struct json *record, const struct stalled_link *link)
 	json_begin_object(record, NULL);
 	put_rank(record, "from", &link->from, true);
 	put_rank(record, "to", &link->to, true);
+	if (link->via.pid)
+		put_rank(record, "via", &link->via, true);
 	json_begin_array(record, "channels");
 	for (int channel = 0; channel < MAX_CHANNELS; channel++) {
 		if (link->channels >> channel & 1)

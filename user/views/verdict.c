@@ -1,5 +1,6 @@
 /* A verdict of the hang rules, for people. */
 #include "base/text.h"
+#include "views/hardware.h"
 #include "views/summary.h"
 #include <inttypes.h>
 
@@ -18,6 +19,16 @@ static void print_rest(FILE *stream, size_t count)
 			   phrase("and %zu more; -j lists them", count - LINES_SHOWN).text);
 }
 
+static void print_hardware(FILE *stream, const struct rank_id *who)
+{
+	phrase_list lines = { 0 };
+
+	describe_hardware(who, &lines);
+	vec_for_each (line, &lines)
+		print_line(stream, "", 0, phrase("  %s", line->text).text);
+	vec_free(&lines);
+}
+
 static void print_ranks(FILE *stream, const char *heading, const struct finding *verdict,
 			const struct rank_list *ranks)
 {
@@ -28,6 +39,7 @@ static void print_ranks(FILE *stream, const char *heading, const struct finding 
 		if (who->comm && who->comm != verdict->comm)
 			text = phrase("%s of communicator %08" PRIx64, text.text, who->comm >> 32);
 		print_line(stream, heading, i, text.text);
+		print_hardware(stream, who);
 	}
 	print_rest(stream, ranks->count);
 }

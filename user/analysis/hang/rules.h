@@ -53,12 +53,15 @@ struct verdict {
 
 /* Each returns whether it applies, and has then filled in the verdict. */
 typedef bool rule(const struct cluster *cluster, struct verdict *verdict);
-rule rule_stopped, rule_proxy_error, rule_mismatch, rule_network; /* faults.c */
-rule rule_died, rule_unseen;					  /* absent.c */
-rule rule_root;							  /* roots.c */
-rule rule_unexplained, rule_all_waiting;			  /* unexplained.c */
-rule rule_unstarted, rule_unfinished;				  /* progress.c */
-rule rule_deadlock;						  /* deadlock.c */
+rule rule_stopped;			 /* stopped.c */
+rule rule_proxy_error;			 /* proxy_error.c */
+rule rule_mismatch;			 /* mismatch.c */
+rule rule_network;			 /* network.c */
+rule rule_died, rule_unseen;		 /* absent.c */
+rule rule_root;				 /* roots.c */
+rule rule_unexplained, rule_all_waiting; /* unexplained.c */
+rule rule_unstarted, rule_unfinished;	 /* progress.c */
+rule rule_deadlock;			 /* deadlock.c */
 
 /* For a job to which no rule applies. */
 void conclude_quiet(struct verdict *verdict);
@@ -82,6 +85,9 @@ struct phrase wait_phrase(const struct wait *edge);
 
 void conclude(struct verdict *verdict, enum finding_kind kind, const char *advice,
 	      const char *format, ...) PRINTF(4);
+
+enum { MAX_EVIDENCE = 10 };
+
 /* Adds a line of evidence, unless the verdict has MAX_EVIDENCE of them. */
 void add_evidence(struct verdict *verdict, const char *format, ...) PRINTF(2);
 

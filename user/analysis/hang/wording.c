@@ -6,8 +6,6 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { MAX_EVIDENCE = 10 };
-
 static char *format_text(const char *format, va_list args)
 {
 	char text[4 * sizeof(struct phrase)];
@@ -16,11 +14,23 @@ static char *format_text(const char *format, va_list args)
 	return text_clean(text);
 }
 
+static void note_shrinking(struct verdict *verdict)
+{
+	bool has_shrunk = false;
+
+	for (size_t i = 0; verdict->job && i < verdict->job->gpus.len; i++)
+		has_shrunk |= verdict->job->gpus.items[i]->process->has_shrunk;
+	if (has_shrunk)
+		add_evidence(verdict,
+			     "a communicator that the job has aborted and shrunk is left out");
+}
+
 void conclude(struct verdict *verdict, enum finding_kind kind, const char *advice,
 	      const char *format, ...)
 {
 	va_list args;
 
+	note_shrinking(verdict);
 	verdict->finding.kind = kind;
 	verdict->finding.advice = advice ? xstrdup(advice) : NULL;
 	va_start(args, format);
@@ -39,6 +49,15 @@ void add_evidence(struct verdict *verdict, const char *format, ...)
 	va_end(args);
 }
 
+static const struct port_state *first_down_port(const struct process_state *process)
+{
+	vec_for_each (port, &process->ports) {
+		if (port_is_down(port))
+			return port;
+	}
+	return NULL;
+}
+
 struct rank_id member_id(const struct verdict *verdict, const struct member *member)
 {
 	const struct member *largest = member->gpu->members[0];
@@ -54,6 +73,7 @@ struct rank_id member_id(const struct verdict *verdict, const struct member *mem
 				: NOT_KNOWN,
 		.comm = member->hash,
 		.hardware = process_gpu(&member->process->state, member->state->gpu),
+		.port = first_down_port(&member->process->state),
 	};
 }
 

@@ -1,0 +1,23 @@
+/*
+ * What NCCL's last warning says of the network. NCCL keeps one for the whole process, with no time,
+ * so it can be old. It is the process's own memory, and so can hold anything.
+ */
+#pragma once
+#include "model/hardware.h"
+
+enum warning_kind {
+	WARNING_OTHER,
+	WARNING_PORT_DOWN, /* or the whole adapter has failed */
+	WARNING_PORT_UP,
+	WARNING_FAILED_REQUEST, /* a completion with an error, which does not say whose fault it is
+				 */
+};
+
+struct warning {
+	enum warning_kind kind;
+	char adapter[ADAPTER_NAME_SIZE]; /* these two only for a port's event */
+	int port;
+};
+
+/* Takes NULL. */
+struct warning warning_parse(const char *text);
