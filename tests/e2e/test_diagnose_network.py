@@ -171,6 +171,20 @@ def test_stalled_links_meet_in_the_adapter_that_relays_them(nccl):
     assert verdict_of(lines)["culprits"][0]["port"]["adapter"] == adapter
 
 
+def test_a_port_that_a_neighbour_sends_through_belongs_to_its_receiver(nccl):
+    """Without PXN, rank 3 itself sends through the adapter beside rank 2."""
+    fault = {"port_down": (2, 2), "hang": (2, 2), "gap_us": 350_000, "retry_ms": 600}
+    env = {"NCCL_DEBUG": "WARN", "NCCL_PXN_DISABLE": "1"}
+    with Job(nccl, env=env, **RELAYED | {"channels": 2}, **fault) as job:
+        wait_for_log(job, "Got completion")
+        lines = snapshot(job)
+    assert blamed(lines) == ("proxy-error", [2])
+
+    shared = [line | {"ports": 3} if line["type"] == "link" else line for line in lines]
+    verdict = verdict_of(shared)
+    assert [(each["host"], each["rank"]) for each in verdict["culprits"]] == [("node1", None)]
+
+
 def test_a_stripped_library_gives_its_warning_and_the_failed_link(nccl):
     options = RELAYED | {"ranks": 3, "gpus": 1, "nics": 1, "fail_send": (1, 3)}
     with Job(rig.stripped_copy(nccl), env={"NCCL_DEBUG": "WARN"}, **options) as job:

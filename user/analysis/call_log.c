@@ -90,7 +90,7 @@ static void add_to_sample(struct call_sample *sample, uint64_t sequence,
 		last->priority = MIN(last->priority, priority);
 		return;
 	}
-	if (count == MAX_CALL_STRETCHES)
+	if (last && count == MAX_CALL_STRETCHES)
 		drop_least_wanted(sample);
 	*vec_push(&sample->stretches) =
 		(struct call_stretch){ sequence, 1, call->count, call->type, priority };

@@ -71,10 +71,10 @@ char *xasprintf(const char *format, ...) PRINTF(1) __attribute__((returns_nonnul
 #define vec_unique(vec, compare) \
 	((vec)->len = array_unique((vec)->items, (vec)->len, sizeof(*(vec)->items), compare))
 /* The item of a sorted array that compares equal to *key, or NULL. */
-#define vec_search(vec, key, compare)                                                \
-	((typeof((vec)->items))((vec)->len ? bsearch(key, (vec)->items, (vec)->len,  \
-						     sizeof(*(vec)->items), compare) \
-					   : NULL))
+#define vec_search(vec, key, compare)                                                  \
+	((typeof((vec)->items))((vec)->items ? bsearch(key, (vec)->items, (vec)->len,  \
+						       sizeof(*(vec)->items), compare) \
+					     : NULL))
 #define vec_free(vec) (free((vec)->items), (vec)->items = NULL, (vec)->len = (vec)->capacity = 0)
 
 void *vec_append(void *items, size_t *len, size_t *capacity, size_t item_size)

@@ -16,8 +16,9 @@ struct port_news {
 struct dead_port {
 	const struct port_state *port;
 	const struct seen_process *witness; /* whose warning says so, or NULL */
-	struct side side;
-	bool shared; /* broken links of several proxies go through it */
+	struct gpu *user;		    /* the first whose proxy was seen to use it */
+	struct gpu *receiver;
+	bool has_other_users, has_other_receivers;
 };
 
 struct port_search {
@@ -70,8 +71,8 @@ static struct dead_port *check_port(struct port_search *search, struct side side
 
 	uintptr_t *place = (uintptr_t *)hashmap_slot(&search->place_of, TEXT_KEY(key.text));
 	if (!*place) {
-		*vec_push(&search->dead) =
-			(struct dead_port){ port, warned ? news->down : NULL, .side = side };
+		*vec_push(&search->dead) = (struct dead_port){ port, warned ? news->down : NULL,
+							       .user = side.owner->gpu };
 		*place = search->dead.len;
 	}
 	return &search->dead.items[*place - 1];
@@ -84,12 +85,43 @@ static struct dead_port *check_side(struct port_search *search, struct side side
 		struct dead_port *dead = check_port(
 			search, side, &side.owner->process->state.ports.items[__builtin_ctz(left)]);
 
-		if (dead) {
-			dead->shared |= dead->side.owner->gpu != side.owner->gpu;
+		if (dead)
 			return dead;
-		}
 	}
 	return NULL;
+}
+
+static void count_user(struct port_search *search, const struct end *end)
+{
+	struct side side = side_of(end);
+
+	for (uint32_t left = side_ports(side); left; left &= left - 1) {
+		struct gpu *gpu = side.owner->gpu;
+		struct phrase key = adapter_key(
+			gpu, gpu->process->state.ports.items[__builtin_ctz(left)].adapter);
+		uintptr_t place = (uintptr_t)hashmap_get(&search->place_of, TEXT_KEY(key.text));
+
+		if (!place)
+			continue;
+
+		struct dead_port *dead = &search->dead.items[place - 1];
+		dead->has_other_users |= dead->user != gpu;
+		if (!end->op->send) {
+			dead->receiver = dead->receiver ?: gpu;
+			dead->has_other_receivers |= dead->receiver != gpu;
+		}
+	}
+}
+
+/*
+ * Any GPU of a node may send through an adapter, but NCCL lets data in at the GPU beside it. So a
+ * port belongs to the one that receives through it. NULL if it belongs only to the host.
+ */
+static struct gpu *port_owner(const struct dead_port *dead)
+{
+	if (dead->receiver)
+		return dead->has_other_receivers ? NULL : dead->receiver;
+	return dead->has_other_users ? NULL : dead->user;
 }
 
 /* Without sysfs, only the warning has the port's number. */
@@ -104,14 +136,15 @@ static struct phrase dead_port_phrase(const struct dead_port *dead)
 
 static void name_port(struct verdict *verdict, const struct dead_port *dead)
 {
-	struct gpu *gpu = dead->side.owner->gpu;
-	const char *host = process_host(gpu->process);
-	struct rank_id who = dead->shared ? rank_id_of(host, 0) : gpu_id(verdict, gpu);
+	struct gpu *owner = port_owner(dead);
+	const char *host = process_host(dead->user->process);
+	struct rank_id who = owner ? gpu_id(verdict, owner) : rank_id_of(host, 0);
 
 	who.port = dead->port;
-	if (dead->shared || !gpu->named)
+	if (!owner || !owner->named)
 		list_rank(&verdict->finding.culprits, who);
-	gpu->named |= !dead->shared;
+	if (owner)
+		owner->named = true;
 	if (port_is_down(dead->port))
 		add_evidence(verdict, "sysfs on %s says that %s is %s", host,
 			     port_phrase(dead->port).text,
@@ -149,14 +182,19 @@ bool blame_dead_ports(struct verdict *verdict, enum finding_kind kind,
 		elsewhere += !near && !far && link->end &&
 			     (!link->is_alternative || link->end->op->failed);
 	}
-	vec_for_each (dead, &search.dead)
-		name_port(verdict, dead);
 
 	bool found = search.dead.len;
+	for (size_t i = 0; found && i < verdict->job->comms.len; i++) {
+		for_each_end (end, verdict->job->comms.items[i])
+			count_user(&search, end);
+	}
+	vec_for_each (dead, &search.dead)
+		name_port(verdict, dead);
 	for (size_t i = 0; found && i < 2 * links->len; i++) {
 		struct side side = i % 2 ? links->items[i / 2].far : links->items[i / 2].near;
+		const struct dead_port *dead = check_side(&search, side);
 
-		if (check_side(&search, side))
+		if (dead && !port_owner(dead))
 			name_side(verdict, &verdict->finding.candidates, side);
 	}
 	if (found && elsewhere)
