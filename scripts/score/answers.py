@@ -1,6 +1,7 @@
 """Asks ncclbpf about a job of the rig as an operator would: on each node, and then of them all."""
 
 import subprocess
+from pathlib import Path
 
 from rig import Job
 from tool import NCCLBPF, Record, records, run
@@ -9,10 +10,14 @@ from score.grade import Answer
 
 
 def on_each_node(job: Job, *arguments: object) -> str:
-    """Runs ncclbpf on all nodes at once, and joins what they print."""
+    """Runs ncclbpf at once on all nodes that still have a rank, and joins what they print."""
     started = []
     for node in range(job.nodes):
-        pids = ",".join(map(str, job.node_pids(node)))
+        pids = ",".join(
+            str(pid) for pid in job.node_pids(node) if Path(f"/proc/{pid}/exe").exists()
+        )
+        if not pids:
+            continue
         command = [*job.on_node(node), NCCLBPF, *arguments, "-p", pids]
         started.append(
             subprocess.Popen(
@@ -55,8 +60,10 @@ def _answer(job: Job, verdicts: list[Record]) -> Answer:
 def diagnose(job: Job, wait: float) -> tuple[Answer, str]:
     """Also gives the snapshots."""
     snapshots = on_each_node(job, "snapshot", "--wait", wait)
-    output = run("diagnose", "-j", "-", input=snapshots, status=None).stdout
-    return _answer(job, records(output, "verdict")[:1]), snapshots
+    done = run("diagnose", "-j", "-", input=snapshots, status=None)
+    verdicts = records(done.stdout, "verdict")
+    assert verdicts, f"no verdict: {done.stderr}"
+    return _answer(job, verdicts[:1]), snapshots
 
 
 def trace(job: Job, seconds: float, by_node: bool) -> tuple[Answer, str]:
