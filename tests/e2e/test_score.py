@@ -31,6 +31,10 @@ RIGHT = [
 ]
 
 
+# With -p, a rank that is dead cannot be told from one that was not chosen.
+KILLED = [Scenario(shape, "killed", 3) for shape in ("1x4", "2x2-ib-alltoall")]
+
+
 def test_the_fixed_set_has_each_of_its_scenarios_once():
     assert len({each.name for each in scenarios.fixed()}) == len(scenarios.fixed()) == 190
 
@@ -84,7 +88,7 @@ def test_the_very_rank_is_named(root, scenario):
     assert outcome.ras_grade == ("right" if scenario is RIGHT[0] else "silent")
 
 
-@pytest.mark.parametrize("scenario", SAMPLE, ids=lambda each: each.name)
+@pytest.mark.parametrize("scenario", SAMPLE + KILLED, ids=lambda each: each.name)
 def test_no_hang_gets_a_wrong_answer(root, scenario):
     outcome = trial.run(scenario, with_ras=False)
     assert outcome.grade not in ("wrong", "silent"), outcome.answer

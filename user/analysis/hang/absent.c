@@ -237,6 +237,20 @@ bool rule_died(const struct cluster *cluster, struct verdict *verdict)
 	return false;
 }
 
+void suspect_absent(const struct cluster *cluster, struct verdict *verdict)
+{
+	struct absence absence;
+
+	if (!absence_find(cluster, verdict->comm, &absence))
+		return;
+	add_evidence(verdict,
+		     "%zu of the %d ranks %s in no snapshot, and may have died or been left out",
+		     absence.count, absence.comm->size, absence.count == 1 ? "is" : "are");
+	if (absence.count <= absence.comm->member_count)
+		list_absent(verdict, &absence, &verdict->finding.candidates);
+	vec_free(&absence.placed);
+}
+
 static struct rank_id process_id(const struct seen_process *process)
 {
 	struct rank_id who = rank_id_of(process_host(process), 0);

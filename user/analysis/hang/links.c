@@ -73,14 +73,15 @@ static bool network_holds_data(const struct end *send, const struct end *receive
 /*
  * With PXN, the ranks of one node share a network connection to a peer, on which one rank's send
  * can queue behind its neighbour's. So while a receiver still waits for one such sender to produce
- * data, its other receives on that channel are no evidence against the network.
+ * data, its other receives on that channel are no evidence against the network. A sender that is in
+ * no snapshot may be such a neighbour.
  */
 static void excuse_shared_connections(struct communicator *comm)
 {
 	uint64_t *waiting_channels = xcalloc(comm->member_count, sizeof(*waiting_channels));
 
 	for_each_end (end, comm) {
-		if (end->op->p2p && !end->network_stalled && end->peer && end->peer->local &&
+		if (end->op->p2p && !end->network_stalled && (!end->peer || end->peer->local) &&
 		    end_wait(end) == OP_NO_DATA)
 			waiting_channels[end->member - comm->members] |= UINT64_C(1)
 									 << end->op->channel;

@@ -112,7 +112,7 @@ bool rule_unstarted(UNUSED const struct cluster *cluster, struct verdict *verdic
 }
 
 /* A job in which nothing moves, while some GPU stays inside a kernel of NCCL's, is stuck. */
-bool rule_unfinished(UNUSED const struct cluster *cluster, struct verdict *verdict)
+bool rule_unfinished(const struct cluster *cluster, struct verdict *verdict)
 {
 	const struct job_view *job = verdict->job;
 
@@ -124,6 +124,7 @@ bool rule_unfinished(UNUSED const struct cluster *cluster, struct verdict *verdi
 		if (!inside || job->moving)
 			continue;
 		verdict->comm = *comm;
+		suspect_absent(cluster, verdict);
 		for_each_member (member, *comm)
 			name_gpu(verdict, &verdict->finding.candidates, member->gpu);
 		conclude(

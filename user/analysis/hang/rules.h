@@ -63,6 +63,10 @@ rule rule_unexplained, rule_all_waiting; /* unexplained.c */
 rule rule_unstarted, rule_unfinished;	 /* progress.c */
 rule rule_deadlock;			 /* deadlock.c */
 
+/* Tells of the absent ranks of the verdict's communicator. If few, they are its first candidates.
+ */
+void suspect_absent(const struct cluster *cluster, struct verdict *verdict);
+
 /* For a job to which no rule applies. */
 void conclude_quiet(struct verdict *verdict);
 

@@ -132,7 +132,7 @@ bool rule_unexplained(UNUSED const struct cluster *cluster, struct verdict *verd
  * With no operation and no count to go by, ranks that all sit waiting in CUDA or NCCL, and launch
  * nothing, still show that the job is stuck. Every GPU waits as long as the one at fault does.
  */
-bool rule_all_waiting(UNUSED const struct cluster *cluster, struct verdict *verdict)
+bool rule_all_waiting(const struct cluster *cluster, struct verdict *verdict)
 {
 	const struct job_view *job = verdict->job;
 	const struct gpu *waiter = NULL;
@@ -150,6 +150,7 @@ bool rule_all_waiting(UNUSED const struct cluster *cluster, struct verdict *verd
 	}
 	if (2 * waiting <= job->gpus.len)
 		return false;
+	suspect_absent(cluster, verdict);
 	vec_for_each (gpu, &job->gpus)
 		name_gpu(verdict, &verdict->finding.candidates, *gpu);
 	describe_cpu(verdict, waiter);
@@ -159,7 +160,7 @@ bool rule_all_waiting(UNUSED const struct cluster *cluster, struct verdict *verd
 	conclude(
 		verdict, FINDING_INCONCLUSIVE,
 		"Look for an Xid in dmesg, and in nvidia-smi for the one GPU that is not at 100 %. " PROGRESS_COUNTERS_ADVICE,
-		"the job is stuck: %zu of its %zu ranks wait in %s, and none launches anything",
+		"the job is stuck: %zu of the %zu ranks seen wait in %s, and none launches anything",
 		waiting, job->gpus.len, gpu_cpu(waiter)->function ?: "CUDA or NCCL");
 	return true;
 }

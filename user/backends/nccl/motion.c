@@ -4,10 +4,15 @@
 /* An operation's base is rounded up by less than this, which is no progress. */
 enum { MAX_CHUNK_STEPS = 4 };
 
+/* NCCL copies the progress counters from the GPU once a second. This allows for a late copy. */
+#define COPY_NS (1250 * NS_PER_MS)
+
 struct comm_motion {
 	struct comm_state last; /* with `moved` and `same_host`; `in_call` if it always was */
 	bool has_addresses;
 	unsigned readings;
+	uint64_t first_ns; /* of the first reading */
+	bool has_new_copy; /* of the progress counters */
 };
 
 struct proxy_motion {
@@ -42,11 +47,28 @@ static bool comm_differs(const struct comm_state *a, const struct comm_state *b)
 	/* A shared proxy's count also rises with the other communicators' launches. */
 	return memcmp(a->launched, b->launched, sizeof(a->launched)) != 0 ||
 	       (a->proxied != b->proxied && !(a->shares_proxy && a->has_launched)) ||
-	       a->progress.collectives != b->progress.collectives ||
-	       a->progress.others != b->progress.others || a->key.hash != b->key.hash ||
-	       a->phase != b->phase || a->connecting.len != b->connecting.len ||
+	       a->key.hash != b->key.hash || a->phase != b->phase ||
+	       a->connecting.len != b->connecting.len ||
 	       (a->connecting.len && memcmp(a->connecting.items, b->connecting.items,
 					    a->connecting.len * sizeof(int)) != 0);
+}
+
+/*
+ * The first new copy of the progress counters can tell of work that ended before the watch began,
+ * in a job that has hung since. Only a later one shows that the GPU still advances.
+ */
+static bool gpu_advanced(struct motion_log *log, struct comm_motion *motion,
+			 const struct gpu_progress *now)
+{
+	const struct gpu_progress *last = &motion->last.progress;
+
+	if (now->collectives == last->collectives && now->others == last->others)
+		return false;
+	if (motion->has_new_copy || now_ns() > motion->first_ns + COPY_NS)
+		return true;
+	motion->has_new_copy = true;
+	log->next_copy_ns = now_ns() + COPY_NS;
+	return false;
 }
 
 static void track_comm(struct motion_log *log, struct nccl_comm *comm)
@@ -54,9 +76,11 @@ static void track_comm(struct motion_log *log, struct nccl_comm *comm)
 	struct comm_motion *motion = comm->tracker;
 	struct comm_state now = copy_comm(&comm->state);
 
-	now.moved = motion ? motion->last.moved || comm_differs(&motion->last, &now)
+	now.moved = motion ? motion->last.moved || comm_differs(&motion->last, &now) ||
+				     gpu_advanced(log, motion, &now.progress)
 			   : log->readings > 0;
 	motion = comm->tracker = motion ?: xcalloc(1, sizeof(*motion));
+	motion->first_ns = motion->first_ns ?: now_ns();
 	now.same_host = motion->last.same_host;
 	if (!motion->has_addresses && comm->created_proxy && comm->proxy) {
 		now.same_host = collector_same_host(log->collector, comm->proxy);

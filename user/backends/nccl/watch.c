@@ -145,12 +145,22 @@ static void add_process(struct watch *watch, struct run *snapshot, const struct 
 	*vec_push(&watch->processes) = (struct watched_process){ process, kept, .reader = reader };
 }
 
+/* For a process that has been read, and whose reader no task is using. */
+static uint64_t wait_end_ns(const struct watch *watch, const struct process_reader *reader)
+{
+	uint64_t end_ns = reader->first_ns + watch->wait_ns;
+
+	vec_for_each (log, &reader->libraries)
+		end_ns = MAX(end_ns, log->moved ? 0 : log->next_copy_ns);
+	return end_ns;
+}
+
 static bool is_complete(const struct watch *watch, const struct watched_process *watched)
 {
 	const struct process_reader *reader = watched->reader;
 
 	return !reader || (!watched->task && reader->first_ns &&
-			   reader->last_ns - reader->first_ns >= watch->wait_ns);
+			   reader->last_ns >= wait_end_ns(watch, reader));
 }
 
 static bool has_ready_comm(const struct motion_log *log)
@@ -374,7 +384,7 @@ static uint64_t next_round_ns(const struct watch *watch, uint64_t latest_ns)
 			end_ns = latest_ns;
 		else
 			end_ns = MAX(end_ns, watched->reader->first_ns
-						     ? watched->reader->first_ns + watch->wait_ns
+						     ? wait_end_ns(watch, watched->reader)
 						     : 1);
 	}
 	return MIN(end_ns, latest_ns);
