@@ -125,7 +125,9 @@ def _link_faults(shape: str, node: int) -> Iterator[Scenario]:
     """Those that the shape can have. `node` is where the links are cut."""
     options = BASE | SHAPES[shape]
     ranks, gpus, nics = options["ranks"], options["gpus"], options["nics"]
-    first = node * gpus
+    # To NCCL, the hosts of an NVLink domain are one node.
+    hosts = options.get("nvlink_domain", 1)
+    first = (node - node % hosts) * gpus
     if gpus > 1 and "comms" not in options:
         # On two nodes of four GPUs, NCCL's ring runs 0, 3, 2, 1.
         hop = (2, 1) if ranks == 8 else (0, 1) if gpus == 2 else (2, 3)

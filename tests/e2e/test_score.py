@@ -31,8 +31,12 @@ RIGHT = [
 ]
 
 
-# With -p, a rank that is dead cannot be told from one that was not chosen.
-KILLED = [Scenario(shape, "killed", 3) for shape in ("1x4", "2x2-ib-alltoall")]
+# In each, a healthy rank or link looks just like a faulty one.
+MISLEADING = [
+    Scenario("1x4", "killed", 3),
+    Scenario("2x2-ib-alltoall", "killed", 3),
+    Scenario("3x2-ib-tree", "nvlink", 0, 1, size=4096),
+]
 
 
 def test_the_fixed_set_has_each_of_its_scenarios_once():
@@ -88,7 +92,7 @@ def test_the_very_rank_is_named(root, scenario):
     assert outcome.ras_grade == ("right" if scenario is RIGHT[0] else "silent")
 
 
-@pytest.mark.parametrize("scenario", SAMPLE + KILLED, ids=lambda each: each.name)
+@pytest.mark.parametrize("scenario", SAMPLE + MISLEADING, ids=lambda each: each.name)
 def test_no_hang_gets_a_wrong_answer(root, scenario):
     outcome = trial.run(scenario, with_ras=False)
     assert outcome.grade not in ("wrong", "silent"), outcome.answer

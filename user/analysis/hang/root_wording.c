@@ -209,12 +209,13 @@ static void describe_unblocked(struct verdict *verdict, const struct end *end)
  * A chunk that does not arrive may be lost on the way, so the rank that lacks it is a candidate. In
  * an NVLink domain it can be on another host, and then neither is singled out.
  */
-static void name_starved(struct verdict *verdict, const struct member *sender)
+static void name_starved(struct verdict *verdict, const struct member *sender,
+			 const struct end *end)
 {
 	struct finding *finding = &verdict->finding;
-	const struct member *next = sender->starved_next;
+	const struct member *next = sender->starved_send ? sender->starved_next : end->member;
 
-	if (!next || (sender->unreached && !sender->begun))
+	if (!next || next == sender || (sender->unreached && !sender->begun))
 		return;
 	if (strcmp(process_host(next->process), process_host(sender->process)) != 0) {
 		list_rank(&finding->candidates, finding->culprits.listed.items[0]);
@@ -232,8 +233,9 @@ void conclude_stalled(struct verdict *verdict, const gpu_list *roots, const stru
 	if (!suspect || !describe_suspect(verdict, suspect)) {
 		describe_unblocked(verdict, end);
 		if (suspect && roots->len == 1)
-			add_evidence(verdict,
-				     "every other rank of its node has begun this collective");
+			add_evidence(
+				verdict,
+				"every other rank of its node has begun this collective; a dead NVLink to it or from it would look the same");
 	}
 	if (!gpu->stall_is_seen)
 		add_evidence(
@@ -251,7 +253,7 @@ void conclude_stalled(struct verdict *verdict, const gpu_list *roots, const stru
 
 	struct phrase who = roots_phrase(verdict);
 	if (suspect && roots->len == 1)
-		name_starved(verdict, suspect);
+		name_starved(verdict, suspect, end);
 	conclude(verdict, FINDING_GPU_STALLED, GPU_ADVICE,
 		 "the GPU of %s does not move, though its inputs are there",
 		 (verdict->finding.culprits.count ? who : roots_phrase(verdict)).text);
