@@ -90,7 +90,7 @@ static void add_blames(struct group *group, size_t count, uint64_t times)
 	if (!may_blame(group, count))
 		return;
 	for (const struct delay *delay = group->delays; delay < group->delays + count; delay++) {
-		struct blame *blame = &group->result.blames[delay->rank];
+		struct late_tally *blame = &group->result.blames[delay->rank];
 
 		blame->times += times;
 		blame->ns += delay->ns;
@@ -233,7 +233,7 @@ static void judge_slow_collectives(struct group *group)
 /* Those with at least `least_ns` against them. */
 static void name_culprits(struct lateness *result, double least_ns)
 {
-	for (struct blame *blame = result->blames; blame < result->blames + result->count;
+	for (struct late_tally *blame = result->blames; blame < result->blames + result->count;
 	     blame++) {
 		blame->is_culprit = blame->ns && blame->ns >= least_ns;
 		result->has_culprits |= blame->is_culprit;
@@ -281,7 +281,7 @@ static void judge_shares(struct group *group)
 	if (!may_blame(group, late))
 		return;
 	memset(result->blames, 0, result->count * sizeof(*result->blames));
-	result->all = (struct blame){ 0 };
+	result->all = (struct late_tally){ 0 };
 	result->collectives = timing_collectives(result->ranks[group->delays->rank]);
 	result->time_ns = result->ranks[group->delays->rank]->sampled_ns;
 	for (size_t i = 0; i < late; i++)
@@ -294,7 +294,7 @@ static void judge_shares(struct group *group)
 
 static void weigh_blames(struct lateness *result)
 {
-	const struct blame *all = &result->all;
+	const struct late_tally *all = &result->all;
 
 	if (all->times >= MIN_LATE && all->ns >= MIN_LOSS * result->time_ns)
 		name_culprits(result, MIN_BLAME * all->ns);
@@ -329,7 +329,8 @@ static bool hides_children(const struct rank_timing *const *ranks, size_t count)
 
 struct lateness lateness_of_gpus(const struct rank_timing *const *ranks, size_t count)
 {
-	struct group group = { { ranks, count, .blames = xcalloc(count, sizeof(struct blame)) },
+	struct group group = { { ranks, count,
+				 .blames = xcalloc(count, sizeof(struct late_tally)) },
 			       .hides_children = hides_children(ranks, count) };
 
 	if (group.hides_children && count < (size_t)ranks[0]->comm_size &&
@@ -352,19 +353,19 @@ struct lateness lateness_of_gpus(const struct rank_timing *const *ranks, size_t 
  */
 struct lateness lateness_of_calls(const struct rank_timing *const *ranks, size_t count)
 {
-	struct lateness result = { ranks, count, xcalloc(count, sizeof(struct blame)),
+	struct lateness result = { ranks, count, xcalloc(count, sizeof(struct late_tally)),
 				   .by_calls = true };
-	struct blame on_host = { 0 };
+	struct late_tally on_host = { 0 };
 
 	for (size_t rank = 0; rank < count; rank++) {
 		const struct rank_timing *timing = ranks[rank];
 
 		if (rank && strcmp(timing->who.host, ranks[rank - 1]->who.host) != 0)
-			on_host = (struct blame){ 0 };
+			on_host = (struct late_tally){ 0 };
 		if (!timing->late_calls)
 			continue;
 		result.blames[rank] =
-			(struct blame){ timing->late_calls, .ns = timing->called_late_ns };
+			(struct late_tally){ timing->late_calls, .ns = timing->called_late_ns };
 		on_host.times += timing->late_calls;
 		on_host.ns += timing->called_late_ns;
 		result.all = on_host.ns > result.all.ns ? on_host : result.all;

@@ -8,7 +8,7 @@ enum { MIN_LATE = 4 };
 #define MIN_LOSS 0.05
 
 /* What is held against a rank, or against any. */
-struct blame {
+struct late_tally {
 	uint64_t times; /* 0 if only the sum of the delays was seen */
 	double ns;
 	double shared_ns; /* the part in which it was only one of its node's suspects */
@@ -18,10 +18,10 @@ struct blame {
 struct lateness {
 	const struct rank_timing *const *ranks;
 	size_t count;
-	struct blame *blames; /* one for each of them */
-	struct blame all;     /* over the collectives for which anyone was late */
-	uint64_t collectives; /* that were judged */
-	double time_ns;	      /* which they took */
+	struct late_tally *blames; /* one for each of them */
+	struct late_tally all;	   /* over the collectives for which anyone was late */
+	uint64_t collectives;	   /* that were judged */
+	double time_ns;		   /* which they took */
 	bool has_culprits;
 	bool rotating; /* no one of those is at fault */
 	bool by_calls;

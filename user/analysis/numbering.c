@@ -28,7 +28,7 @@ static void add_mark(struct numbering *numbering)
 		last->last = proxied;
 		return;
 	}
-	if (numbering->marks.len == MAX_MARKS)
+	if (last && numbering->marks.len == MAX_MARKS)
 		memmove(numbering->marks.items, numbering->marks.items + 1,
 			--numbering->marks.len * sizeof(*last));
 	*vec_push(&numbering->marks) = (struct skip_mark){ proxied, proxied, skipped };

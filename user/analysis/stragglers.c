@@ -18,7 +18,7 @@ struct comm_ranks {
 	size_t count;
 };
 
-struct gpu {
+struct judged_gpu {
 	double loss;   /* the most that it makes any communicator lose, as a share of the time */
 	bool is_told;  /* in some communicator, so a lateness would show */
 	bool is_blind; /* in another that it uses, so it might not */
@@ -32,7 +32,7 @@ struct inquiry {
 	finding_list *findings;
 };
 
-static struct gpu *gpu_of(struct inquiry *inquiry, const struct rank_id *who)
+static struct judged_gpu *gpu_of(struct inquiry *inquiry, const struct rank_id *who)
 {
 	struct {
 		int pid, gpu;
@@ -43,16 +43,16 @@ static struct gpu *gpu_of(struct inquiry *inquiry, const struct rank_id *who)
 	memcpy(key.host, who->host, length);
 
 	void **slot = hashmap_slot(&inquiry->gpus, &key, sizeof(key) - sizeof(key.host) + length);
-	return *slot = *slot ?: xcalloc(1, sizeof(struct gpu));
+	return *slot = *slot ?: xcalloc(1, sizeof(struct judged_gpu));
 }
 
 static void free_gpu(void *gpu)
 {
-	vec_free(&((struct gpu *)gpu)->groups);
+	vec_free(&((struct judged_gpu *)gpu)->groups);
 	free(gpu);
 }
 
-static double loss_of(const struct lateness *verdict, const struct blame *blame)
+static double loss_of(const struct lateness *verdict, const struct late_tally *blame)
 {
 	return verdict->time_ns ? MIN(1, blame->ns / verdict->time_ns) : 0;
 }
@@ -101,7 +101,7 @@ static const char *advice_for(const struct finding *finding, bool by_calls)
 }
 
 static void add_finding(struct inquiry *inquiry, struct finding finding,
-			const struct lateness *verdict, const struct blame *blame)
+			const struct lateness *verdict, const struct late_tally *blame)
 {
 	double delay = blame->ns / MAX(blame->times ?: verdict->collectives, 1);
 	double loss = loss_of(verdict, blame);
@@ -123,13 +123,13 @@ static void add_finding(struct inquiry *inquiry, struct finding finding,
 /* ---- Whose fault ---- */
 
 /* Whether a wait in this group cannot be what makes the GPU late: its other GPUs are less so. */
-static bool stands_out(struct inquiry *inquiry, const struct gpu *gpu,
+static bool stands_out(struct inquiry *inquiry, const struct judged_gpu *gpu,
 		       const struct comm_ranks *group)
 {
 	size_t told = 0, earlier = 0;
 
 	for (size_t i = 0; i < group->count; i++) {
-		const struct gpu *other = gpu_of(inquiry, &group->ranks[i]->who);
+		const struct judged_gpu *other = gpu_of(inquiry, &group->ranks[i]->who);
 
 		if (other == gpu || !other->is_told || other->is_blind)
 			continue;
@@ -143,7 +143,7 @@ static bool stands_out(struct inquiry *inquiry, const struct gpu *gpu,
 static const struct comm_ranks *find_holding_group(struct inquiry *inquiry,
 						   const struct rank_id *who)
 {
-	const struct gpu *gpu = gpu_of(inquiry, who);
+	const struct judged_gpu *gpu = gpu_of(inquiry, who);
 	const struct comm_ranks *largest = NULL;
 
 	vec_for_each (group, &gpu->groups) {
@@ -153,7 +153,7 @@ static const struct comm_ranks *find_holding_group(struct inquiry *inquiry,
 	return largest;
 }
 
-static bool is_shared(const struct blame *blame)
+static bool is_shared(const struct late_tally *blame)
 {
 	return blame->shared_ns > blame->ns / 2;
 }
@@ -161,11 +161,11 @@ static bool is_shared(const struct blame *blame)
 /* One finding for the culprits that are late by their own fault, and have none yet. */
 static void name_ranks(struct inquiry *inquiry, const struct lateness *verdict)
 {
-	const struct blame *worst = NULL;
+	const struct late_tally *worst = NULL;
 	struct finding finding = { 0 };
 
 	for (size_t i = 0; i < verdict->count; i++) {
-		const struct blame *blame = &verdict->blames[i];
+		const struct late_tally *blame = &verdict->blames[i];
 		const struct rank_id *who = &verdict->ranks[i]->who;
 
 		if (!blame->is_culprit || is_shared(blame) || gpu_of(inquiry, who)->is_named ||
@@ -210,7 +210,7 @@ static void name_groups(struct inquiry *inquiry, const struct lateness *verdict)
 		/* An NVLink domain can span hosts. */
 		bool is_one_host = list_candidates(inquiry, verdict, i, &finding.candidates);
 		vec_for_each (who, &finding.candidates.listed) {
-			struct gpu *gpu = gpu_of(inquiry, who);
+			struct judged_gpu *gpu = gpu_of(inquiry, who);
 
 			is_one_host &= !strcmp(who->host, culprit->host);
 			is_explained |= gpu->is_named;
@@ -234,7 +234,7 @@ static void name_rotation(struct inquiry *inquiry, const struct lateness *verdic
 		if (!verdict->blames[i].is_culprit)
 			continue;
 
-		struct gpu *gpu = gpu_of(inquiry, &verdict->ranks[i]->who);
+		struct judged_gpu *gpu = gpu_of(inquiry, &verdict->ranks[i]->who);
 		named += gpu->is_named;
 		gpu->is_named = true;
 		rank_list_add(&finding.culprits, verdict->ranks[i]->who);
@@ -267,7 +267,7 @@ static void judge_comm(struct inquiry *inquiry, struct comm_ranks comm, bool has
 		verdict = lateness_of_gpus(comm.ranks, observable);
 	for (size_t i = 0; has_groups && i < comm.count; i++) {
 		const struct rank_timing *timing = comm.ranks[i];
-		struct gpu *gpu = gpu_of(inquiry, &timing->who);
+		struct judged_gpu *gpu = gpu_of(inquiry, &timing->who);
 
 		if (timing->comm_nodes == 1 && timing->comm_size > 1)
 			*vec_push(&gpu->groups) = comm;

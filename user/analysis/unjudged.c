@@ -46,7 +46,7 @@ struct comm_count {
 	size_t count;
 };
 
-struct survey {
+struct doubt_search {
 	struct hashmap called, networked; /* communicators with probed calls, and operations */
 	struct hashmap nodes_seen;	  /* how many, by communicator */
 	struct hashmap spanning,
@@ -54,7 +54,7 @@ struct survey {
 	VEC(struct comm_count) counts;
 };
 
-static void count_comm(struct survey *survey, enum reason reason, const struct rank_id *who)
+static void count_comm(struct doubt_search *survey, enum reason reason, const struct rank_id *who)
 {
 	vec_for_each (each, &survey->counts) {
 		if (each->pid == who->pid && each->reason == reason) {
@@ -70,7 +70,7 @@ static bool is_excused(const struct rank_timing *timing)
 	return timing->elsewhere_ns > MOSTLY * timing->sampled_ns;
 }
 
-static void take_stock(struct survey *survey, const struct reading *reading)
+static void take_stock(struct doubt_search *survey, const struct reading *reading)
 {
 	struct hashmap nodes = { 0 };
 
@@ -93,7 +93,7 @@ static void take_stock(struct survey *survey, const struct reading *reading)
 	hashmap_free(&nodes, NULL);
 }
 
-static void survey_rank(struct survey *survey, const struct rank_timing *timing)
+static void survey_rank(struct doubt_search *survey, const struct rank_timing *timing)
 {
 	const struct rank_id *who = &timing->who;
 	int gpu[] = { who->pid, who->gpu };
@@ -126,7 +126,7 @@ static void survey_rank(struct survey *survey, const struct rank_timing *timing)
 
 void explain_unjudged(struct reading *reading)
 {
-	struct survey survey = { 0 };
+	struct doubt_search survey = { 0 };
 
 	take_stock(&survey, reading);
 	vec_for_each (timing, &reading->timings)

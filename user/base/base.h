@@ -66,7 +66,7 @@ char *xasprintf(const char *format, ...) PRINTF(1) __attribute__((returns_nonnul
 		}                                           \
 	} while (0)
 #define vec_sort(vec, compare) \
-	((vec)->len ? qsort((vec)->items, (vec)->len, sizeof(*(vec)->items), compare) : (void)0)
+	((vec)->items ? qsort((vec)->items, (vec)->len, sizeof(*(vec)->items), compare) : (void)0)
 /* Of neighbours that compare equal, keeps the first. */
 #define vec_unique(vec, compare) \
 	((vec)->len = array_unique((vec)->items, (vec)->len, sizeof(*(vec)->items), compare))

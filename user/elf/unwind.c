@@ -41,7 +41,7 @@ static void choose_files(const struct address_space *space, struct unwinder_inpu
 		const struct thread_copy *copy = &input->threads[i].copy;
 		uint64_t word;
 
-		for (size_t number = 0; number < REGISTER_COUNT; number++)
+		for (size_t number = 0; number < DWARF_REGISTER_COUNT; number++)
 			choose_file_at(&choice, copy->registers[number]);
 		for (size_t at = 0; at + sizeof(word) <= copy->stack_size; at += sizeof(word)) {
 			memcpy(&word, copy->stack + at, sizeof(word));

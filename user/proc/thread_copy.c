@@ -21,11 +21,12 @@ enum {
 /* perf gives the registers of this mask in the order of its bits. These are their DWARF numbers. */
 #if defined(__x86_64__)
 #define SAMPLED_REGISTERS UINT64_C(0xff01ff)
-static const uint8_t sampled_order[REGISTER_COUNT] = { 0, 3, 2,	 1,  4,	 5,  6,	 7, REGISTER_PC,
-						       8, 9, 10, 11, 12, 13, 14, 15 };
+static const uint8_t sampled_order[DWARF_REGISTER_COUNT] = { 0,	 3,  2,		  1,  4, 5,
+							     6,	 7,  REGISTER_PC, 8,  9, 10,
+							     11, 12, 13,	  14, 15 };
 #define SAMPLED_REGISTER(index) sampled_order[index]
 #elif defined(__aarch64__)
-#define SAMPLED_REGISTERS ((UINT64_C(1) << REGISTER_COUNT) - 1)
+#define SAMPLED_REGISTERS ((UINT64_C(1) << DWARF_REGISTER_COUNT) - 1)
 #define SAMPLED_REGISTER(index) (index)
 #endif
 
@@ -130,7 +131,7 @@ static int copy_blocked(struct memory *memory, const struct address_space *space
 
 struct stack_sample {
 	struct perf_event_header header;
-	uint64_t abi, registers[REGISTER_COUNT];
+	uint64_t abi, registers[DWARF_REGISTER_COUNT];
 	uint64_t room;
 	uint8_t stack[SAMPLED_STACK_BYTES];
 	uint64_t used;
@@ -143,7 +144,7 @@ static int keep_sample(const struct stack_sample *sample, struct thread_copy *co
 	if (sample->header.type != PERF_RECORD_SAMPLE || sample->header.size != sizeof(*sample) ||
 	    sample->abi != PERF_SAMPLE_REGS_ABI_64)
 		return -EAGAIN;
-	for (size_t i = 0; i < REGISTER_COUNT; i++)
+	for (size_t i = 0; i < DWARF_REGISTER_COUNT; i++)
 		copy->registers[SAMPLED_REGISTER(i)] = sample->registers[i];
 	copy->has_all_registers = true;
 	copy->stack_size = MIN(sample->used, sizeof(sample->stack));

@@ -8,20 +8,20 @@
 
 /* Registers go by DWARF's numbers, and the program counter follows them. */
 #if defined(__x86_64__)
-enum { REGISTER_SP = 7, REGISTER_PC = 16, REGISTER_COUNT };
+enum { REGISTER_SP = 7, REGISTER_PC = 16, DWARF_REGISTER_COUNT };
 #elif defined(__aarch64__)
-enum { REGISTER_SP = 31, REGISTER_PC = 32, REGISTER_COUNT };
+enum { REGISTER_SP = 31, REGISTER_PC = 32, DWARF_REGISTER_COUNT };
 #endif
 
 /* What a thread had when it last entered the kernel. It holds until the thread runs again. */
 struct saved_registers {
 	pid_t tid;
 	uint64_t switches; /* how often it had left a CPU, just before they were read */
-	uint64_t values[REGISTER_COUNT];
+	uint64_t values[DWARF_REGISTER_COUNT];
 };
 
 struct thread_copy {
-	uint64_t registers[REGISTER_COUNT];
+	uint64_t registers[DWARF_REGISTER_COUNT];
 	bool has_all_registers; /* otherwise only the stack pointer and the program counter */
 	uint8_t *stack;		/* from the stack pointer up, perhaps not to the end */
 	size_t stack_size;

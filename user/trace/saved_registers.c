@@ -12,8 +12,8 @@
 
 /* Where struct pt_regs has each of our registers. */
 #if defined(__x86_64__)
-static const uint8_t places[REGISTER_COUNT] = { 10, 12, 11, 5, 13, 14, 4, 19, 9,
-						8,  7,	6,  3, 2,  1,  0, 16 };
+static const uint8_t places[DWARF_REGISTER_COUNT] = { 10, 12, 11, 5, 13, 14, 4, 19, 9,
+						      8,  7,  6,  3, 2,	 1,  0, 16 };
 #define PLACE_OF(number) places[number]
 #elif defined(__aarch64__)
 #define PLACE_OF(number) (number)
@@ -65,7 +65,7 @@ static int list(pid_t pid, saved_registers_list *threads)
 
 		*thread =
 			(struct saved_registers){ .tid = record.tid, .switches = record.switches };
-		for (size_t number = 0; number < REGISTER_COUNT; number++)
+		for (size_t number = 0; number < DWARF_REGISTER_COUNT; number++)
 			thread->values[number] = record.words[PLACE_OF(number)];
 	}
 	fclose(file);

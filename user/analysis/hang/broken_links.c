@@ -170,11 +170,13 @@ typedef bool place_test(struct side a, struct side b);
 /* True too where it cannot be told, since sides that may fail together are no two witnesses. */
 static bool may_share_adapter(struct side a, struct side b)
 {
+	const struct port_state *port_a = side_port(a), *port_b = side_port(b);
+
 	if (!share_adapters(a.owner->gpu, b.owner->gpu))
 		return false;
-	if (side_port(a) && side_port(b))
-		return side_port(a)->number == side_port(b)->number &&
-		       !strcmp(side_port(a)->adapter, side_port(b)->adapter);
+	if (port_a && port_b)
+		return port_a->number == port_b->number &&
+		       !strcmp(port_a->adapter, port_b->adapter);
 	return !a.op || !b.op || a.op->device == NOT_KNOWN || b.op->device == NOT_KNOWN ||
 	       a.op->device == b.op->device;
 }

@@ -10,13 +10,13 @@ static struct hashmap nodes;
 void node_join(struct rank *rank, const struct comm_state *comm)
 {
 	uint64_t key[] = { comm->key.hash, comm->node };
-	struct node **slot = (struct node **)hashmap_slot(&nodes, KEY(key));
+	struct traced_node **slot = (struct traced_node **)hashmap_slot(&nodes, KEY(key));
 
 	if (!*slot) {
 		*slot = xcalloc(1, sizeof(**slot));
-		**slot = (struct node){ key[0], key[1], comm->nodes > 1,
-					.local = { .size = comm->key.size,
-						   .local_ranks = comm->local_ranks } };
+		**slot = (struct traced_node){ key[0], key[1], comm->nodes > 1,
+					       .local = { .size = comm->key.size,
+							  .local_ranks = comm->local_ranks } };
 	}
 	rank->node = *slot;
 	rank->local.rank = comm->rank;
@@ -29,7 +29,7 @@ void node_join(struct rank *rank, const struct comm_state *comm)
 
 void node_leave(struct rank *rank)
 {
-	struct node *node = rank->node;
+	struct traced_node *node = rank->node;
 	uint64_t key[] = { node->comm, node->number };
 
 	rank_set_holds(rank, false, false);
@@ -73,7 +73,7 @@ static bool is_held_by_another(const struct rank *rank)
  * A rank of which nothing shows may be waiting here if a neighbour is, or if one is absent for no
  * known reason. One that is absent as it waits elsewhere only shows that the CPUs are ahead.
  */
-static void find_holds(struct node *node)
+static void find_holds(struct traced_node *node)
 {
 	const struct local_node *local = &node->local;
 	bool may_wait = false;
@@ -102,7 +102,7 @@ struct node_view {
 	bool has_numbers; /* that the other nodes share */
 };
 
-static struct node_view view_node(const struct node *node)
+static struct node_view view_node(const struct traced_node *node)
 {
 	struct node_view view = { .has_numbers = true };
 
@@ -193,7 +193,7 @@ static void add_sample(struct rank *rank, const struct node_view *view, uint64_t
 	rank->account->history.sampled_ns = row->seen[TOTAL_SAMPLED];
 }
 
-static void judge_calls(struct node *node, uint64_t time_ns)
+static void judge_calls(struct traced_node *node, uint64_t time_ns)
 {
 	bool is_whole = true;
 
@@ -212,7 +212,7 @@ static void judge_calls(struct node *node, uint64_t time_ns)
 	}
 }
 
-static bool is_due(const struct node *node)
+static bool is_due(const struct traced_node *node)
 {
 	bool any = false, all = true;
 
@@ -227,7 +227,7 @@ static bool is_due(const struct node *node)
 	return any && all;
 }
 
-void node_judge(struct node *node, uint64_t time_ns)
+void node_judge(struct traced_node *node, uint64_t time_ns)
 {
 	if (!is_due(node))
 		return;

@@ -52,7 +52,7 @@ struct rank {
 	uint64_t launched;
 
 	/* The rest is in use while it has an account. */
-	struct node *node;
+	struct traced_node *node;
 	struct local_rank local;
 	struct calling_rank calling;
 	struct slow_log slow;
@@ -71,7 +71,7 @@ struct rank {
 };
 
 /* The traced ranks of one communicator on one of NCCL's nodes. */
-struct node {
+struct traced_node {
 	uint64_t comm, number; /* its key */
 	bool has_network;
 	VEC(struct rank *) ranks;
@@ -86,7 +86,7 @@ void node_leave(struct rank *rank);
 void rank_set_holds(struct rank *rank, bool by_ops, bool by_node);
 /* If every rank that is being sampled has a sample waiting, judges those and adds them to the rows.
  */
-void node_judge(struct node *node, uint64_t time_ns);
+void node_judge(struct traced_node *node, uint64_t time_ns);
 
 /* exchanges.c */
 /* Gives new keyed stats to the rank that they tell of. False if that is not known yet. */
