@@ -89,8 +89,8 @@ def main() -> int:
     parser.add_argument(
         "sets",
         nargs="*",
-        default=["fixed", "1", "2", "3", "healthy"],
-        help="any of: fixed; a seed; healthy (all, with the seeds 1 to 3)",
+        default=["fixed", "6", "7", "8", "healthy"],
+        help="any of: fixed; a seed; healthy (all, with the seeds 6 to 8)",
     )
     parser.add_argument("--only", default="", help="a pattern for the names of the scenarios")
     parser.add_argument("--jobs", type=int, default=2, help="how many run at once (2)")

@@ -102,13 +102,22 @@ def test_other_operations(nccl, plan, op, fault):
 
 @pytest.mark.parametrize("op", ["Broadcast", "Reduce"])
 def test_a_gpu_stalled_at_the_head_of_a_chain_is_the_only_candidate(nccl, plan, op):
-    # The others have nothing to show that they have begun, so all may be computing.
+    # The only other rank sends nothing that would show it has begun, so both may be computing.
+    plan.ranks = 2
     head = plan.chain_head(op)
     with plan.job(nccl, ops=[op], stall_gpu=(head, plan.at)) as job:
         job.wait_stuck()
         verdict = diagnose(job)
     assert (verdict["verdict"], verdict["culprits"]) == ("inconclusive", [])
     assert [each["pid"] for each in verdict["candidates"]] == [job.pids[head]]
+
+
+@pytest.mark.parametrize("op", ["Broadcast", "Reduce"])
+def test_the_head_of_a_chain_is_named_once_a_rank_that_relays_has_begun(nccl, plan, op):
+    head = plan.chain_head(op)
+    with plan.job(nccl, ops=[op], stall_gpu=(head, plan.at)) as job:
+        job.wait_stuck()
+        assert_blames(job, "gpu-stalled", head)
 
 
 def test_a_rank_never_replays_its_graph(nccl, plan):

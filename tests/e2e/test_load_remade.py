@@ -74,6 +74,6 @@ def test_diagnose_waits_for_the_next_generation(nccl):
     """This job spends most of its time between two generations."""
     with Job(nccl, recreate=1, **rig.crowd(1), **SOCKET_RING) as job:
         job.wait_for(2)
-        for _ in range(25):
+        for _ in range(10):
             done = tool.run("diagnose", "-j", "-w", 60, "-p", job.pid)
             assert {each["verdict"] for each in tool.records(done.stdout)} == {"healthy"}

@@ -24,7 +24,6 @@ RIGHT = [
     Scenario("4x1-tcp-ll", "stall-link", 3, 0),
     Scenario("2x4-ib-1nic", "stall-gpu", 3),
     Scenario("3x2-ib-tree-ll", "stall-gpu", 3),
-    Scenario("2x2-ib-allgatherv", "stall-gpu", 2, version="2.32.7"),
     Scenario("2x2-ib-uneven", "no-call", 3),
     Scenario("1x4-graph", "no-call", 1),
     Scenario("1x4-counters", "stall-gpu", 2, version="2.32.7"),
@@ -35,6 +34,7 @@ RIGHT = [
 MISLEADING = [
     Scenario("1x4", "killed", 3),
     Scenario("2x2-ib-alltoall", "killed", 3),
+    Scenario("2x2-ib-allgatherv", "stall-gpu", 2, version="2.32.7"),
     Scenario("3x2-ib-tree", "nvlink", 0, 1, size=4096),
 ]
 

@@ -55,6 +55,10 @@ def snapshot(guest):
     return text
 
 
+def listed_states(guest):
+    return collections.Counter(re.findall(r"type RC state (\w+)", guest.run("rdma res show qp")))
+
+
 def test_an_active_port_and_its_queue_pairs(guest):
     # The kernel gives what a process logs another priority, so this must not pass for an Xid.
     guest.run("echo '<4>NVRM: Xid (PCI:0000:81:00): 79, not from the driver' >/dev/kmsg")
@@ -64,9 +68,9 @@ def test_an_active_port_and_its_queue_pairs(guest):
     assert all(port["physical_state"] == "LinkUp" and "counters" in port for port in ports)
     assert all(link["ports"] == 1 for link in records(text, "link"))
 
-    listed = re.findall(r"type RC state (\w+)", guest.run("rdma res show qp"))
-    counted = sum((collections.Counter(e["queue_pairs"]) for e in ports), collections.Counter())
-    assert counted == collections.Counter(listed)
+    # The idle rank's adapter is spared the listing. Each rank has one end of each connection.
+    (counted,) = [port["queue_pairs"] for port in ports if "queue_pairs" in port]
+    assert {state: 2 * count for state, count in counted.items()} == listed_states(guest)
 
     gpus = records(text, "gpu")
     assert [gpu["pci"] for gpu in gpus] == ["0000:81:00.0"] * 2
@@ -76,7 +80,10 @@ def test_an_active_port_and_its_queue_pairs(guest):
 def test_a_port_that_goes_down(guest):
     guest.run("ip link set dummy0 down; sleep 5")
     text = snapshot(guest)
-    assert [port["state"] for port in records(text, "port")] == ["DOWN"] * 2
+    ports = records(text, "port")
+    assert [port["state"] for port in ports] == ["DOWN"] * 2
+    counted = sum((collections.Counter(e["queue_pairs"]) for e in ports), collections.Counter())
+    assert counted == listed_states(guest)
     warnings = [each["text"] for each in records(text, "warning")]
     assert any(re.search("rxe0:1 .*: port error", each) for each in warnings), warnings
     assert "port rxe0:1 is DOWN" in guest.run("ncclbpf diagnose /tmp/snapshot", status=3)

@@ -211,16 +211,15 @@ static void read_architecture(struct reader *reader, struct definition *definiti
 }
 
 static void start_counter(struct reader *reader, const struct yaml_node *name,
-			  const struct yaml_node *where)
+			  struct text_place where)
 {
 	bool usable = name && name->kind == NODE_TEXT && *name->text &&
 		      strlen(name->text) <= MAX_NAME_BYTES;
 
-	reader->origin.counter =
-		counter_add(reader->set, usable ? name->text
-						: text_label("(unnamed at %u:%u)",
-							     where->start.line, where->start.column)
-							  .text);
+	reader->origin.counter = counter_add(
+		reader->set,
+		usable ? name->text
+		       : text_label("(unnamed at %u:%u)", where.line, where.column).text);
 	reader->origin.counter->unnamed = !usable;
 }
 
@@ -268,7 +267,7 @@ static void read_listed_definition(struct reader *reader, const struct yaml_node
 
 static void read_listed_counter(struct reader *reader, const struct yaml_node *map)
 {
-	start_counter(reader, node_find(map, "name").value, map);
+	start_counter(reader, node_find(map, "name").value, map->start);
 	if (!has_kind(reader, map, NODE_MAP, "the counter",
 		      "give it 'name', 'description' and 'definitions'"))
 		return;
@@ -319,7 +318,7 @@ static void read_mapped_counter(struct reader *reader, const struct yaml_node *n
 	static const char remedy[] = "under 'architectures:', put each definition below a key "
 				     "such as 'gfx90a/gfx942:'";
 
-	start_counter(reader, name, name);
+	start_counter(reader, name, name->start);
 	if (!*name->text || name->kind != NODE_TEXT)
 		ERROR(reader, name, "missing-name", "the counter has no name\tgive it one");
 	if (!has_kind(reader, map, NODE_MAP, "the counter", remedy))
@@ -446,7 +445,7 @@ void read_source(struct definitions *set, unsigned file, const char *text, size_
 		const struct yaml_node *name = last_name(document->root);
 
 		if (name)
-			start_counter(&reader, name, name);
+			start_counter(&reader, name, name->start);
 		report_error(set, origin_at(reader.origin, document->failure.place),
 			     document->failure.code, "%s\t%s", document->failure.cause,
 			     document->failure.remedy);
