@@ -65,7 +65,8 @@ def score(title: str, chosen: list[Scenario], pool: ThreadPoolExecutor) -> int:
     return missed + sum(each.grade == "wrong" for each in outcomes) + len(chosen) - len(outcomes)
 
 
-def look_at_healthy_jobs(only: str, count: int, pool: ThreadPoolExecutor) -> int:
+def look_at_healthy_jobs(only: str, count: int) -> int:
+    """One job at a time: a stand-in GPU that has to wait for a core is truly late."""
     jobs = itertools.product(scenarios.FIXED_SHAPES, healthy.WORKLOADS)
     chosen = [job for job in jobs if re.search(only, ".".join(job))]
 
@@ -79,7 +80,7 @@ def look_at_healthy_jobs(only: str, count: int, pool: ThreadPoolExecutor) -> int
         return found
 
     print(f"\nhealthy: {len(chosen)} jobs", flush=True)
-    wrong = sum(pool.map(false_alarms, chosen))
+    wrong = sum(map(false_alarms, chosen))
     print(f"False alarms: {wrong} in {len(chosen) * count} looks.")
     return wrong
 
@@ -93,7 +94,7 @@ def main() -> int:
         help="any of: fixed; a seed; healthy (all, with the seeds 6 to 8)",
     )
     parser.add_argument("--only", default="", help="a pattern for the names of the scenarios")
-    parser.add_argument("--jobs", type=int, default=2, help="how many run at once (2)")
+    parser.add_argument("--jobs", type=int, default=2, help="how many scenarios run at once (2)")
     parser.add_argument("--looks", type=int, default=10, help="at each healthy job (10)")
     chosen = parser.parse_args()
     for name in chosen.sets:
@@ -106,7 +107,7 @@ def main() -> int:
     with ThreadPoolExecutor(chosen.jobs) as pool:
         for name in chosen.sets:
             if name == "healthy":
-                failures += look_at_healthy_jobs(chosen.only, chosen.looks, pool)
+                failures += look_at_healthy_jobs(chosen.only, chosen.looks)
                 continue
             every = scenarios.fixed() if name == "fixed" else scenarios.seeded(int(name))
             title = name if name == "fixed" else f"seed-{name}"

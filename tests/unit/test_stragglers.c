@@ -156,6 +156,18 @@ static void suspects_are_candidates(UNUSED void **state)
 	expect(1, 0, 3);
 }
 
+/* The first node's hidden GPUs may have been just as late. */
+static void suspects_that_cost_little_are_not_named(UNUSED void **state)
+{
+	add_world(WORLD, "w???wsss");
+	vec_for_each (timing, &reading.timings) {
+		timing->sampled_ns *= 4;
+		timing->slow_ns *= 4;
+	}
+	find_in_reading(&reading, &findings);
+	assert_int_equal(findings.len, 0);
+}
+
 static void a_domain_that_spans_hosts_names_none_of_them(UNUSED void **state)
 {
 	gpus_a_host = GPUS / 2;
@@ -177,6 +189,7 @@ int main(void)
 		TEST(the_only_sender_of_a_tensor_group_is_not_blamed_for_it),
 		TEST(a_late_cpu_singles_out_one_of_the_group),
 		TEST(suspects_are_candidates),
+		TEST(suspects_that_cost_little_are_not_named),
 		TEST(a_domain_that_spans_hosts_names_none_of_them),
 	};
 

@@ -13,7 +13,15 @@ from release import debian
 from tool import records
 
 KERNEL = vm.Kernel("linux-image-amd64", "bookworm")  # the cloud kernels have no soft-RoCE
-MODULES = "crc32_generic udp_tunnel ip6_udp_tunnel ib_core ib_uverbs rdma_rxe dummy".split()
+MODULES = [
+    "crc32_generic",
+    "udp_tunnel",
+    "ip6_udp_tunnel",
+    "ib_core",
+    "ib_uverbs",
+    "rdma_rxe",
+    "dummy",
+]
 PROVIDER = "usr/lib/x86_64-linux-gnu/libibverbs/librxe-rdmav34.so"
 # Rank 1 leaves out a call, so that operations stand still on every connection.
 JOB = "rig --real-verbs --ranks=2 --gpus=1 --nics=0 --channels=1 --algo=Ring --proto=Simple"

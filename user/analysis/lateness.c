@@ -15,6 +15,11 @@ enum {
 
 /* The share of the time that the others must lose, and of that loss which one rank must cause. */
 static const double MIN_LOSS_ROTATING = 0.2, MIN_BLAME = 0.7;
+/*
+ * The same for a node's suspects. In a tree, the GPUs of the nodes above them show nothing for as
+ * long as they are late. So jitter that hits every node alike is seen mostly in the leaves.
+ */
+static const double MIN_LOSS_SHARED = 0.2, MIN_BLAME_SHARED = 0.9;
 /* For delays too short to be seen one by one, which only their sum shows. */
 static const double MIN_STEADY_LOSS = 0.25, MIN_STEADY_DELAY_NS = 2e6, MIN_DEVIATIONS = 4;
 
@@ -230,12 +235,14 @@ static void judge_slow_collectives(struct group *group)
 
 /* ---- Shares of the time ---- */
 
-/* Those with at least `least_ns` against them. */
-static void name_culprits(struct lateness *result, double least_ns)
+/* Those with at least `least_ns` against them or, if only as suspects, `least_shared_ns`. */
+static void name_culprits(struct lateness *result, double least_ns, double least_shared_ns)
 {
 	for (struct late_tally *blame = result->blames; blame < result->blames + result->count;
 	     blame++) {
-		blame->is_culprit = blame->ns && blame->ns >= least_ns;
+		blame->is_culprit =
+			blame->ns &&
+			blame->ns >= (late_tally_is_shared(blame) ? least_shared_ns : least_ns);
 		result->has_culprits |= blame->is_culprit;
 	}
 }
@@ -287,7 +294,7 @@ static void judge_shares(struct group *group)
 	for (size_t i = 0; i < late; i++)
 		group->delays[i].ns *= result->time_ns;
 	add_blames(group, late, 0);
-	name_culprits(result, 0);
+	name_culprits(result, 0, 0);
 }
 
 /* ---- Verdicts ---- */
@@ -297,11 +304,13 @@ static void weigh_blames(struct lateness *result)
 	const struct late_tally *all = &result->all;
 
 	if (all->times >= MIN_LATE && all->ns >= MIN_LOSS * result->time_ns)
-		name_culprits(result, MIN_BLAME * all->ns);
+		name_culprits(result, MIN_BLAME * all->ns,
+			      MAX(MIN_BLAME_SHARED * all->ns, MIN_LOSS_SHARED * result->time_ns));
 	if (result->has_culprits || all->times < MIN_LATE_ROTATING ||
 	    all->ns < MIN_LOSS_ROTATING * result->time_ns)
 		return;
-	name_culprits(result, all->ns / (4 * result->count));
+	double least_ns = all->ns / (4 * result->count);
+	name_culprits(result, least_ns, least_ns);
 	result->rotating = result->has_culprits;
 }
 

@@ -15,6 +15,11 @@ struct late_tally {
 	bool is_culprit;
 };
 
+static inline bool late_tally_is_shared(const struct late_tally *tally)
+{
+	return tally->shared_ns > tally->ns / 2;
+}
+
 struct lateness {
 	const struct rank_timing *const *ranks;
 	size_t count;

@@ -153,11 +153,6 @@ static const struct comm_ranks *find_holding_group(struct inquiry *inquiry,
 	return largest;
 }
 
-static bool is_shared(const struct late_tally *blame)
-{
-	return blame->shared_ns > blame->ns / 2;
-}
-
 /* One finding for the culprits that are late by their own fault, and have none yet. */
 static void name_ranks(struct inquiry *inquiry, const struct lateness *verdict)
 {
@@ -168,7 +163,8 @@ static void name_ranks(struct inquiry *inquiry, const struct lateness *verdict)
 		const struct late_tally *blame = &verdict->blames[i];
 		const struct rank_id *who = &verdict->ranks[i]->who;
 
-		if (!blame->is_culprit || is_shared(blame) || gpu_of(inquiry, who)->is_named ||
+		if (!blame->is_culprit || late_tally_is_shared(blame) ||
+		    gpu_of(inquiry, who)->is_named ||
 		    (!verdict->by_calls && find_holding_group(inquiry, who)))
 			continue;
 		gpu_of(inquiry, who)->is_named = true;
