@@ -12,7 +12,7 @@ import time
 import pytest
 import rig
 from rig import Job
-from tool import NCCLBPF, records, run, wait_until
+from tool import NCCLBPF, ROOT, records, run, wait_until
 
 FAULT = 3
 # The ring leaves each node through the proxy and adapter of its first GPU.
@@ -216,3 +216,17 @@ def test_a_culprit_comes_with_its_xid_and_pcie_width(nccl):
         done = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True)
         (gpu,) = records(done.stdout, "gpu")
         assert (gpu["uuid_errno"], gpu["width"], len(gpu["xids"])) == (errno.ETIMEDOUT, 8, 1)
+
+
+def test_sends_that_may_be_declined_are_the_networks_fault_only_at_a_dead_port():
+    # From the rig, with PXN's FIFOs hidden. Rank 2's port went down while no send was posted.
+    lines = records((ROOT / "tests/fixtures/snapshots/declined-sends.jsonl").read_text())
+    verdict = verdict_of(lines)
+    assert verdict["verdict"] == "network-stalled"
+    assert [culprit["rank"] for culprit in verdict["culprits"]] == [2]
+
+    for line in lines:
+        if line["type"] == "port":
+            line.update(state="ACTIVE", physical_state="LinkUp")
+    verdict = verdict_of(lines)
+    assert (verdict["verdict"], verdict["culprits"]) == ("inconclusive", [])

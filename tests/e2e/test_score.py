@@ -25,6 +25,7 @@ RIGHT = [
     Scenario("2x4-ib-1nic", "stall-gpu", 3),
     Scenario("3x2-ib-tree-ll", "stall-gpu", 3),
     Scenario("2x2-ib-uneven", "no-call", 3),
+    Scenario("2x2-ib-hidden-fifo", "port-down", 2),
     Scenario("1x4-graph", "no-call", 1),
     Scenario("1x4-counters", "stall-gpu", 2, version="2.32.7"),
 ]

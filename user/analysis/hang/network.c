@@ -63,6 +63,36 @@ static void conclude_stalls(struct verdict *verdict, const broken_link_list *sta
 			 pairs == 1 ? " delivers" : "s deliver");
 }
 
+/*
+ * A send whose FIFO cannot be read may be unfilled, or declined by its adapter. That is no evidence
+ * against the network, unless a port on the way is down.
+ */
+static bool blame_declined_sends(struct verdict *verdict)
+{
+	const struct communicator *job_comm = verdict->comm;
+	broken_link_list sends = { 0 };
+
+	vec_for_each (comm, &verdict->job->comms) {
+		for_each_end (end, *comm) {
+			if (end->link->motion != MOTION_STUCK || !op_is_obscure(end->op) ||
+			    end_wait(end) != OP_ROOM_UNUSED)
+				continue;
+			*vec_push(&sends) = link_at(end);
+			sends.items[sends.len - 1].is_alternative = true;
+		}
+	}
+	verdict->comm = sends.len ? sends.items->end->member->comm : job_comm;
+
+	bool found = sends.len && blame_dead_ports(verdict, FINDING_NETWORK_STALLED, &sends);
+	if (found)
+		add_evidence(verdict,
+			     "sends through it stand still, and their FIFOs could not be read");
+	else
+		verdict->comm = job_comm;
+	vec_free(&sends);
+	return found;
+}
+
 bool rule_network(UNUSED const struct cluster *cluster, struct verdict *verdict)
 {
 	broken_link_list stalls = { 0 };
@@ -74,7 +104,7 @@ bool rule_network(UNUSED const struct cluster *cluster, struct verdict *verdict)
 		}
 	}
 	if (!stalls.len)
-		return false;
+		return blame_declined_sends(verdict);
 	verdict->comm = stalls.items->end->member->comm;
 
 	size_t pairs = list_links(verdict, &stalls);
