@@ -4,7 +4,6 @@ One job runs throughout. Each round adds jobs that finish, hang, get killed and 
 communicators, waits for their series to retire, and then measures the exporter.
 """
 
-import contextlib
 import itertools
 import json
 import os
@@ -19,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import rig
+import tracing
 import wheels
 from exporter import Exporter, Metrics
 
@@ -95,9 +95,8 @@ def map_entries(pid: int) -> dict[str, int]:
         return json.loads(subprocess.check_output([program, "-j", "map", *arguments]))
 
     ids = set()
-    for path in Path(f"/proc/{pid}/fdinfo").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            ids.update(re.findall(r"^map_id:\s*(\d+)", path.read_text(), re.MULTILINE))
+    for info in tracing.descriptors(pid).values():
+        ids.update(re.findall(r"^map_id:\s*(\d+)", info, re.MULTILINE))
     entries = {}
     for map_id in sorted(ids):
         shown = bpftool("show", "id", map_id)
