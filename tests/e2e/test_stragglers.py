@@ -33,9 +33,26 @@ def test_a_late_gpu_that_cannot_show_is_admitted(nccl):
     assert noted(records, "late-gpu-unseen")
 
 
-@pytest.mark.parametrize("work", [{"ops": ["SendRecv"]}, {"proto": "LL"}], ids=["sendrecv", "ll"])
-def test_time_before_the_gpus_reach_an_operation_is_not_the_networks(nccl, work):
+def trace_computing_job(nccl, work):
+    """The CPUs run ahead, so operations are pending while the GPUs compute."""
     with Job(nccl, compute_us=200_000, ahead=4, **BASE | SHAPES["2x2-ib"] | work) as job:
         job.wait_for(2)
-        records = attach("-p", job.pid, "-d", 1.5)
+        return attach("-p", job.pid, "-d", 1.5)
+
+
+@pytest.mark.parametrize(
+    "work",
+    [{"ops": ["SendRecv"], "ranks": 2, "gpus": 1, "nics": 1}, {"proto": "LL"}],
+    ids=["sendrecv", "ll"],
+)
+def test_time_before_the_gpus_reach_an_operation_is_not_the_networks(nccl, work):
+    records = trace_computing_job(nccl, work)
+    assert total(records, "wait.gpu") > total(records, "proxy.idle") / 2
     assert total(records, "wait.gpu") > 4 * total(records, "wait.network")
+
+
+def test_a_receive_whose_rank_sends_over_nvlink_is_not_charged_to_the_network(nccl):
+    """No send shows whether that rank's GPU has reached the receive, and the summary says so."""
+    records = trace_computing_job(nccl, {"ops": ["SendRecv"]})
+    assert total(records, "wait.network") < total(records, "proxy.idle") / 10
+    assert noted(records, "idle-undivided")
