@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 import rig
 from rig import SOCKET_RING, Job
-from tool import NCCLBPF, records, run, wait_until
+from tool import NCCLBPF, ROOT, records, run, wait_until
 
 WAIT = 0.3
 FAULT = 3
@@ -166,6 +166,14 @@ def test_a_killed_rank(each_nccl, plan):
         (culprit,) = verdict["culprits"]
         assert (culprit["rank"], culprit["host"]) == (plan.culprit, os.uname().nodename)
         assert "died" in verdict["summary"]
+
+
+def test_a_killed_rank_comes_before_the_neighbour_that_it_holds_up():
+    # From the rig, on one node. Rank 3 was killed, and rank 0 is one launch behind ranks 1 and 2.
+    path = ROOT / "tests/fixtures/snapshots/killed-between-launches.jsonl"
+    (verdict,) = records(run("diagnose", "-j", path, status=None).stdout, "verdict")
+    assert (verdict["verdict"], verdict["culprits"]) == ("inconclusive", [])
+    assert [candidate["rank"] for candidate in verdict["candidates"]] == [3, 0]
 
 
 def test_a_gpu_stalls_while_its_cpu_launches(each_nccl, plan):

@@ -85,7 +85,7 @@ static bool may_all_be_computing(const struct job_view *job)
  * A stuck job that no other rule explains is inconclusive, with candidates. It does
  * not apply if the waits lead to busy GPUs, unless a doubtful GPU is unclear or is itself busy.
  */
-bool rule_unexplained(UNUSED const struct cluster *cluster, struct verdict *verdict)
+bool rule_unexplained(const struct cluster *cluster, struct verdict *verdict)
 {
 	const struct job_view *job = verdict->job;
 	bool busy = false, narrow = false, cycle = false, unclear = false, must_report = false;
@@ -106,6 +106,9 @@ bool rule_unexplained(UNUSED const struct cluster *cluster, struct verdict *verd
 	}
 	if (busy && !must_report)
 		return false;
+
+	/* A wait over NVLink for a dead rank does not show, so its victims look doubtful. */
+	suspect_absent(cluster, verdict);
 
 	bool computing = may_all_be_computing(job);
 	vec_for_each (gpu, &job->gpus) {
