@@ -80,6 +80,8 @@ void set_offsets(struct tracee *tracee, bool usable);
 
 /* sampler.c */
 void sampler_run(void *tracee);
+
+/* waking.c */
 void sampler_wake(struct sampler *sampler, struct sampled_proxy *sampled);
 /* For one that has been seen to have work. */
 void sampler_keep_awake(struct sampler *sampler, struct sampled_proxy *sampled, uint64_t time_ns);
