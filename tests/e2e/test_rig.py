@@ -9,6 +9,7 @@ import pytest
 import rig
 import wheels
 from rig import SOCKET_RING, Job
+from rig_state import Progress, read_result
 
 OPS = ["AllReduce", "AllGather", "ReduceScatter", "Broadcast", "Bcast", "Reduce", "SendRecv"]
 TYPES = ["float32", "int32", "float64", "int64", "int8", "uint8", "bfloat16"]
@@ -80,7 +81,7 @@ def test_gates_and_pauses_hold_every_rank(nccl):
         job.release("run")
         job.wait_for(10)
         at = job.pause()
-        assert job.progress() == [rig.Progress(at, at, 0)] * 3
+        assert job.progress() == [Progress(at, at, 0)] * 3
         assert job.pause(at + 7) == at + 7
         job.resume()
         job.wait_for(at + 20)
@@ -193,7 +194,7 @@ def test_stripped_and_second_libraries_in_a_namespace(nccl, tmp_path):
 
 def test_command_runs_alone(nccl, tmp_path):
     subprocess.run(rig.command(nccl, iters=4, state=tmp_path, **SOCKET_RING), check=True)
-    assert rig.read_result(tmp_path).iterations == 4
+    assert read_result(tmp_path).iterations == 4
     refused = subprocess.run(
         rig.command(nccl, hang=(2, 0), **SOCKET_RING), capture_output=True, text=True
     )

@@ -10,6 +10,7 @@ import pytest
 import rig
 import tool
 from confine import TRACING, with_only
+from rig_state import Control, read_result
 from test_attach_truth import assert_equals_plugin
 from tracing import notes, select, total
 from vm import KERNELS, LIBRARY, Machine
@@ -40,9 +41,9 @@ def start_job(vm, options, library=LIBRARY, prefix=""):
 
 
 def rig_state(vm, field):
-    size = rig._Control.ranks.offset + rig._Control.ranks.size
+    size = Control.ranks.offset + Control.ranks.size
     data = vm.output(f"sleep 0.5; head -c {size} /tmp/state/control 2>/dev/null", None)
-    control = rig._Control.from_buffer_copy(data.ljust(size, b"\0"))
+    control = Control.from_buffer_copy(data.ljust(size, b"\0"))
     return [getattr(rank, field) for rank in control.ranks[:2]]
 
 
@@ -65,7 +66,7 @@ def finish(vm, folder):
     vm.run("wait $job")
     with tarfile.open(fileobj=io.BytesIO(vm.output("tar -cC /tmp/state ."))) as archive:
         archive.extractall(folder)
-    return rig.read_result(folder)
+    return read_result(folder)
 
 
 def doctor(vm, prefix=""):

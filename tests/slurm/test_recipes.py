@@ -9,6 +9,7 @@ import pytest
 import rig
 import tool
 import wheels
+from rig_state import read_result
 from test_release import built_deb
 from tracing import rows
 
@@ -71,7 +72,7 @@ def submit(cluster, *options, **work):
     def running():
         control = state / "control"
         ready = control.exists() and control.stat().st_size
-        progress = rig.read_result(state).progress if ready else []
+        progress = read_result(state).progress if ready else []
         return progress and min(rank.completed for rank in progress) >= 3
 
     tool.wait_until(running, "the job to run")

@@ -1,4 +1,4 @@
-/* The memory that the launcher, the ranks and scripts/rig.py share. rig.py mirrors this layout. */
+/* The memory that the launcher, the ranks and the tests share. rig_state.py mirrors its layout. */
 #pragma once
 #include <nccl.h>
 #include <stdbool.h>
