@@ -54,5 +54,6 @@ def test_time_before_the_gpus_reach_an_operation_is_not_the_networks(nccl, work)
 def test_a_receive_whose_rank_sends_over_nvlink_is_not_charged_to_the_network(nccl):
     """No send shows whether that rank's GPU has reached the receive, and the summary says so."""
     records = trace_computing_job(nccl, {"ops": ["SendRecv"]})
-    assert total(records, "wait.network") < total(records, "proxy.idle") / 10
+    # It is unknown if no sample at all showed what a proxy waited for.
+    assert (total(records, "wait.network") or 0) < total(records, "proxy.idle") / 10
     assert noted(records, "idle-undivided")
