@@ -52,4 +52,6 @@ void process_state_free(struct process_state *process)
 	free(process->disk_wait);
 	free(process->cpu.function);
 	notes_free(&process->cpu_notes);
+	thread_stacks_free(&process->stacks);
+	torch_state_free(&process->torch);
 }

@@ -9,6 +9,8 @@
 #include "model/nccl.h"
 #include "model/note.h"
 #include "model/rank.h"
+#include "model/torch_state.h"
+#include "model/trainer.h"
 
 enum comm_phase { PHASE_READY, PHASE_INITIALIZING, PHASE_CLOSING, PHASE_ABORTED, PHASE_COUNT };
 
@@ -117,6 +119,7 @@ struct gpu_progress {
 /* One rank of one communicator. */
 struct comm_state {
 	struct comm_key key;
+	uint64_t address; /* of its ncclComm in the process; it is not stored */
 	int rank;
 	int gpu;	 /* NVML's index, as nvidia-smi shows it */
 	uint64_t bus_id; /* its GPU's PCI address, as NCCL packs it; stored in struct gpu_state */
@@ -159,6 +162,7 @@ struct process_state {
 	enum run_state state;
 	char *name, *version; /* of the process and of its NCCL; or NULL */
 	struct job job;
+	struct trainer trainer;
 	char *disk_wait;     /* the kernel function of a thread in state D, or NULL */
 	struct note problem; /* what could not be seen */
 	struct cpu_state cpu;
@@ -169,6 +173,8 @@ struct process_state {
 	VEC(struct gpu_state) gpus;
 	char *warning;		    /* NCCL's last, which may be old and harmless; or NULL */
 	thread_status_list threads; /* stored for people, and not read back */
+	thread_stack_list stacks;   /* the main thread's is first, if it has one */
+	struct torch_state torch;
 };
 
 /* The sum of `launched`. */

@@ -2,11 +2,7 @@
 
 void stack_clear(struct stack *stack)
 {
-	vec_for_each (frame, &stack->frames) {
-		free(frame->function);
-		free(frame->module);
-	}
-	vec_free(&stack->frames);
+	frames_free(&stack->frames);
 	*stack = (struct stack){ .tid = stack->tid };
 }
 

@@ -1,5 +1,5 @@
 /* Writes a snapshot. */
-#include "records/parts.h"
+#include "records/snapshot_write.h"
 
 enum {
 	CHANNELS_PER_RECORD = 6,
@@ -10,14 +10,7 @@ enum {
 	MAX_RINGS_STORED = 32, /* NCCL makes at most so many, and runs each on two channels */
 };
 
-struct snapshot_writer {
-	record_sink *sink;
-	void *context;
-	const struct run *run;
-	const struct process_state *process; /* that the records are about, or NULL */
-};
-
-static struct json *start_record(const struct snapshot_writer *writer, const char *type)
+struct json *start_record(const struct snapshot_writer *writer, const char *type)
 {
 	struct json *record = json_record(type);
 
@@ -27,13 +20,13 @@ static struct json *start_record(const struct snapshot_writer *writer, const cha
 	return record;
 }
 
-static void put_nonzero(struct json *record, const char *key, int64_t value)
+void put_nonzero(struct json *record, const char *key, int64_t value)
 {
 	if (value)
 		json_put_int(record, key, value);
 }
 
-static void put_given(struct json *record, const char *key, const char *text)
+void put_given(struct json *record, const char *key, const char *text)
 {
 	if (text)
 		json_put_text(record, key, text);

@@ -349,6 +349,7 @@ bool motion_describe(const struct motion_log *log, bool watched, struct process_
 
 		struct comm_state *copy = vec_push(&process->comms);
 		*copy = copy_comm(&motion->last);
+		copy->address = comm->address;
 		copy->same_host = copy->same_host ? xstrdup(copy->same_host) : NULL;
 		if (comm->created_proxy && comm->proxy && comm->proxy->tracker)
 			copy->proxy = describe_proxy(comm->proxy, watched);

@@ -2,6 +2,7 @@
 #include "backends/cuda/cpu_watch.h"
 #include "backends/nccl/motion.h"
 #include "backends/nccl/plan.h"
+#include "backends/observer.h"
 #include "base/log.h"
 #include "base/task.h"
 #include "proc/discovery/examination.h"
@@ -27,9 +28,16 @@ enum { HOST_ADDRESSES = 16 };
 /* A rank that has not moved for this long, or for a sixteenth of the wait, has its CPU watched. */
 #define STILL_NS (100 * NS_PER_MS)
 
+struct observation {
+	const struct observer *observer;
+	void *log;
+};
+
 /* What the task that reads a process works on. One that never returns keeps it for good. */
 struct process_reader {
 	VEC(struct motion_log) libraries;
+	VEC(struct observation) observations;
+	bool moved; /* as the observers are told at the end */
 	uint64_t search_until_ns;
 	bool has_searched;
 	uint64_t first_ns, last_ns; /* when the first reading ended, and the last began */
@@ -84,8 +92,20 @@ static void take_reading(void *data)
 	reader->error = error;
 	if (error || is_early)
 		return;
+	vec_for_each (each, &reader->observations) {
+		if (each->observer->read)
+			each->observer->read(each->log);
+	}
 	reader->last_ns = reader->first_ns ? began_ns : now_ns();
 	reader->first_ns = reader->first_ns ?: reader->last_ns;
+}
+
+static void take_last_look(void *data)
+{
+	struct process_reader *reader = data;
+
+	vec_for_each (each, &reader->observations)
+		each->observer->finish(each->log, reader->moved);
 }
 
 static void reader_free(void *data)
@@ -97,6 +117,9 @@ static void reader_free(void *data)
 	vec_for_each (log, &reader->libraries)
 		motion_free(log);
 	vec_free(&reader->libraries);
+	vec_for_each (each, &reader->observations)
+		each->observer->free(each->log);
+	vec_free(&reader->observations);
 	free(reader);
 }
 
@@ -111,9 +134,18 @@ static void set_problem(struct process_state *state, struct note problem)
 		state->problem = problem;
 }
 
+static bool is_wedged(const struct process_state *state)
+{
+	const char *code = state->problem.code;
+
+	return !strcmp(code, "memory-blocked") || !strcmp(code, "mappings-blocked");
+}
+
 static void add_process(struct watch *watch, struct run *snapshot, const struct process *process)
 {
-	struct process_state state = { .pid = process->pid, .job = process->job };
+	struct process_state state = { .pid = process->pid,
+				       .job = process->job,
+				       .trainer = process->trainer };
 	struct process_reader *reader = xcalloc(1, sizeof(*reader));
 
 	reader->search_until_ns = now_ns() + SEARCH_NS + watch->wait_ns;
@@ -130,13 +162,22 @@ static void add_process(struct watch *watch, struct run *snapshot, const struct 
 		}
 	}
 	/* Trouble with some other file matters only where it may hide NCCL. */
-	if (!reader->libraries.len) {
+	if (!reader->libraries.len)
 		set_problem(&state, note_copy(&process->problem));
+	if (!reader->libraries.len && !state.problem.text && !state.trainer.source) {
+		reader_free(reader);
+		return;
+	}
+	for (const struct observer *const *each = observers; *each; each++) {
+		void *log = (*each)->start(process);
+
+		if (log)
+			*vec_push(&reader->observations) = (struct observation){ *each, log };
+	}
+	if (!reader->libraries.len && (!reader->observations.len || is_wedged(&state))) {
 		reader_free(reader);
 		reader = NULL;
 	}
-	if (!reader && !state.problem.text)
-		return;
 	state.name = xstrdup(process->name);
 	state.state = run_state_read(process->pid);
 
@@ -246,6 +287,17 @@ static void collect_reading(struct watched_process *watched, uint64_t until_ns)
 	finish_reading(watched, finished ? watched->reader->error : -ETIMEDOUT);
 }
 
+static bool has_moved(const struct watched_process *watched)
+{
+	bool moved = cpu_watch_saw_launch(watched->cpu);
+
+	vec_for_each (log, &watched->reader->libraries)
+		moved |= log->moved;
+	vec_for_each (each, &watched->reader->observations)
+		moved |= each->observer->has_moved && each->observer->has_moved(each->log);
+	return moved;
+}
+
 /* 0 once it has moved. */
 static int local_ranks_if_still(const struct process_reader *reader)
 {
@@ -260,20 +312,13 @@ static int local_ranks_if_still(const struct process_reader *reader)
 	return most;
 }
 
-static bool may_be_wedged(const struct watched_process *watched)
-{
-	const char *code = watched->state->problem.code;
-
-	return !strcmp(code, "memory-blocked") || !strcmp(code, "mappings-blocked");
-}
-
 /* Collectives within a node leave no trace in NCCL's memory, so there the CPU has to tell. */
 static void watch_cpus(const struct watch *watch)
 {
 	bool may_probe = true, all_answered = true;
 
 	vec_for_each (watched, &watch->processes) {
-		may_probe &= !may_be_wedged(watched);
+		may_probe &= !is_wedged(watched->state);
 		all_answered &= !watched->task;
 	}
 	vec_for_each (watched, &watch->processes) {
@@ -320,6 +365,8 @@ static void describe(struct watched_process *watched, bool waited)
 					state->pid, "creator-gone",
 					"a proxy's operations are left out, as the communicator that created it is gone"));
 	}
+	vec_for_each (each, &watched->reader->observations)
+		each->observer->describe(each->log, state);
 	reader_free(watched->reader);
 }
 
@@ -354,18 +401,20 @@ static bool everything_moved(const struct watch *watch)
 	bool all = true, any = false;
 
 	vec_for_each (watched, &watch->processes) {
-		bool moved = cpu_watch_saw_launch(watched->cpu), is_rank = false, is_ready = false;
+		bool is_rank = false, is_ready = false;
 
 		all = all && !watched->task && (!watched->reader || watched->reader->first_ns);
 		if (!all || !watched->reader)
 			continue;
 		vec_for_each (log, &watched->reader->libraries) {
-			moved |= log->moved;
 			is_rank |= log->has_had_comms;
 			is_ready |= has_ready_comm(log);
 			all &= !motion_has_standstill(log) && is_level(log, &counts);
 		}
-		all &= (moved && is_ready) || !is_rank;
+		vec_for_each (each, &watched->reader->observations)
+			all &= !each->observer->has_standstill ||
+			       !each->observer->has_standstill(each->log);
+		all &= (has_moved(watched) && is_ready) || !is_rank;
 		any |= is_rank;
 	}
 	hashmap_free(&counts, NULL);
@@ -417,6 +466,21 @@ static void run_rounds(struct watch *watch)
 			return;
 		if (next_ns > now)
 			sleep_ns(next_ns - now);
+	}
+}
+
+static void take_last_looks(struct watch *watch)
+{
+	vec_for_each (watched, &watch->processes) {
+		if (!watched->reader || !watched->reader->observations.len)
+			continue;
+		watched->reader->moved = has_moved(watched);
+		watched->deadline_ns = now_ns() + READING_NS;
+		watched->task = task_start(take_last_look, NULL, watched->reader);
+	}
+	vec_for_each (watched, &watch->processes) {
+		if (watched->task)
+			collect_reading(watched, UINT64_MAX);
 	}
 }
 
@@ -472,6 +536,7 @@ struct run *watch_node(const struct target *target, uint64_t wait_ns)
 	uint64_t start_ns = now_ns();
 	run_rounds(&watch);
 	snapshot->watched_ns = MIN(now_ns() - start_ns, wait_ns);
+	take_last_looks(&watch);
 	vec_for_each (watched, &watch.processes)
 		describe(watched, wait_ns > 0);
 	hardware_read(snapshot);

@@ -3,6 +3,7 @@
 #include "elf/image.h"
 #include "model/job.h"
 #include "model/note.h"
+#include "model/trainer.h"
 #include <sys/types.h>
 
 /* One library in one process. */
@@ -19,6 +20,7 @@ struct process {
 	uint64_t start_ticks; /* with the pid, tells it from a later process */
 	char name[64];	      /* cleaned */
 	struct job job;
+	struct trainer trainer; /* by its launcher's environment */
 	VEC(struct module) modules;
 	struct note problem; /* why it, or one of its files, could not be examined */
 	bool try_again;	     /* that was a shortage of our own */

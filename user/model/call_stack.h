@@ -1,0 +1,45 @@
+/* Where a thread is, or where a call was made. */
+#pragma once
+#include "base/base.h"
+#include <sys/types.h>
+
+/* All text is cleaned. A frame has a `file` if it is Python's, and a `module` if it is native. */
+struct stack_frame {
+	char *function; /* NULL if it has no name */
+	char *module;	/* the name of its program or library, without the folder */
+	char *file;
+	int line; /* or 0 */
+};
+
+typedef VEC(struct stack_frame) frame_list; /* innermost first */
+
+/* Ranks that are in the same place share one, so it is counted and never changed. */
+struct call_stack {
+	uint64_t id; /* a hash of the frames: equal stacks have the same on every host */
+	frame_list frames;
+	bool complete; /* it ends where the thread began; if not, the frames that it has are true */
+	_Atomic unsigned owners;
+};
+
+/* One thread at one instant. It owns what it points to, and any of that may be NULL. */
+struct thread_stack {
+	pid_t tid;
+	char *name;
+	struct call_stack *python, *native;
+	bool holds_gil;
+	bool torn;	   /* it moved during every read, so a stack is left out */
+	char *system_call; /* in which it is blocked: "read" */
+	char *object;	   /* of that call: a file's path, or a socket's two addresses */
+};
+
+typedef VEC(struct thread_stack) thread_stack_list;
+
+void frames_free(frame_list *frames);
+/* Takes the frames over. */
+struct call_stack *call_stack_new(frame_list *frames, bool complete);
+/* These two accept NULL. */
+struct call_stack *call_stack_share(struct call_stack *stack);
+void call_stack_release(struct call_stack *stack);
+/* Its innermost frame whose function's name contains this text, or NULL. Accepts NULL. */
+const struct stack_frame *call_stack_find(const struct call_stack *stack, const char *function);
+void thread_stacks_free(thread_stack_list *threads);

@@ -1,0 +1,53 @@
+/* What PyTorch keeps of a process's groups and of their unfinished calls. */
+#pragma once
+#include "model/call_stack.h"
+#include "model/note.h"
+
+/* PyTorch's watchdog finds these out, so they lag behind the GPU by up to its period. */
+enum work_state {
+	WORK_PENDING, /* unfinished; the old backend does not say whether it has started */
+	WORK_NOT_STARTED,
+	WORK_STARTED,
+	WORK_COMPLETED,
+	WORK_FAILED, /* it has timed out, or NCCL has reported an error */
+	WORK_STATE_COUNT
+};
+
+/* One call on a process group. What it points to is its own, and may be NULL. */
+struct torch_work {
+	uint64_t number; /* as PyTorch's log gives it; 0 if there is no such call */
+	bool p2p;
+	enum work_state state;
+	char *name;		 /* "all_reduce", "send 0->1" */
+	char *shape;		 /* of its input: "float32[65536]" */
+	struct call_stack *site; /* the Python that made the call */
+	uint64_t age_ns;     /* from when it was made to the end of the snapshot; 0 if not known */
+	uint64_t timeout_ns; /* the age at which the watchdog ends the job; 0 if it never does */
+};
+
+/* One rank's part of a process group that has NCCL as its backend. */
+struct process_group {
+	/* The same on its ranks, and on no other group of the job: a hash of its name and ranks. */
+	uint64_t id;
+	char *name; /* for people: "default_pg", "mesh_tp", or else PyTorch's own, such as "3" */
+	int rank, size;
+	uint64_t comm; /* the hash of its communicator for collectives; 0 if that is not known */
+	uint64_t collectives, p2ps; /* made so far, by PyTorch's count */
+	bool moved;		    /* a call was made or finished while it was watched */
+	bool aborted;		    /* it has timed out or failed, or was told to abort */
+	bool tracks_work;	    /* its unfinished calls are listed, so none listed means none */
+	uint32_t pending_count;
+	VEC(struct torch_work) pending; /* the first few of those, oldest first */
+	struct torch_work last;		/* the latest that was made, finished or not */
+};
+
+struct torch_state {
+	char *version;	     /* NULL if the process has no PyTorch */
+	bool known;	     /* its groups were read, so none listed means that it has none */
+	struct note problem; /* why they were not, or only in part */
+	VEC(struct process_group) groups;
+};
+
+extern const char *const work_state_names[WORK_STATE_COUNT];
+
+void torch_state_free(struct torch_state *torch);
