@@ -27,7 +27,7 @@ static void look(struct place_log *log, const char **threads)
 			if (word)
 				*vec_push(&stack->frames) =
 					(struct stack_frame){ *word ? xstrdup(word) : NULL,
-							      xstrdup(module) };
+							      .module = xstrdup(module) };
 			else
 				stack->complete = false;
 		}
