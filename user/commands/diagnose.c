@@ -134,7 +134,7 @@ static int judge_and_print(struct fleet *fleet, const struct input *input, bool 
 		if (json) {
 			struct json *record = json_record("verdict");
 
-			finding_put_json(record, verdict);
+			finding_put_json(record, verdict, verdict->hang.wall_ns);
 			json_print_record(stdout, record);
 			continue;
 		}

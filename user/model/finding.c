@@ -3,6 +3,8 @@
 #include <string.h>
 
 enum { RANGES_IN_PHRASE = 8 };
+/* Hosts seldom fail together. More than this have a cause in common, which draining leaves. */
+enum { MAX_DRAINED_HOSTS = 2 };
 
 const char *finding_name(enum finding_kind kind)
 {
@@ -23,6 +25,73 @@ const char *finding_name(enum finding_kind kind)
 	};
 
 	return names[kind];
+}
+
+const char *action_name(enum action action)
+{
+	static const char *const names[ACTION_COUNT] = {
+		"", "drain", "restart", "fix-program", "fix-configuration", "wait", "investigate"
+	};
+
+	return names[action];
+}
+
+static int compare_hosts(const void *a, const void *b)
+{
+	return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+host_list finding_hosts(const struct finding *finding)
+{
+	const struct rank_list *ranks =
+		finding->culprits.count ? &finding->culprits : &finding->candidates;
+	bool all_known = ranks->count == ranks->listed.len;
+	host_list hosts = { 0 };
+
+	vec_for_each (who, &ranks->listed) {
+		all_known &= who->host != NULL;
+		if (who->host)
+			*vec_push(&hosts) = who->host;
+	}
+	vec_sort(&hosts, compare_hosts);
+	vec_unique(&hosts, compare_hosts);
+	if (!finding->culprits.count && (hosts.len > 1 || !all_known))
+		vec_free(&hosts);
+	return hosts;
+}
+
+static enum action action_of_kind(enum finding_kind kind)
+{
+	switch (kind) {
+	case FINDING_GPU_STALLED:
+		return ACTION_DRAIN;
+	case FINDING_HUNG_MISMATCH:
+	case FINDING_CALL_MISMATCH:
+	case FINDING_NOT_LAUNCHED:
+	case FINDING_DEADLOCK:
+		return ACTION_FIX_PROGRAM;
+	case FINDING_PROXY_STARVED:
+		return ACTION_FIX_CONFIGURATION;
+	case FINDING_HEALTHY:
+		return ACTION_WAIT;
+	default:
+		return ACTION_INVESTIGATE;
+	}
+}
+
+enum action finding_action(const struct finding *finding)
+{
+	enum action action = finding->action ?: action_of_kind(finding->kind);
+
+	if (action != ACTION_DRAIN)
+		return action;
+
+	host_list hosts = finding_hosts(finding);
+	bool is_sure = finding->culprits.count && hosts.len && hosts.len <= MAX_DRAINED_HOSTS &&
+		       finding->culprits.count == finding->culprits.listed.len;
+
+	vec_free(&hosts);
+	return is_sure ? ACTION_DRAIN : ACTION_INVESTIGATE;
 }
 
 void rank_list_add(struct rank_list *list, struct rank_id who)

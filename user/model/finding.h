@@ -22,6 +22,18 @@ enum finding_kind {
 	FINDING_KIND_COUNT
 };
 
+/* What to do about it. Scripts act on this, and drain the finding's hosts for ACTION_DRAIN. */
+enum action {
+	ACTION_BY_KIND, /* finding_action() decides */
+	ACTION_DRAIN,
+	ACTION_RESTART,
+	ACTION_FIX_PROGRAM,
+	ACTION_FIX_CONFIGURATION,
+	ACTION_WAIT,
+	ACTION_INVESTIGATE,
+	ACTION_COUNT
+};
+
 enum { MAX_LISTED = 1024 };
 
 struct rank_list {
@@ -49,6 +61,7 @@ struct hang_evidence {
 	uint64_t job_comm;
 	const char *job_name; /* not owned; "" if it has none */
 	size_t ranks_seen, comms_seen;
+	uint64_t wall_ns; /* when the latest of its snapshots was taken; 0 if that is not known */
 	uint64_t still_ns; /* for how long nothing moved; 0 if that is not known */
 	VEC(char *) lines; /* in words */
 	VEC(struct stalled_link) links;
@@ -75,6 +88,7 @@ struct finding {
 	enum finding_kind kind;
 	bool fault;    /* the job hangs or computes wrongly, which gives exit status 3 */
 	uint64_t comm; /* in which the evidence lies, and ranks are numbered; 0 if not known */
+	enum action action; /* where the rule knows better than the kind */
 	struct rank_list culprits;
 	struct rank_list candidates; /* where the evidence singles out none of them */
 	char *summary;
@@ -96,6 +110,15 @@ static inline bool finding_is_of_hang(const struct finding *finding)
 
 /* As in JSON: "straggler". The two kinds of mismatch have one name. */
 const char *finding_name(enum finding_kind kind);
+/* As in JSON: "fix-program". */
+const char *action_name(enum action action);
+/* Never ACTION_BY_KIND. It is ACTION_DRAIN only if the culprits have few hosts, all known. */
+enum action finding_action(const struct finding *finding);
+
+typedef VEC(const char *) host_list;
+
+/* Those of its culprits, or else the one that all candidates share. Sorted; the caller frees it. */
+host_list finding_hosts(const struct finding *finding);
 void rank_list_add(struct rank_list *list, struct rank_id who);
 /* As rank_phrase() for one; "ranks 2-3 on n1" or "40 ranks" for more. */
 struct phrase ranks_phrase(const struct rank_list *ranks);

@@ -137,6 +137,19 @@ static void put_starvation(struct json *record, const struct starvation_evidence
 	json_end(record);
 }
 
+static void put_action(struct json *record, const struct finding *finding, uint64_t wall_ns)
+{
+	host_list hosts = finding_hosts(finding);
+
+	json_put_known(record, "time", wall_ns ? (int64_t)wall_ns : NOT_KNOWN);
+	json_put_text(record, "action", action_name(finding_action(finding)));
+	json_begin_array(record, "hosts");
+	vec_for_each (host, &hosts)
+		json_put_text(record, NULL, *host);
+	json_end(record);
+	vec_free(&hosts);
+}
+
 static void put_finding(struct json *record, const struct finding *finding, size_t most,
 			bool in_full)
 {
@@ -168,9 +181,10 @@ static void put_finding(struct json *record, const struct finding *finding, size
 	json_end(record);
 }
 
-void finding_put_json(struct json *record, const struct finding *finding)
+void finding_put_json(struct json *record, const struct finding *finding, uint64_t wall_ns)
 {
 	put_finding(record, finding, SIZE_MAX, true);
+	put_action(record, finding, wall_ns);
 }
 
 void finding_put_short(struct json *record, const struct finding *finding, size_t most)

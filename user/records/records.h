@@ -30,4 +30,4 @@ void fleet_add_local(struct fleet *fleet, const struct run *snapshot);
 void job_put_json(struct json *record, const struct job *job);
 void tags_put_json(struct json *record, const struct row *row);
 void note_put_json(struct json *record, const struct note *note);
-void finding_put_json(struct json *record, const struct finding *finding);
+void finding_put_json(struct json *record, const struct finding *finding, uint64_t wall_ns);

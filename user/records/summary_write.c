@@ -234,7 +234,7 @@ static void add_finding(struct writer *writer, const struct finding *finding)
 {
 	struct json *record = add_record(writer, "verdict");
 
-	finding_put_json(record, finding);
+	finding_put_json(record, finding, writer->reading->wall_ns);
 	for (size_t most = MAX(finding->culprits.count, 1);
 	     most && json_length(record) >= MAX_RECORD_BYTES - 1; most--) {
 		json_free(record);

@@ -115,7 +115,7 @@ void report_print_json(FILE *stream, const struct report *report, const struct i
 	print_spread(stream, report);
 	vec_for_each (finding, &report->findings) {
 		record = json_record("verdict");
-		finding_put_json(record, finding);
+		finding_put_json(record, finding, report->reading.wall_ns);
 		json_print_record(stream, record);
 	}
 	vec_for_each (gap, &report->gaps)

@@ -162,9 +162,10 @@ static void conclude_died(struct verdict *verdict, const struct absence *absence
 	if (absence->count > absence->dead)
 		add_evidence(verdict, "%zu more of the communicator's ranks are in no snapshot",
 			     absence->count - absence->dead);
+	verdict->finding.action = ACTION_RESTART;
 	conclude(
 		verdict, FINDING_MISSING,
-		"Read the end of that rank's log, and dmesg on its host for the OOM killer or an Xid.",
+		"Read the end of that rank's log, and dmesg on {host} for the OOM killer or an Xid.",
 		"%s died, or left the communicator", ranks_phrase(&verdict->finding.culprits).text);
 }
 
@@ -282,7 +283,7 @@ static void conclude_never_joined(const struct cluster *cluster, struct verdict 
 		add_evidence(verdict, "the candidates have loaded NCCL and have no communicator");
 	conclude(
 		verdict, FINDING_MISSING,
-		"See whether that rank started, and where its program is: `py-spy dump` or `gdb -p`.",
+		"See whether that rank started, and where its program is: `ncclbpf stacks` on its host.",
 		"%s never joined the communicator", ranks_phrase(&verdict->finding.culprits).text);
 }
 

@@ -61,4 +61,4 @@ void name_all_sides(struct verdict *verdict, const broken_link_list *links);
 #define LINK_ADVICE \
 	"Check the NICs at both ends and the switch ports between them: link state, error counters and dmesg."
 #define PLACE_ADVICE \
-	"Check that host's NIC, its cable and its switch port: link state, error counters and dmesg."
+	"On {host}, check the NIC, its cable and its switch port: link state, error counters and dmesg."

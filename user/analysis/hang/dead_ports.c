@@ -159,6 +159,7 @@ static void conclude_dead_ports(struct verdict *verdict, enum finding_kind kind,
 {
 	const struct rank_list *culprits = &verdict->finding.culprits;
 
+	verdict->finding.action = ACTION_DRAIN;
 	if (search->dead.len == 1)
 		conclude(verdict, kind, PLACE_ADVICE, "port %s of %s is down",
 			 dead_port_phrase(search->dead.items).text, ranks_phrase(culprits).text);

@@ -75,6 +75,9 @@ static struct finding judge(const struct cluster *cluster, struct job_view *job)
 	if (verdict.finding.fault || !job->moving)
 		verdict.finding.hang.still_ns = shortest_wait(job);
 	vec_free(&edges);
+	fill_in_advice(&verdict);
+	vec_for_each (gpu, &job->gpus)
+		verdict.finding.hang.wall_ns = MAX(verdict.finding.hang.wall_ns, (*gpu)->process->run->wall_ns);
 	verdict.finding.comm = verdict.comm->hash;
 	verdict.finding.hang.job_comm = job->comms.items[0]->hash;
 	verdict.finding.hang.job_name = job_name(&job->gpus.items[0]->process->state.job);
@@ -94,6 +97,8 @@ static struct finding judge_nothing(const struct cluster *cluster)
 			add_evidence(&verdict, "pid %d on %s: %s", process->state.pid,
 				     process_host(process), process->state.problem.text);
 	}
+	vec_for_each (run, &cluster->fleet->runs)
+		verdict.finding.hang.wall_ns = MAX(verdict.finding.hang.wall_ns, (*run)->wall_ns);
 	conclude(
 		&verdict, FINDING_INCONCLUSIVE,
 		"`ncclbpf list` on a node of the job shows what can be seen there.",

@@ -45,6 +45,8 @@ static void conclude_stalls(struct verdict *verdict, const broken_link_list *sta
 	enum blame blame = blame_by_shape(verdict, stalls);
 	const struct rank_id *culprits = verdict->finding.culprits.listed.items;
 
+	if (blame == BLAME_ONE_PLACE)
+		verdict->finding.action = ACTION_DRAIN;
 	if (blame == BLAME_ONE_LINK && pairs == 1)
 		conclude(verdict, FINDING_NETWORK_STALLED, LINK_ADVICE,
 			 "the link from %s to %s delivers nothing on %s",

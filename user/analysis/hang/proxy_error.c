@@ -126,6 +126,8 @@ static void conclude_remote(struct verdict *verdict, const broken_link_list *lin
 		blame = blame_by_shape(verdict, links);
 
 	const struct rank_id *culprits = verdict->finding.culprits.listed.items;
+	if (blame == BLAME_ONE_PLACE)
+		verdict->finding.action = ACTION_DRAIN;
 	if (blame == BLAME_ONE_LINK)
 		conclude(verdict, FINDING_PROXY_ERROR, LINK_ADVICE,
 			 "the link between %s and %s has failed, and nothing says at which end",

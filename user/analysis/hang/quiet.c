@@ -66,7 +66,7 @@ static void conclude_unseen(struct verdict *verdict, const struct quiet *quiet)
 			     quiet->elsewhere, gpus);
 	conclude(
 		verdict, FINDING_INCONCLUSIVE,
-		"If the job seems hung, see what its CPUs are doing, with `py-spy dump --pid PID`. " PROGRESS_COUNTERS_ADVICE,
+		"If the job seems hung, see what its CPUs are doing, with `ncclbpf stacks`. " PROGRESS_COUNTERS_ADVICE,
 		"no rank is seen to wait in NCCL, but whether the last calls have completed cannot be seen");
 }
 

@@ -73,20 +73,24 @@ void conclude_quiet(struct verdict *verdict);
 /* Whether its GPU's own counters are on, and were watched for long enough to say so. */
 bool progress_stood_still(const struct member *member);
 
+/* Once the verdict is concluded: puts the real pid, host and job id into its advice. */
+void fill_in_advice(struct verdict *verdict);
+
 #define CPU_ADVICE \
-	"See what its CPU is doing, with `py-spy dump --pid PID` or `gdb -p PID` on its host: a data loader, a lock or a branch is usual."
+	"See what its CPU is doing, with `ncclbpf stacks -p {pid}` on {host}: a data loader, a lock or a branch is usual. Nothing points at a GPU or the network."
 #define GPU_ADVICE \
-	"Run nvidia-smi and look for an Xid in dmesg on that host; if the GPU is well, an earlier kernel or event holds up its stream."
+	"Run nvidia-smi and look for an Xid in dmesg on {host}; if the GPU is well, an earlier kernel or event holds up its stream."
 #define PROGRESS_COUNTERS_ADVICE \
 	"With NCCL 2.32 or later, start jobs with NCCL_PROGRESS_COUNTERS=1 to make each GPU's progress visible."
 #define WHOLE_JOB_ADVICE \
-	"Look at every rank of the job: `srun --overlap --jobid JOB ncclbpf snapshot | ncclbpf diagnose -`."
+	"Look at every rank of the job: `srun --overlap --jobid {job} ncclbpf snapshot | ncclbpf diagnose -`."
 
 /* "AllReduce (Ring, Simple)" */
 struct phrase operation_phrase(const struct end *end);
 struct phrase channels_phrase(uint64_t channels);
 struct phrase wait_phrase(const struct wait *edge);
 
+/* In `advice`, {pid}, {host} and {job} stand for those of the first rank that the verdict names. */
 void conclude(struct verdict *verdict, enum finding_kind kind, const char *advice,
 	      const char *format, ...) PRINTF(4);
 

@@ -7,9 +7,9 @@ bool rule_stopped(UNUSED const struct cluster *cluster, struct verdict *verdict)
 		const char *words, *advice;
 	} states[RUN_STATE_COUNT] = {
 		[RUN_STOPPED] = { "stopped by a signal",
-				  "Find out who stopped it; `kill -CONT PID` on its host resumes it." },
+				  "Find out who stopped it; `kill -CONT {pid}` on {host} resumes it." },
 		[RUN_TRACED] = { "held by a debugger",
-				 "Detach the debugger: TracerPid in /proc/PID/status names it." },
+				 "Detach the debugger: TracerPid in /proc/{pid}/status on {host} names it." },
 		[RUN_FROZEN] = { "frozen",
 				 "Thaw its cgroup or unpause its container; a checkpointing tool may have frozen it." },
 	};

@@ -1,0 +1,65 @@
+/* Makes a verdict's advice fit to paste into a shell. */
+#include "analysis/hang/rules.h"
+#include "base/text.h"
+#include <stdio.h>
+#include <string.h>
+
+/* A job's id may come from its own environment, and nothing but a number goes into a command. */
+static const char *slurm_job_id(const struct job_view *job)
+{
+	for (size_t i = 0; job && i < job->gpus.len; i++) {
+		const char *id = job->gpus.items[i]->process->state.job.slurm_job;
+
+		if (*id && !id[strspn(id, "0123456789")])
+			return id;
+	}
+	return "JOB";
+}
+
+/* The first culprit that is a process, or else such a candidate, or else a culprit's host. */
+static struct rank_id first_named(const struct finding *finding)
+{
+	const struct rank_list *lists[] = { &finding->culprits, &finding->candidates };
+
+	for (size_t i = 0; i < ARRAY_LEN(lists); i++) {
+		vec_for_each (who, &lists[i]->listed) {
+			if (who->pid || (!i && who->rank != NOT_KNOWN))
+				return *who;
+		}
+	}
+	return finding->culprits.count ? finding->culprits.listed.items[0] : rank_id_of(NULL, 0);
+}
+
+void fill_in_advice(struct verdict *verdict)
+{
+	struct rank_id who = first_named(&verdict->finding);
+	struct label pid = who.pid ? text_label("%d", who.pid) : text_label("PID");
+	const struct {
+		const char *token, *value;
+	} tokens[] = {
+		{ "{pid}", pid.text },
+		{ "{host}", who.host ?: who.ip ?: "its host" },
+		{ "{job}", slurm_job_id(verdict->job) },
+	};
+	char *template = verdict->finding.advice;
+	size_t size;
+	FILE *text = template ? open_memstream(&verdict->finding.advice, &size) : NULL;
+
+	if (!text)
+		return;
+	for (const char *at = template; *at;) {
+		size_t i = 0;
+
+		while (i < ARRAY_LEN(tokens) &&
+		       strncmp(at, tokens[i].token, strlen(tokens[i].token)) != 0)
+			i++;
+		if (i == ARRAY_LEN(tokens)) {
+			fputc(*at++, text);
+			continue;
+		}
+		fputs(tokens[i].value, text);
+		at += strlen(tokens[i].token);
+	}
+	fclose(text);
+	free(template);
+}
