@@ -25,7 +25,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		struct json *record = json_record("verdict");
 
 		print_verdict(stdout, verdict);
-		finding_put_json(record, verdict);
+		finding_put_json(record, verdict, verdict->hang.wall_ns);
 		json_print_record(stdout, record);
 	}
 	findings_free(&verdicts);

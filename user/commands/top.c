@@ -113,10 +113,10 @@ static void lay_out(struct top *top, bool show)
 
 static bool take_keys(struct top *top)
 {
-	enum action action;
+	enum keystroke action;
 
 	while (screen_key(&action)) {
-		if (action == ACTION_QUIT)
+		if (action == KEYSTROKE_QUIT)
 			return false;
 		view_act(&top->view, &top->board, action);
 		lay_out(top, false); /* the next key acts on what this one has led to */

@@ -61,7 +61,7 @@ struct hang_evidence {
 	uint64_t job_comm;
 	const char *job_name; /* not owned; "" if it has none */
 	size_t ranks_seen, comms_seen;
-	uint64_t wall_ns; /* when the latest of its snapshots was taken; 0 if that is not known */
+	uint64_t wall_ns;  /* when the latest of its snapshots was taken; 0 if that is not known */
 	uint64_t still_ns; /* for how long nothing moved; 0 if that is not known */
 	VEC(char *) lines; /* in words */
 	VEC(struct stalled_link) links;
@@ -86,8 +86,8 @@ struct starvation_evidence {
 
 struct finding {
 	enum finding_kind kind;
-	bool fault;    /* the job hangs or computes wrongly, which gives exit status 3 */
-	uint64_t comm; /* in which the evidence lies, and ranks are numbered; 0 if not known */
+	bool fault;	    /* the job hangs or computes wrongly, which gives exit status 3 */
+	uint64_t comm;	    /* in which the evidence lies, and ranks are numbered; 0 if not known */
 	enum action action; /* where the rule knows better than the kind */
 	struct rank_list culprits;
 	struct rank_list candidates; /* where the evidence singles out none of them */

@@ -30,4 +30,5 @@ void fleet_add_local(struct fleet *fleet, const struct run *snapshot);
 void job_put_json(struct json *record, const struct job *job);
 void tags_put_json(struct json *record, const struct row *row);
 void note_put_json(struct json *record, const struct note *note);
+/* `wall_ns` is when it was found, or 0 if that is not known. */
 void finding_put_json(struct json *record, const struct finding *finding, uint64_t wall_ns);

@@ -77,7 +77,8 @@ static struct finding judge(const struct cluster *cluster, struct job_view *job)
 	vec_free(&edges);
 	fill_in_advice(&verdict);
 	vec_for_each (gpu, &job->gpus)
-		verdict.finding.hang.wall_ns = MAX(verdict.finding.hang.wall_ns, (*gpu)->process->run->wall_ns);
+		verdict.finding.hang.wall_ns =
+			MAX(verdict.finding.hang.wall_ns, (*gpu)->process->run->wall_ns);
 	verdict.finding.comm = verdict.comm->hash;
 	verdict.finding.hang.job_comm = job->comms.items[0]->hash;
 	verdict.finding.hang.job_name = job_name(&job->gpus.items[0]->process->state.job);

@@ -34,23 +34,23 @@ static const struct {
 
 static const struct {
 	int keys[3];
-	enum action action;
+	enum keystroke action;
 } bindings[] = {
-	{ { KEY_UP, 'k' }, ACTION_UP },
-	{ { KEY_DOWN, 'j' }, ACTION_DOWN },
-	{ { KEY_PPAGE }, ACTION_PAGE_UP },
-	{ { KEY_NPAGE }, ACTION_PAGE_DOWN },
-	{ { KEY_HOME, 'g' }, ACTION_FIRST },
-	{ { KEY_END, 'G' }, ACTION_LAST },
-	{ { KEY_LEFT, '<' }, ACTION_LEFT },
-	{ { KEY_RIGHT, '>' }, ACTION_RIGHT },
-	{ { 'r' }, ACTION_REVERSE },
-	{ { '\n', KEY_ENTER }, ACTION_DETAIL },
-	{ { 'f' }, ACTION_FINDINGS },
-	{ { '?', 'h', KEY_F(1) }, ACTION_HELP },
-	{ { ESCAPE, KEY_BACKSPACE }, ACTION_BACK },
-	{ { ' ' }, ACTION_FREEZE },
-	{ { 'q', 'Q' }, ACTION_QUIT },
+	{ { KEY_UP, 'k' }, KEYSTROKE_UP },
+	{ { KEY_DOWN, 'j' }, KEYSTROKE_DOWN },
+	{ { KEY_PPAGE }, KEYSTROKE_PAGE_UP },
+	{ { KEY_NPAGE }, KEYSTROKE_PAGE_DOWN },
+	{ { KEY_HOME, 'g' }, KEYSTROKE_FIRST },
+	{ { KEY_END, 'G' }, KEYSTROKE_LAST },
+	{ { KEY_LEFT, '<' }, KEYSTROKE_LEFT },
+	{ { KEY_RIGHT, '>' }, KEYSTROKE_RIGHT },
+	{ { 'r' }, KEYSTROKE_REVERSE },
+	{ { '\n', KEY_ENTER }, KEYSTROKE_DETAIL },
+	{ { 'f' }, KEYSTROKE_FINDINGS },
+	{ { '?', 'h', KEY_F(1) }, KEYSTROKE_HELP },
+	{ { ESCAPE, KEY_BACKSPACE }, KEYSTROKE_BACK },
+	{ { ' ' }, KEYSTROKE_FREEZE },
+	{ { 'q', 'Q' }, KEYSTROKE_QUIT },
 };
 
 static bool coloured;
@@ -147,11 +147,11 @@ void screen_show(const struct page *page)
 	refresh();
 }
 
-bool screen_key(enum action *action)
+bool screen_key(enum keystroke *action)
 {
 	int key = getch();
 
-	*action = ACTION_NONE;
+	*action = KEYSTROKE_NONE;
 	if (key == CONTROL_L)
 		clearok(curscr, true);
 	for (size_t i = 0; key && i < ARRAY_LEN(bindings); i++) {

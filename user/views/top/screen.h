@@ -15,4 +15,4 @@ void screen_size(int *width, int *height);
 void screen_show(const struct page *page);
 
 /* False if no key is waiting. */
-bool screen_key(enum action *action);
+bool screen_key(enum keystroke *action);

@@ -28,13 +28,13 @@ static const struct board_entry *find_selected(const struct view *view, const st
 	return NULL;
 }
 
-static size_t moved(const struct view *view, size_t position, enum action action)
+static size_t moved(const struct view *view, size_t position, enum keystroke action)
 {
-	size_t step = action == ACTION_UP || action == ACTION_DOWN ? 1 : view->page_lines;
+	size_t step = action == KEYSTROKE_UP || action == KEYSTROKE_DOWN ? 1 : view->page_lines;
 
-	if (action == ACTION_FIRST || action == ACTION_LAST)
-		return action == ACTION_FIRST ? 0 : SIZE_MAX / 2;
-	if (action == ACTION_UP || action == ACTION_PAGE_UP)
+	if (action == KEYSTROKE_FIRST || action == KEYSTROKE_LAST)
+		return action == KEYSTROKE_FIRST ? 0 : SIZE_MAX / 2;
+	if (action == KEYSTROKE_UP || action == KEYSTROKE_PAGE_UP)
 		return position - MIN(position, step);
 	return position + step;
 }
@@ -45,42 +45,42 @@ static void toggle(struct view *view, enum place place)
 	view->first_line = 0;
 }
 
-void view_act(struct view *view, const struct board *board, enum action action)
+void view_act(struct view *view, const struct board *board, enum keystroke action)
 {
 	switch (action) {
-	case ACTION_UP ... ACTION_LAST:
+	case KEYSTROKE_UP ... KEYSTROKE_LAST:
 		if (view->place == PLACE_TABLE)
 			select_entry(view, board, moved(view, view->selected, action));
 		else
 			view->first_line = moved(view, view->first_line, action);
 		break;
-	case ACTION_LEFT:
-	case ACTION_RIGHT:
+	case KEYSTROKE_LEFT:
+	case KEYSTROKE_RIGHT:
 		if (view->place == PLACE_TABLE)
 			view->order =
 				(struct order){ table_next_column(view->order.column,
-								  action == ACTION_LEFT ? -1 : 1,
+								  action == KEYSTROKE_LEFT ? -1 : 1,
 								  view->width),
 						false };
 		break;
-	case ACTION_REVERSE:
+	case KEYSTROKE_REVERSE:
 		view->order.reversed ^= view->place == PLACE_TABLE;
 		break;
-	case ACTION_DETAIL:
+	case KEYSTROKE_DETAIL:
 		if (view->place == PLACE_TABLE)
 			select_entry(view, board, view->selected);
 		toggle(view, board->entries.len ? PLACE_DETAIL : PLACE_TABLE);
 		break;
-	case ACTION_FINDINGS:
+	case KEYSTROKE_FINDINGS:
 		toggle(view, PLACE_FINDINGS);
 		break;
-	case ACTION_HELP:
+	case KEYSTROKE_HELP:
 		toggle(view, PLACE_HELP);
 		break;
-	case ACTION_BACK:
+	case KEYSTROKE_BACK:
 		view->place = PLACE_TABLE;
 		break;
-	case ACTION_FREEZE:
+	case KEYSTROKE_FREEZE:
 		view->frozen = !view->frozen;
 		break;
 	default:

@@ -4,23 +4,23 @@
 
 enum place { PLACE_TABLE, PLACE_DETAIL, PLACE_FINDINGS, PLACE_HELP };
 
-enum action {
-	ACTION_NONE,
-	ACTION_UP,
-	ACTION_DOWN,
-	ACTION_PAGE_UP,
-	ACTION_PAGE_DOWN,
-	ACTION_FIRST,
-	ACTION_LAST,
-	ACTION_LEFT,
-	ACTION_RIGHT,
-	ACTION_REVERSE,
-	ACTION_DETAIL,
-	ACTION_FINDINGS,
-	ACTION_HELP,
-	ACTION_BACK,
-	ACTION_FREEZE,
-	ACTION_QUIT,
+enum keystroke {
+	KEYSTROKE_NONE,
+	KEYSTROKE_UP,
+	KEYSTROKE_DOWN,
+	KEYSTROKE_PAGE_UP,
+	KEYSTROKE_PAGE_DOWN,
+	KEYSTROKE_FIRST,
+	KEYSTROKE_LAST,
+	KEYSTROKE_LEFT,
+	KEYSTROKE_RIGHT,
+	KEYSTROKE_REVERSE,
+	KEYSTROKE_DETAIL,
+	KEYSTROKE_FINDINGS,
+	KEYSTROKE_HELP,
+	KEYSTROKE_BACK,
+	KEYSTROKE_FREEZE,
+	KEYSTROKE_QUIT,
 };
 
 typedef VEC(char *) message_list;
@@ -43,4 +43,4 @@ void view_lay_out(struct view *view, struct board *board, const message_list *me
 		  int height, struct page *page);
 
 /* The board is as it was last laid out. */
-void view_act(struct view *view, const struct board *board, enum action action);
+void view_act(struct view *view, const struct board *board, enum keystroke action);
