@@ -76,6 +76,7 @@ static void judge_snapshot(struct run *run)
 		struct seen_process *process = *each;
 		bool lost = drop_repeats(process);
 
+		torch_state_settle(&process->state.torch, process->state.pid);
 		process->incomplete = lost || process->state.problem.text;
 		run->complete &= !lost;
 		run->has_gaps |= process->incomplete;

@@ -1,4 +1,11 @@
-/* What PyTorch keeps of a process's groups and of their unfinished calls. */
+/*
+ * What PyTorch keeps of a process's groups and of their unfinished calls.
+ *
+ * A call stays listed after the GPU has finished it, until the group's watchdog next looks: every
+ * 0.1 s on the old backend and every second on the new. So only a call that is `overdue` says
+ * anything of the GPU. Age alone does not prove a hang either: a call also waits for all that was
+ * put on its stream before it.
+ */
 #pragma once
 #include "model/call_stack.h"
 #include "model/note.h"
@@ -13,14 +20,23 @@ enum work_state {
 	WORK_STATE_COUNT
 };
 
+enum p2p_direction { P2P_UNKNOWN, P2P_SEND, P2P_RECEIVE };
+
 /* One call on a process group. What it points to is its own, and may be NULL. */
 struct torch_work {
 	uint64_t number; /* as PyTorch's log gives it; 0 if there is no such call */
-	bool p2p;
+	bool p2p;	 /* sends and receives are numbered apart from collectives */
+	/*
+	 * It is unfinished and older than two of its watchdog's periods, so `state` has been true
+	 * of the GPU. Without this flag the call may have started or finished unnoticed.
+	 */
+	bool overdue;
 	enum work_state state;
-	char *name;		 /* "all_reduce", "send 0->1" */
-	char *shape;		 /* of its input: "float32[65536]" */
-	struct call_stack *site; /* the Python that made the call */
+	enum p2p_direction direction; /* not known of a batch, or where the recorder is off */
+	int peer;		      /* only with a direction: a rank of the group */
+	char *name;		      /* "all_reduce", "send 0->1" */
+	char *shape;		      /* of its input: "float32[65536]" */
+	struct call_stack *site;      /* the Python that made the call */
 	uint64_t age_ns;     /* from when it was made to the end of the snapshot; 0 if not known */
 	uint64_t timeout_ns; /* the age at which the watchdog ends the job; 0 if it never does */
 };
@@ -33,6 +49,7 @@ struct process_group {
 	int rank, size;
 	uint64_t comm; /* the hash of its communicator for collectives; 0 if that is not known */
 	uint64_t collectives, p2ps; /* made so far, by PyTorch's count */
+	bool is_default;	    /* it is the one that init_process_group() made */
 	bool moved;		    /* a call was made or finished while it was watched */
 	bool aborted;		    /* it has timed out or failed, or was told to abort */
 	bool tracks_work;	    /* its unfinished calls are listed, so none listed means none */
@@ -45,9 +62,16 @@ struct torch_state {
 	char *version;	     /* NULL if the process has no PyTorch */
 	bool known;	     /* its groups were read, so none listed means that it has none */
 	struct note problem; /* why they were not, or only in part */
-	VEC(struct process_group) groups;
+	VEC(struct process_group) groups; /* by id, once stored and read back */
+	uint32_t groups_promised;	  /* by its stored record, so that a lost one is noticed */
 };
+
+enum { MAX_GROUPS = 1024, MAX_LISTED_WORK = 4 };
 
 extern const char *const work_state_names[WORK_STATE_COUNT];
 
+void torch_work_free(struct torch_work *work);
+void process_group_free(struct process_group *group);
+/* After a process's last record: drops what came twice, and clears `known` if some was lost. */
+void torch_state_settle(struct torch_state *torch, pid_t pid);
 void torch_state_free(struct torch_state *torch);

@@ -12,10 +12,12 @@ static const struct record_type {
 } record_types[] = {
 	{ "link", RUN_OF_SNAPSHOT, read_link },
 	{ "comm", RUN_OF_SNAPSHOT, read_comm },
+	{ "group", RUN_OF_SNAPSHOT, read_group },
 	{ "pace", RUN_OF_TRACE, read_timing },
 	{ "totals", RUN_OF_TRACE, read_totals },
 	{ "process", RUN_OF_SNAPSHOT, read_process },
 	{ "gpu", RUN_OF_SNAPSHOT, read_gpu },
+	{ "torch", RUN_OF_SNAPSHOT, read_torch },
 	{ "port", RUN_OF_SNAPSHOT, read_port },
 	{ "warning", RUN_OF_SNAPSHOT, read_warning },
 	{ "cpu_note", RUN_OF_SNAPSHOT, read_cpu_note },

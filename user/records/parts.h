@@ -12,6 +12,7 @@ typedef void record_reader(struct fleet *fleet, struct fields *fields);
 record_reader read_snapshot, read_process, read_comm, read_link; /* snapshot_read.c */
 record_reader read_cpu_note;					 /* the same */
 record_reader read_port, read_gpu, read_warning;		 /* hardware.c */
+record_reader read_torch, read_group;				 /* torch.c */
 record_reader read_run, read_totals, read_timing, read_call_sample, read_finding,
 	read_note; /* summary_read.c */
 

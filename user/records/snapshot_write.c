@@ -320,6 +320,7 @@ static void write_process(const struct snapshot_writer *writer)
 	write_cpu_notes(writer);
 	write_threads(writer);
 	write_hardware(writer);
+	write_torch(writer);
 }
 
 void snapshot_write(const struct run *snapshot, record_sink *sink, void *context)

@@ -14,3 +14,5 @@ struct json *start_record(const struct snapshot_writer *writer, const char *type
 /* These leave out a member that is 0 or NULL. */
 void put_nonzero(struct json *record, const char *key, int64_t value);
 void put_given(struct json *record, const char *key, const char *text);
+
+void write_torch(const struct snapshot_writer *writer); /* torch.c */
