@@ -1,6 +1,7 @@
 #include "proc/status.h"
 #include "base/file.h"
 #include <dirent.h>
+#include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -64,6 +65,29 @@ int64_t status_number(pid_t pid, const char *key, int base)
 	if (length < 0)
 		return gone_or(length);
 	return value ? (int64_t)(strtoull(value, NULL, base) & INT64_MAX) : -ENODATA;
+}
+
+pid_t thread_inner_id(pid_t pid, pid_t tid)
+{
+	char status[8192];
+
+	/* It lists an id for each namespace from that of /proc down to the thread's own. */
+	file_read(status, sizeof(status), "/proc/%d/task/%d/status", pid, tid);
+	const char *ids = file_value(status, "NSpid:");
+	const char *last = ids ? memrchr(ids, '\t', strcspn(ids, "\n")) : NULL;
+	return last ? strtol(last, NULL, 10) : 0;
+}
+
+uint64_t program_entry(pid_t pid)
+{
+	Elf64_auxv_t entries[64];
+	ssize_t length = file_read((char *)entries, sizeof(entries), "/proc/%d/auxv", pid);
+
+	for (ssize_t i = 0; i < length / (ssize_t)sizeof(*entries); i++) {
+		if (entries[i].a_type == AT_ENTRY)
+			return entries[i].a_un.a_val;
+	}
+	return 0;
 }
 
 static int list_numbers(const char *path, pid_list *numbers)

@@ -26,6 +26,11 @@ int thread_stat(pid_t pid, pid_t tid, struct process_stat *stat);
 /* A number from its status file, such as "VmRSS:" in KiB; or -errno. A pid of 0 is this process. */
 int64_t status_number(pid_t pid, const char *key, int base);
 
+/* A thread's id in its own PID namespace. 0 if that namespace is ours, or the thread is gone. */
+pid_t thread_inner_id(pid_t pid, pid_t tid);
+/* The address at which its program started, or 0. */
+uint64_t program_entry(pid_t pid);
+
 /* Appends every process. */
 int processes_list(pid_list *pids);
 /* Appends a process's threads, in the order in which they were started. */
