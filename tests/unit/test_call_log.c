@@ -7,7 +7,9 @@ enum { CALLS = 200, WRONG_CALL = 150 };
 
 static struct rank_id rank_of(uint64_t comm, int rank)
 {
-	return (struct rank_id){ .comm = comm, .pid = 100 + rank, .rank = rank };
+	return (struct rank_id){
+		.comm = comm, .pid = 100 + rank, .rank = rank, .global_rank = NOT_KNOWN
+	};
 }
 
 /* Calls of two ranks. The second passes another count to call number `wrong`. */

@@ -21,8 +21,8 @@ static finding_list stragglers(timing_list *timings)
 
 static struct rank_id rank_on(const char *host, uint64_t comm, int rank)
 {
-	return (struct rank_id){ host, .comm = comm, .pid = 100 + rank, .rank = rank,
-				 .job_rank = rank };
+	return (struct rank_id){ host,	       .comm = comm,	 .pid = 100 + rank,
+				 .rank = rank, .job_rank = rank, .global_rank = NOT_KNOWN };
 }
 
 /* Two hosts of four ranks, as release 0.1.0 stored them. Those in `absent` (a bit each) are never

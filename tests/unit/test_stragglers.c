@@ -33,7 +33,8 @@ static void add_rank(int gpu, uint64_t comm, int rank, int size, int nodes,
 
 	*timing = (struct rank_timing){
 		.who = { hosts[gpu / gpus_a_host], .comm = comm, .pid = 100 + gpu,
-			 .gpu = gpu % gpus_a_host, .rank = rank, .job_rank = gpu },
+			 .gpu = gpu % gpus_a_host, .rank = rank, .job_rank = gpu,
+			 .global_rank = NOT_KNOWN },
 		.comm_size = size,
 		.comm_nodes = nodes,
 		.node = nodes > 1 ? gpu / GPUS : 0,

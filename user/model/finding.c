@@ -1,5 +1,6 @@
 #include "model/finding.h"
 #include "base/text.h"
+#include <inttypes.h>
 #include <string.h>
 
 enum { RANGES_IN_PHRASE = 8 };
@@ -100,26 +101,42 @@ void rank_list_add(struct rank_list *list, struct rank_id who)
 	list->count++;
 }
 
+/* What a communicator's own numbers are of, where a reader could take them for the trainer's. */
+static struct phrase numbering_phrase(const struct rank_id *who, bool beside_global)
+{
+	if (who->group)
+		return phrase(" of %s", who->group);
+	return beside_global ? phrase(" of communicator %08" PRIx64, who->comm >> 32)
+			     : (struct phrase){ "" };
+}
+
 struct phrase ranks_phrase(const struct rank_list *ranks)
 {
 	const struct rank_id *first = ranks->listed.items;
-	bool one_comm = true, in_job = true, one_host = true;
+	bool all_global = true, any_global = false, one_comm = true, in_job = true, one_host = true;
 	VEC(int) numbers = { 0 };
 
 	if (ranks->count == 1)
 		return rank_phrase(first);
 	vec_for_each (who, &ranks->listed) {
+		all_global &= who->global_rank != NOT_KNOWN;
+		any_global |= who->global_rank != NOT_KNOWN;
 		one_comm &= who->rank != NOT_KNOWN && who->comm == first->comm;
 		in_job &= who->job_rank != NOT_KNOWN;
 		one_host &= who->host && first->host && !strcmp(who->host, first->host);
 	}
-	if (!first || ranks->count > ranks->listed.len || (!one_comm && !in_job))
+	if (!first || ranks->count > ranks->listed.len || (!all_global && !one_comm && !in_job))
 		return phrase("%zu ranks", ranks->count);
 	vec_for_each (who, &ranks->listed)
-		*vec_push(&numbers) = one_comm ? who->rank : who->job_rank;
+		*vec_push(&numbers) = all_global ? who->global_rank
+				      : one_comm ? who->rank
+						 : who->job_rank;
 
 	char *ranges = text_ranges(numbers.items, numbers.len, RANGES_IN_PHRASE);
-	struct phrase result = phrase("ranks %s%s%s%s", ranges, one_comm ? "" : " of the job",
+	struct phrase result = phrase("ranks %s%s%s%s", ranges,
+				      all_global ? ""
+				      : one_comm ? numbering_phrase(first, any_global).text
+						 : " of the job",
 				      one_host ? " on " : "", one_host ? first->host : "");
 	free(ranges);
 	vec_free(&numbers);

@@ -19,6 +19,10 @@ struct phrase rank_phrase(const struct rank_id *who)
 {
 	struct phrase place = phrase("%s", who->host ?: who->ip ?: "host not known");
 
+	if (who->global_rank != NOT_KNOWN)
+		return phrase("rank %d (%s%s%s)", who->global_rank, place.text,
+			      who->gpu != NOT_KNOWN ? text_label(", GPU %d", who->gpu).text : "",
+			      who->pid ? text_label(", pid %d", who->pid).text : "");
 	if (who->pid)
 		place = phrase("%s, pid %d", place.text, who->pid);
 	if (who->gpu != NOT_KNOWN)
@@ -27,5 +31,6 @@ struct phrase rank_phrase(const struct rank_id *who)
 		return place;
 	if (who->job_rank != NOT_KNOWN && who->job_rank != who->rank)
 		place = phrase("%s, rank %d of the job", place.text, who->job_rank);
-	return phrase("rank %d (%s)", who->rank, place.text);
+	return phrase("rank %d%s%s (%s)", who->rank, who->group ? " of " : "", who->group ?: "",
+		      place.text);
 }

@@ -1,6 +1,6 @@
 /* Who a rank is, and the one rule for its number in the job. */
 #pragma once
-#include "base/base.h"
+#include "model/trainer.h"
 #include <sys/types.h>
 
 enum { NOT_KNOWN = -1 };
@@ -13,7 +13,10 @@ struct rank_id {
 	pid_t pid;	  /* or 0 */
 	int gpu;	  /* as nvidia-smi numbers it; this and the next two may be NOT_KNOWN */
 	int rank;
-	int job_rank; /* its rank in the communicator that comm_key_compare() puts first */
+	int job_rank;	 /* its rank in the communicator that comm_key_compare() puts first */
+	int global_rank; /* the trainer's number for it, or NOT_KNOWN */
+	enum rank_source rank_source; /* of that number */
+	const char *group; /* the name of the process group that has `comm`, or NULL; not owned */
 	/* Only the hang rules know these two. They are not owned, and may be NULL. */
 	const struct gpu_state *hardware;
 	const struct port_state *port; /* at its end of a broken link, or else one that is down */
@@ -21,9 +24,18 @@ struct rank_id {
 
 static inline struct rank_id rank_id_of(const char *host, pid_t pid)
 {
-	return (struct rank_id){
-		.host = host, .pid = pid, .gpu = NOT_KNOWN, .rank = NOT_KNOWN, .job_rank = NOT_KNOWN
-	};
+	return (struct rank_id){ .host = host,
+				 .pid = pid,
+				 .gpu = NOT_KNOWN,
+				 .rank = NOT_KNOWN,
+				 .job_rank = NOT_KNOWN,
+				 .global_rank = NOT_KNOWN };
+}
+
+static inline void rank_id_set_trainer(struct rank_id *who, const struct trainer *trainer)
+{
+	who->global_rank = trainer->source ? trainer->rank : NOT_KNOWN;
+	who->rank_source = trainer->source;
 }
 
 /* What decides which of a rank's communicators stands for the job. */
@@ -49,5 +61,8 @@ struct phrase {
 
 /* Formats and cleans. */
 struct phrase phrase(const char *format, ...) PRINTF(1);
-/* "rank 2 (n1, pid 811, GPU 0)", with its number in the job if that is another. */
+/*
+ * "rank 517 (n1, GPU 0, pid 811)" by the trainer's number. Where that is not known, "rank 2 (n1,
+ * pid 811, GPU 0)" by the communicator's, with its group, and its job rank if that is another.
+ */
 struct phrase rank_phrase(const struct rank_id *who);

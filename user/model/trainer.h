@@ -25,3 +25,9 @@ struct trainer {
 };
 
 extern const char *const rank_source_names[RANK_SOURCE_COUNT];
+
+static inline bool trainer_equals(const struct trainer *a, const struct trainer *b)
+{
+	return a->source == b->source && a->rank == b->rank && a->world_size == b->world_size &&
+	       a->launch == b->launch;
+}

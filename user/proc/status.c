@@ -115,23 +115,52 @@ int threads_list(pid_t pid, pid_list *tids)
 	return list_numbers(text_label("/proc/%d/task", pid).text, tids);
 }
 
-void environment_read(pid_t pid, const char *const *names, char **values, size_t count)
+char *environment_load(pid_t pid, size_t *length)
 {
 	char *text = xreallocarray(NULL, MAX_ENVIRONMENT_BYTES, 1);
-	ssize_t length = file_read(text, MAX_ENVIRONMENT_BYTES, "/proc/%d/environ", pid);
+	ssize_t read = file_read(text, MAX_ENVIRONMENT_BYTES, "/proc/%d/environ", pid);
 
-	memset(values, 0, count * sizeof(*values));
-	for (ssize_t at = 0; at < length; at += strlen(text + at) + 1) {
-		for (size_t i = 0; i < count; i++) {
-			size_t size = strlen(names[i]);
+	*length = MAX(read, 0);
+	return text;
+}
 
-			if (!values[i] && !strncmp(text + at, names[i], size) &&
-			    text[at + size] == '=')
-				values[i] = xstrdup(text + at + size + 1);
-		}
+const char *environment_value(const char *text, size_t length, const char *name)
+{
+	size_t size = strlen(name);
+
+	for (size_t at = 0; at < length; at += strlen(text + at) + 1) {
+		if (!strncmp(text + at, name, size) && text[at + size] == '=')
+			return text + at + size + 1;
 	}
-	explicit_bzero(text, MAX(length, 0)); /* a child in the sandbox gets a copy of our heap */
+	return NULL;
+}
+
+void environment_free(char *text, size_t length)
+{
+	explicit_bzero(text, length); /* a child in the sandbox gets a copy of our heap */
 	free(text);
+}
+
+void environment_read(pid_t pid, const char *const *names, char **values, size_t count)
+{
+	size_t length;
+	char *text = environment_load(pid, &length);
+
+	for (size_t i = 0; i < count; i++) {
+		const char *value = environment_value(text, length, names[i]);
+
+		values[i] = value ? xstrdup(value) : NULL;
+	}
+	environment_free(text, length);
+}
+
+int64_t process_namespace(pid_t pid, const char *kind)
+{
+	struct stat file;
+
+	may_block();
+	return stat(text_label("/proc/%d/ns/%s", pid, kind).text, &file) ? gone_or(-errno)
+									 : (int64_t)file.st_ino;
 }
 
 bool sched_totals_read(pid_t pid, pid_t tid, struct sched_totals *totals)

@@ -38,6 +38,13 @@ int threads_list(pid_t pid, pid_list *tids);
 
 /* Gives each variable's value as a new string, or NULL. Nothing else of the environment is kept. */
 void environment_read(pid_t pid, const char *const *names, char **values, size_t count);
+/* The whole of it, as it was when the process started. It holds secrets, so the last wipes it. */
+char *environment_load(pid_t pid, size_t *length);
+const char *environment_value(const char *text, size_t length, const char *name); /* or NULL */
+void environment_free(char *text, size_t length);
+
+/* The inode number of its namespace of this kind, such as "net"; or -errno. */
+int64_t process_namespace(pid_t pid, const char *kind);
 
 /* The scheduler's accounts of a thread, since its start. */
 struct sched_totals {

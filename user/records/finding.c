@@ -15,6 +15,12 @@ static void put_rank(struct json *record, const char *key, const struct rank_id 
 		json_put_hash(record, "comm", who->comm);
 	if (in_full && who->job_rank != NOT_KNOWN)
 		json_put_int(record, "job_rank", who->job_rank);
+	if (in_full && who->global_rank != NOT_KNOWN) {
+		json_put_int(record, "global_rank", who->global_rank);
+		json_put_text(record, "rank_source", rank_source_names[who->rank_source]);
+	}
+	if (in_full && who->group)
+		json_put_text(record, "group", who->group);
 	if (who->ip)
 		json_put_text(record, "ip", who->ip);
 	if (in_full && who->hardware)
@@ -40,7 +46,8 @@ static void put_ranks(struct json *record, const char *key, const struct finding
 	for (size_t i = 0; i < MIN(ranks->listed.len, most); i++) {
 		const struct rank_id *who = &ranks->listed.items[i];
 		bool adds_nothing = !finding_is_of_hang(finding) && who->comm == finding->comm &&
-				    who->job_rank == who->rank;
+				    who->job_rank == who->rank && who->global_rank == NOT_KNOWN &&
+				    !who->group;
 
 		put_rank(record, NULL, who, in_full && !adds_nothing);
 	}

@@ -1,4 +1,5 @@
 #include "records/parts.h"
+#include "model/nccl.h"
 #include "model/row_type.h"
 
 const char *const stored_features[] = { "edges", "operations", "collectives", "counter-api" };
@@ -73,6 +74,38 @@ void job_from_fields(const struct fields *fields, struct job *job)
 	if (strcmp(name, job_name(job)) != 0)
 		text_clean_into(job->slurm_job, sizeof(job->slurm_job), name);
 	job->from_environment = !strcmp(field_text(fields, "job_source"), "environment");
+}
+
+void trainer_put_json(struct json *record, const struct trainer *trainer)
+{
+	if (!trainer->source)
+		return;
+	json_put_int(record, "global_rank", trainer->rank);
+	json_put_int(record, "world_size", trainer->world_size);
+	json_put_text(record, "rank_source", rank_source_names[trainer->source]);
+	if (trainer->launch)
+		json_put_hash(record, "launch", trainer->launch);
+}
+
+static const char *rank_source_name(unsigned source)
+{
+	return rank_source_names[source];
+}
+
+struct trainer trainer_from_fields(struct fields *fields)
+{
+	int source = number_named(field_text(fields, "rank_source"), rank_source_name,
+				  RANK_SOURCE_COUNT);
+	struct trainer trainer = { 0 };
+
+	/* A source that a later release has added leaves the rank unknown. */
+	if (source <= RANK_FROM_NOTHING)
+		return trainer;
+	trainer.source = source;
+	trainer.world_size = field_number(fields, "world_size", 1, MAX_RANKS);
+	trainer.rank = field_number(fields, "global_rank", 0, trainer.world_size - 1);
+	trainer.launch = field_get(fields, "launch") ? field_hash(fields, "launch") : 0;
+	return trainer;
 }
 
 void tags_put_json(struct json *record, const struct row *row)

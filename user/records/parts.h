@@ -23,6 +23,7 @@ void port_put_json(struct json *record, const struct port_state *port);
 void gpu_put_json(struct json *record, const struct gpu_state *gpu);
 
 void job_from_fields(const struct fields *fields, struct job *job);
+struct trainer trainer_from_fields(struct fields *fields);
 /* Of a trace. If `fields` then has a problem, the finding is only fit to free. */
 void finding_from_fields(struct fields *fields, struct finding *finding);
 /* As finding_put_json() does, with only the members that release 0.1.0 has, and `most` culprits. */

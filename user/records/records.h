@@ -28,6 +28,8 @@ void fleet_add_local(struct fleet *fleet, const struct run *snapshot);
 
 /* Parts of records, which the views print too. */
 void job_put_json(struct json *record, const struct job *job);
+/* Puts nothing if the rank is not known. */
+void trainer_put_json(struct json *record, const struct trainer *trainer);
 void tags_put_json(struct json *record, const struct row *row);
 void note_put_json(struct json *record, const struct note *note);
 /* `wall_ns` is when it was found, or 0 if that is not known. */

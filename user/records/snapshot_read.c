@@ -98,6 +98,7 @@ void read_process(struct fleet *fleet, struct fields *fields)
 	enum run_state state =
 		word(fields, field_text(fields, "state"), run_state_names, RUN_STATE_COUNT);
 	int64_t records = field_number(fields, "records", 0, INT_MAX);
+	struct trainer trainer = trainer_from_fields(fields);
 	struct seen_process *seen = process_of(fleet, fields);
 
 	if (!seen || seen->described)
@@ -108,6 +109,7 @@ void read_process(struct fleet *fleet, struct fields *fields)
 	seen->records_promised = records;
 	seen->run->host = seen->run->host ?: field_copy(fields, "host");
 	process->state = state;
+	process->trainer = trainer;
 	process->name = field_copy(fields, "name");
 	process->version = field_copy(fields, "nccl");
 	process->disk_wait = field_copy(fields, "disk_wait");

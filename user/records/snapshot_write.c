@@ -303,6 +303,7 @@ static void write_process(const struct snapshot_writer *writer)
 	json_put_text(record, "name", process->name);
 	json_put_text(record, "state", run_state_names[process->state]);
 	job_put_json(record, &process->job);
+	trainer_put_json(record, &process->trainer);
 	put_given(record, "nccl", process->version);
 	put_given(record, "disk_wait", process->disk_wait);
 	put_cpu(record, &process->cpu);

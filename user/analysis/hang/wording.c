@@ -71,6 +71,7 @@ struct rank_id member_id(const struct verdict *verdict, const struct member *mem
 			largest->comm == verdict->job->comms.items[0] && largest->state->key.size
 				? largest->rank
 				: NOT_KNOWN,
+		.global_rank = NOT_KNOWN,
 		.comm = member->hash,
 		.hardware = process_gpu(&member->process->state, member->state->gpu),
 		.port = first_down_port(&member->process->state),

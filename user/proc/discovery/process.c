@@ -3,6 +3,7 @@
 #include "elf/plan.h"
 #include "proc/discovery/image_cache.h"
 #include "proc/job.h"
+#include "proc/launcher.h"
 #include "proc/maps.h"
 #include "proc/memory.h"
 #include "proc/status.h"
@@ -268,6 +269,8 @@ int process_examine(pid_t pid, const struct process_query *query, struct process
 		process->code_kib =
 			query->origin ? process->code_kib : status_number(pid, "VmLib:", 10);
 		job_identify(pid, &process->job);
+		if (!process->is_loader)
+			process->trainer = launcher_read(pid);
 	} else if (process->problem.text) {
 		job_from_cgroup(pid, &process->job);
 	}
