@@ -1,14 +1,17 @@
-"""NVIDIA's wheels from PyPI: pinned, fetched once and kept outside the checkout.
+"""Wheels from PyPI: pinned, fetched once and kept outside the checkout.
 
 usage: wheels.py library VERSION [ARCH]   print the path of that libnccl.so.2
        wheels.py headers                  print the include flags for cuda.h and nccl.h
 """
 
+import contextlib
+import fcntl
 import os
 import platform
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 CACHE = Path(os.environ.get("NCCLBPF_CACHE") or Path.home() / ".cache/ncclbpf")
@@ -18,21 +21,37 @@ CUDA_HEADERS = (("nvidia-cuda-runtime", "13.0.96"), ("nvidia-cuda-crt", "13.0.88
 PLATFORMS = ("manylinux_2_28", "manylinux_2_27", "manylinux_2_18", "manylinux2014", "manylinux1")
 
 
+@contextlib.contextmanager
+def making(folder: Path) -> Iterator[Path | None]:
+    """Gives an empty folder that then takes the place of `folder`, or None if that exists by now.
+
+    So an interrupted download leaves nothing. Only one is made at a time on the whole machine.
+    """
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with open(folder.parent / ".lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if folder.is_dir():
+            yield None
+            return
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            (made := Path(scratch, "made")).mkdir()
+            yield made
+            made.rename(folder)
+
+
 def fetch(package: str, version: str, arch: str = platform.machine()) -> Path:
     """Returns the folder that holds the unpacked wheel."""
     folder = CACHE / "wheels" / f"{package}-{version}-{arch}"
     if folder.is_dir():
         return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    print(f"fetching {package} {version} ({arch})", file=sys.stderr)
-    # Unpacked beside its place and renamed, so that an interrupted download leaves nothing.
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        command = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-cache-dir"]
-        command += ["--root-user-action=ignore", "--only-binary=:all:", f"--target={scratch}/wheel"]
-        command += [f"--platform={name}_{arch}" for name in PLATFORMS]
-        subprocess.run([*command, f"{package}=={version}"], check=True, stdout=sys.stderr)
-        if not folder.is_dir():
-            Path(scratch, "wheel").rename(folder)
+    with making(folder) as target:
+        if target:
+            print(f"fetching {package} {version} ({arch})", file=sys.stderr)
+            command = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
+            command += ["--no-cache-dir", "--no-compile", "--root-user-action=ignore"]
+            command += ["--only-binary=:all:", f"--target={target}"]
+            command += [f"--platform={name}_{arch}" for name in PLATFORMS]
+            subprocess.run([*command, f"{package}=={version}"], check=True, stdout=sys.stderr)
     return folder
 
 

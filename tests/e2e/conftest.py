@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import wheels
+from torch_jobs import shared_torch_job, torch_job  # noqa: F401
 
 # NCCL_LIBRARY=PATH tests that library in place of the pinned wheels.
 GIVEN_LIBRARY = os.environ.get("NCCL_LIBRARY")
