@@ -1,6 +1,7 @@
 /* Text for people: making untrusted text harmless, and spelling numbers. */
 #pragma once
 #include "base/base.h"
+#include <string.h>
 
 /*
  * Returns a new string that is valid UTF-8 and safe on a terminal: control characters, direction
@@ -22,6 +23,11 @@ struct label text_duration(double ns);		       /* 79.8 usec */
 
 /* Sorts the numbers and returns a new string such as "0-3,7", ending in ",..." past the limit. */
 char *text_ranges(int *numbers, size_t count, size_t max_ranges);
+
+static inline bool starts_with(const char *text, const char *start)
+{
+	return !strncmp(text, start, strlen(start));
+}
 
 static inline const char *plural(uint64_t count)
 {

@@ -27,7 +27,7 @@ struct call_stack *call_stack_new(frame_list *frames, bool complete)
 		id = hash_text(
 			hash_text(hash_text(id + frame->line, frame->function), frame->module),
 			frame->file);
-	*stack = (struct call_stack){ id ?: 1, *frames, complete, 1 };
+	*stack = (struct call_stack){ id ?: 1, *frames, complete, .owners = 1 };
 	*frames = (frame_list){ 0 };
 	return stack;
 }
@@ -43,7 +43,10 @@ void call_stack_release(struct call_stack *stack)
 {
 	if (!stack || --stack->owners)
 		return;
-	frames_free(&stack->frames);
+	if (stack->lender)
+		call_stack_release(stack->lender);
+	else
+		frames_free(&stack->frames);
 	free(stack);
 }
 
@@ -56,14 +59,61 @@ const struct stack_frame *call_stack_find(const struct call_stack *stack, const 
 	return NULL;
 }
 
+static bool same_text(const char *a, const char *b)
+{
+	return a && b ? !strcmp(a, b) : a == b;
+}
+
+bool call_stack_equal(const struct call_stack *a, const struct call_stack *b)
+{
+	if (a->complete != b->complete || a->frames.len != b->frames.len)
+		return false;
+	for (size_t i = 0; a->frames.items != b->frames.items && i < a->frames.len; i++) {
+		const struct stack_frame *left = &a->frames.items[i], *right = &b->frames.items[i];
+
+		if (left->line != right->line || !same_text(left->function, right->function) ||
+		    !same_text(left->module, right->module) || !same_text(left->file, right->file))
+			return false;
+	}
+	return true;
+}
+
+void thread_stack_free(struct thread_stack *thread)
+{
+	free(thread->name);
+	call_stack_release(thread->python);
+	call_stack_release(thread->native);
+	free(thread->system_call);
+	free(thread->object);
+	*thread = (struct thread_stack){ 0 };
+}
+
+static int compare_threads(const void *left, const void *right, void *pid)
+{
+	const struct thread_stack *a = left, *b = right;
+
+	return COMPARE(a->tid != *(pid_t *)pid, b->tid != *(pid_t *)pid) ?: COMPARE(a->tid, b->tid);
+}
+
+void thread_stacks_sort(thread_stack_list *threads, pid_t pid)
+{
+	size_t kept = 0;
+
+	if (threads->len)
+		qsort_r(threads->items, threads->len, sizeof(*threads->items), compare_threads,
+			&pid);
+	vec_for_each (thread, threads) {
+		if (kept && threads->items[kept - 1].tid == thread->tid)
+			thread_stack_free(thread);
+		else
+			threads->items[kept++] = *thread;
+	}
+	threads->len = kept;
+}
+
 void thread_stacks_free(thread_stack_list *threads)
 {
-	vec_for_each (thread, threads) {
-		free(thread->name);
-		call_stack_release(thread->python);
-		call_stack_release(thread->native);
-		free(thread->system_call);
-		free(thread->object);
-	}
+	vec_for_each (thread, threads)
+		thread_stack_free(thread);
 	vec_free(threads);
 }

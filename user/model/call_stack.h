@@ -3,7 +3,8 @@
 #include "base/base.h"
 #include <sys/types.h>
 
-/* All text is cleaned. A frame has a `file` if it is Python's, and a `module` if it is native. */
+/* All text is cleaned. A native frame has a `module`, and a `file` only where that has line tables.
+ */
 struct stack_frame {
 	char *function; /* NULL if it has no name */
 	char *module;	/* the name of its program or library, without the folder */
@@ -18,7 +19,9 @@ struct call_stack {
 	uint64_t id; /* a hash of the frames: equal stacks have the same on every host */
 	frame_list frames;
 	bool complete; /* it ends where the thread began; if not, the frames that it has are true */
+	bool lost_part; /* it was stored with more frames than were read back */
 	_Atomic unsigned owners;
+	struct call_stack *lender; /* an equal stack that owns the frames; or NULL */
 };
 
 /* One thread at one instant. It owns what it points to, and any of that may be NULL. */
@@ -26,6 +29,8 @@ struct thread_stack {
 	pid_t tid;
 	char *name;
 	struct call_stack *python, *native;
+	pid_t waits_for; /* the thread that it joins, or whose mutex it wants; or 0 */
+	bool running;	 /* it was on a CPU, or ready for one */
 	bool holds_gil;
 	bool torn;	   /* it moved during every read, so a stack is left out */
 	char *system_call; /* in which it is blocked: "read" */
@@ -42,4 +47,9 @@ struct call_stack *call_stack_share(struct call_stack *stack);
 void call_stack_release(struct call_stack *stack);
 /* Its innermost frame whose function's name contains this text, or NULL. Accepts NULL. */
 const struct stack_frame *call_stack_find(const struct call_stack *stack, const char *function);
+/* Whether they have the same frames and end alike. Unlike their ids, this cannot be forged. */
+bool call_stack_equal(const struct call_stack *a, const struct call_stack *b);
+void thread_stack_free(struct thread_stack *thread);
+/* Puts the main thread first and the others by tid. Of two with one tid, the first is kept. */
+void thread_stacks_sort(thread_stack_list *threads, pid_t pid);
 void thread_stacks_free(thread_stack_list *threads);

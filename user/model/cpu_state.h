@@ -3,6 +3,7 @@
  * reach no proxy, so there this is what tells a hung job from a busy or an idle one.
  */
 #pragma once
+#include <stdbool.h>
 
 /*
  * CPU_IN_CUDA and CPU_IN_NCCL: an application thread was inside that library at every look. CUDA
@@ -26,3 +27,10 @@ struct cpu_state {
 };
 
 extern const char *const cpu_place_names[CPU_PLACE_COUNT];
+
+/* CPU_IN_CUDA or CPU_IN_NCCL for a name of the form of their public ones; else CPU_ELSEWHERE. */
+enum cpu_place place_of_name(const char *function);
+/* The same for the name of a file that holds nothing but such a library. */
+enum cpu_place place_of_module(const char *module);
+/* Whether it is a library that starts threads on behalf of others. */
+bool is_thread_library(const char *module);

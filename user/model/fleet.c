@@ -69,6 +69,34 @@ static bool drop_repeats(struct seen_process *process)
 	return lost;
 }
 
+static struct call_stack *drop_if_empty(struct call_stack *stack)
+{
+	if (!stack || stack->frames.len)
+		return stack;
+	call_stack_release(stack);
+	return NULL;
+}
+
+/* Stacks that were lost cost only themselves: the process's other records are as good as before. */
+static void settle_stacks(struct seen_process *process)
+{
+	struct process_state *state = &process->state;
+
+	thread_stacks_sort(&state->stacks, state->pid);
+	vec_trim(&state->stacks);
+
+	bool lost = state->stacks.len < process->stacks_promised;
+	vec_for_each (thread, &state->stacks) {
+		lost |= (thread->python && thread->python->lost_part) ||
+			(thread->native && thread->native->lost_part);
+		thread->python = drop_if_empty(thread->python);
+		thread->native = drop_if_empty(thread->native);
+	}
+	if (lost)
+		NOTE(&state->stack_notes, state->pid, "stack-lost",
+		     "some records of its stacks were lost on the way");
+}
+
 static void judge_snapshot(struct run *run)
 {
 	run->complete = run->has_header && (int64_t)run->processes.len == run->promised;
@@ -77,6 +105,7 @@ static void judge_snapshot(struct run *run)
 		bool lost = drop_repeats(process);
 
 		torch_state_settle(&process->state.torch, process->state.pid);
+		settle_stacks(process);
 		process->incomplete = lost || process->state.problem.text;
 		run->complete &= !lost;
 		run->has_gaps |= process->incomplete;
@@ -239,6 +268,7 @@ void fleet_finish(struct fleet *fleet, const char *job)
 	struct run **runs = fleet->runs.items;
 
 	hashmap_free(&fleet->processes_by_id, NULL);
+	stack_table_finish(&fleet->stacks);
 	vec_for_each (run, &fleet->runs) {
 		if (fleet->kind == RUN_OF_SNAPSHOT)
 			judge_snapshot(*run);
@@ -285,4 +315,5 @@ void fleet_free(struct fleet *fleet)
 	hashmap_free(&fleet->runs_by_id, NULL);
 	hashmap_free(&fleet->processes_by_id, NULL);
 	hashmap_free(&fleet->libraries, NULL);
+	stack_table_finish(&fleet->stacks);
 }

@@ -4,6 +4,7 @@
 #include "model/finding.h"
 #include "model/process_state.h"
 #include "model/reading.h"
+#include "model/stack_table.h"
 
 enum run_kind { RUN_OF_SNAPSHOT, RUN_OF_TRACE, RUN_KIND_COUNT };
 
@@ -14,6 +15,7 @@ struct seen_process {
 	bool described;		  /* its own record came */
 	int64_t records_promised; /* of communicators and links */
 	VEC(uint64_t) records;	  /* a number for each that came, equal for repeats */
+	size_t stacks_promised;	  /* how many threads' stacks were written */
 	/* Set by fleet_finish(). */
 	bool incomplete; /* so what is not there is no evidence */
 	bool superseded; /* by a better snapshot of it */
@@ -57,6 +59,7 @@ struct fleet {
 	struct seen_process *latest;	 /* of the last record, which the next is likely to be of */
 	size_t process_count, row_count; /* for the limits on input */
 	struct hashmap libraries;
+	struct stack_table stacks;
 	VEC(char *) counting_hosts; /* that printed counters; with repeats */
 	bool has_other_runs;	    /* of the kind that is not wanted */
 	bool has_reports;	    /* the output of `report` itself */

@@ -53,5 +53,6 @@ void process_state_free(struct process_state *process)
 	free(process->cpu.function);
 	notes_free(&process->cpu_notes);
 	thread_stacks_free(&process->stacks);
+	notes_free(&process->stack_notes);
 	torch_state_free(&process->torch);
 }

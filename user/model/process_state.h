@@ -174,6 +174,8 @@ struct process_state {
 	char *warning;		    /* NCCL's last, which may be old and harmless; or NULL */
 	thread_status_list threads; /* stored for people, and not read back */
 	thread_stack_list stacks;   /* the main thread's is first, if it has one */
+	note_list stack_notes;	    /* why some of those are missing or short */
+	pid_t loader_of;	    /* the rank's process that forked it, if it is a loader; or 0 */
 	struct torch_state torch;
 };
 

@@ -13,11 +13,18 @@ record_reader read_snapshot, read_process, read_comm, read_link; /* snapshot_rea
 record_reader read_cpu_note;					 /* the same */
 record_reader read_port, read_gpu, read_warning;		 /* hardware.c */
 record_reader read_torch, read_group;				 /* torch.c */
+record_reader read_frames, read_stack, read_stack_note;		 /* stacks.c */
 record_reader read_run, read_totals, read_timing, read_call_sample, read_finding,
 	read_note; /* summary_read.c */
 
 /* The process that a record is about; NULL if it, or anything read from it so far, is bad. */
 struct seen_process *process_of(struct fleet *fleet, struct fields *fields);
+
+/*
+ * The stack that a record refers to, for the caller to release; NULL if it refers to none. It has
+ * its frames after fleet_finish(), and none if they were lost.
+ */
+struct call_stack *field_call_stack(struct fleet *fleet, struct fields *fields, const char *key);
 
 void port_put_json(struct json *record, const struct port_state *port);
 void gpu_put_json(struct json *record, const struct gpu_state *gpu);

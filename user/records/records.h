@@ -31,6 +31,10 @@ void job_put_json(struct json *record, const struct job *job);
 /* Puts nothing if the rank is not known. */
 void trainer_put_json(struct json *record, const struct trainer *trainer);
 void tags_put_json(struct json *record, const struct row *row);
+/* An array of frames, innermost first; null if there is no stack. */
+void call_stack_put_json(struct json *record, const char *key, const struct call_stack *stack);
+/* The members of one frame: `function`, `file`, `line` and, if it is native, `module`. */
+void frame_put_json(struct json *record, const struct stack_frame *frame);
 void note_put_json(struct json *record, const struct note *note);
 /* `wall_ns` is when it was found, or 0 if that is not known. */
 void finding_put_json(struct json *record, const struct finding *finding, uint64_t wall_ns);

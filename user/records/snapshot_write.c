@@ -320,13 +320,15 @@ static void write_process(const struct snapshot_writer *writer)
 	writer->sink(writer->context, record);
 	write_cpu_notes(writer);
 	write_threads(writer);
+	write_stacks(writer);
 	write_hardware(writer);
 	write_torch(writer);
 }
 
 void snapshot_write(const struct run *snapshot, record_sink *sink, void *context)
 {
-	struct snapshot_writer writer = { sink, context, snapshot, NULL };
+	struct hashmap stacks = { 0 };
+	struct snapshot_writer writer = { sink, context, snapshot, NULL, &stacks };
 	struct json *record = start_record(&writer, "snapshot");
 
 	json_put_text(record, "host", snapshot->host);
@@ -344,4 +346,5 @@ void snapshot_write(const struct run *snapshot, record_sink *sink, void *context
 		writer.process = &(*process)->state;
 		write_process(&writer);
 	}
+	hashmap_free(&stacks, NULL);
 }

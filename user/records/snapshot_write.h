@@ -7,6 +7,7 @@ struct snapshot_writer {
 	void *context;
 	const struct run *run;
 	const struct process_state *process; /* that the records are about, or NULL */
+	struct hashmap *stacks;		     /* those written so far, by their stored id */
 };
 
 /* With the snapshot's id, and the pid if there is a process. */
@@ -16,3 +17,11 @@ void put_nonzero(struct json *record, const char *key, int64_t value);
 void put_given(struct json *record, const char *key, const char *text);
 
 void write_torch(const struct snapshot_writer *writer); /* torch.c */
+/*
+ * Refers to the stack in the record, unless it is NULL. The first time in a snapshot, it also gives
+ * the sink the records that hold the frames. field_call_stack() reads the reference.
+ */
+void write_call_stack(const struct snapshot_writer *writer, struct json *record, const char *key,
+		      const struct call_stack *stack);
+/* Of the process's threads. */
+void write_stacks(const struct snapshot_writer *writer);

@@ -13,10 +13,3 @@ enum call_kind {
 
 /* Versions and variants count too, such as cuLaunchKernel_ptsz and cuMemcpyDtoH_v2_ptds. */
 enum call_kind call_kind_of(const char *function);
-
-/* CPU_IN_CUDA or CPU_IN_NCCL for a name of the form of their public ones; else CPU_ELSEWHERE. */
-enum cpu_place place_of_name(const char *function);
-/* The same for the name of a file that holds nothing but such a library. */
-enum cpu_place place_of_module(const char *module);
-/* Whether it is a library that starts threads on behalf of others. */
-bool is_thread_library(const char *module);

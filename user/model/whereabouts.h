@@ -1,0 +1,32 @@
+/* What a process's stacks say in short: which thread matters, and where it is, in one line. */
+#pragma once
+#include "model/process_state.h"
+
+/*
+ * The main thread, unless that only waits for another of the process's threads, as in join() or
+ * backward(); then the one that does the work. NULL if the main thread has no stack.
+ */
+const struct thread_stack *telling_thread(const struct process_state *process);
+
+/* Its Python stack, else its native one; or NULL. Accepts NULL. */
+const struct call_stack *thread_call_stack(const struct thread_stack *thread);
+
+/*
+ * The outermost frame of a native stack that is a function of NCCL, CUDA or HIP; or NULL. Accepts
+ * NULL.
+ */
+const struct stack_frame *gpu_library_call(const struct call_stack *native);
+
+/* These give new strings. */
+
+/* "train (train.py:105)", "poll", or "?? (libcuda.so.1)". */
+char *frame_text(const struct stack_frame *frame);
+/*
+ * The few frames that say most: "all_reduce (distributed_c10d.py:3007) < train (train.py:107)". Of
+ * PyTorch and Python's own library, only the function that was called is given. NULL for no stack.
+ */
+char *call_stack_text(const struct call_stack *stack);
+/* "blocked in read() on /data/shard-0412.bin", "in cudaStreamSynchronize", "running"; or NULL. */
+char *thread_activity_text(const struct thread_stack *thread);
+/* Both, with a comma between them. NULL if nothing is known. Accepts NULL. */
+char *thread_text(const struct thread_stack *thread);

@@ -1,0 +1,324 @@
+/*
+ * Stacks in a snapshot. A `frames` record holds a part of one distinct stack, and a `stack` record
+ * says which threads of a process are in which.
+ */
+#include "records/snapshot_write.h"
+#include <limits.h>
+
+/* The most bytes that a text takes in a line. With these, any one frame or thread fits a record. */
+enum {
+	FUNCTION_BYTES = 300,
+	FILE_BYTES = 380,
+	MODULE_BYTES = 100,
+	NAME_BYTES = 80,
+	OBJECT_BYTES = 400,
+	NOTE_BYTES = 600,
+	FRAME_PUNCTUATION = 32,			     /* and its line */
+	FRAMES_RECORD_BYTES = MAX_RECORD_BYTES - 32, /* leaves room for the label of `srun -l` */
+};
+
+enum { TIDS_PER_RECORD = 12, MAX_STORED_THREADS = 1 << 16, MAX_STACK_NOTES = 8 };
+
+/* The places in a row of "frames". A Python frame's ends before the module. */
+enum { FRAME_FUNCTION, FRAME_FILE, FRAME_LINE, FRAME_MODULE, FRAME_COLUMNS };
+
+/* ---- For views ---- */
+
+void frame_put_json(struct json *record, const struct stack_frame *frame)
+{
+	json_put_text(record, "function", frame->function);
+	json_put_text(record, "file", frame->file);
+	json_put_known(record, "line", frame->line ?: NOT_KNOWN);
+	put_given(record, "module", frame->module);
+}
+
+void call_stack_put_json(struct json *record, const char *key, const struct call_stack *stack)
+{
+	if (!stack) {
+		json_put_null(record, key);
+		return;
+	}
+	json_begin_array(record, key);
+	vec_for_each (frame, &stack->frames) {
+		json_begin_object(record, NULL);
+		frame_put_json(record, frame);
+		json_end(record);
+	}
+	json_end(record);
+}
+
+/* ---- Writing ---- */
+
+/* Of cleaned text, JSON escapes only these two. */
+static size_t stored_width(char letter)
+{
+	return letter == '"' || letter == '\\' ? 2 : 1;
+}
+
+static size_t stored_length(const char *text)
+{
+	size_t length = 0;
+
+	while (text && *text)
+		length += stored_width(*text++);
+	return length;
+}
+
+static bool continues_character(char byte)
+{
+	return (byte & 0xc0) == 0x80;
+}
+
+/* A text that is too long loses its middle: both ends of a path or of a C++ name say much. */
+static void put_fitted(struct json *record, const char *key, const char *raw, size_t most)
+{
+	char *text = raw ? text_clean(raw) : NULL;
+
+	if (stored_length(text) > most) {
+		size_t half = (most - strlen("...")) / 2;
+		char *head = text, *tail = text + strlen(text);
+
+		for (size_t used = 0; (used += stored_width(*head)) <= half;)
+			head++;
+		for (size_t used = 0; (used += stored_width(tail[-1])) <= half;)
+			tail--;
+		while (continues_character(*head))
+			head--;
+		while (continues_character(*tail))
+			tail++;
+
+		char *fitted = xasprintf("%.*s...%s", (int)(head - text), text, tail);
+		free(text);
+		text = fitted;
+	}
+	json_put_text(record, key, text);
+	free(text);
+}
+
+static size_t frame_bytes(const struct stack_frame *frame)
+{
+	return MIN(stored_length(frame->function), FUNCTION_BYTES) +
+	       MIN(stored_length(frame->file), FILE_BYTES) +
+	       MIN(stored_length(frame->module), MODULE_BYTES) + FRAME_PUNCTUATION;
+}
+
+static void put_frame(struct json *record, const struct stack_frame *frame)
+{
+	json_begin_array(record, NULL);
+	put_fitted(record, NULL, frame->function, FUNCTION_BYTES);
+	put_fitted(record, NULL, frame->file, FILE_BYTES);
+	json_put_int(record, NULL, MAX(frame->line, 0));
+	if (frame->module)
+		put_fitted(record, NULL, frame->module, MODULE_BYTES);
+	json_end(record);
+}
+
+static void write_frames(const struct snapshot_writer *of_process, uint64_t id,
+			 const struct call_stack *stack)
+{
+	const struct stack_frame *frames = stack->frames.items;
+	size_t total = MIN(stack->frames.len, MAX_STORED_FRAMES);
+	struct snapshot_writer writer = *of_process;
+
+	writer.process = NULL;
+	for (size_t next = 0; next < total;) {
+		struct json *record = start_record(&writer, "frames");
+
+		json_put_hash(record, "stack", id);
+		json_put_int(record, "first", next);
+		json_put_int(record, "total", total);
+		json_put_flag(record, "complete", stack->complete && total == stack->frames.len);
+		json_begin_array(record, "frames");
+		do
+			put_frame(record, &frames[next++]);
+		while (next < total &&
+		       json_length(record) + frame_bytes(&frames[next]) < FRAMES_RECORD_BYTES);
+		json_end(record);
+		writer.sink(writer.context, record);
+	}
+}
+
+void write_call_stack(const struct snapshot_writer *writer, struct json *record, const char *key,
+		      const struct call_stack *stack)
+{
+	if (!stack || !stack->frames.len)
+		return;
+
+	/* A process could choose its names so that its stack has the id of another's. */
+	uint64_t id = stack->id;
+	void **written;
+	while (*(written = hashmap_slot(writer->stacks, KEY(id))) &&
+	       !call_stack_equal(*written, stack))
+		id = scramble(id + writer->stacks->len);
+	if (!*written) {
+		*written = (void *)stack;
+		write_frames(writer, id, stack);
+	}
+	json_put_hash(record, key, id);
+}
+
+static bool same_stack(const struct call_stack *a, const struct call_stack *b)
+{
+	return a && b ? call_stack_equal(a, b) : a == b;
+}
+
+static bool share_a_record(const struct thread_stack *a, const struct thread_stack *b)
+{
+	return same_stack(a->python, b->python) && same_stack(a->native, b->native) &&
+	       a->waits_for == b->waits_for && a->running == b->running &&
+	       a->holds_gil == b->holds_gil && a->torn == b->torn &&
+	       !strcmp(a->name ?: "", b->name ?: "") &&
+	       !strcmp(a->system_call ?: "", b->system_call ?: "") &&
+	       !strcmp(a->object ?: "", b->object ?: "");
+}
+
+static void write_threads(const struct snapshot_writer *writer, const struct thread_stack *threads,
+			  size_t count)
+{
+	struct json *record = start_record(writer, "stack");
+
+	json_begin_array(record, "tids");
+	for (size_t i = 0; i < count; i++)
+		json_put_int(record, NULL, threads[i].tid);
+	json_end(record);
+	json_put_int(record, "threads", MIN(writer->process->stacks.len, MAX_STORED_THREADS));
+	put_nonzero(record, "loader_of", writer->process->loader_of);
+	if (threads->name)
+		put_fitted(record, "name", threads->name, NAME_BYTES);
+	write_call_stack(writer, record, "python", threads->python);
+	write_call_stack(writer, record, "native", threads->native);
+	json_put_flag(record, "running", threads->running);
+	json_put_flag(record, "gil", threads->holds_gil);
+	json_put_flag(record, "torn", threads->torn);
+	put_nonzero(record, "waits_for", threads->waits_for);
+	if (threads->system_call)
+		put_fitted(record, "call", threads->system_call, NAME_BYTES);
+	if (threads->object)
+		put_fitted(record, "object", threads->object, OBJECT_BYTES);
+	writer->sink(writer->context, record);
+}
+
+void write_stacks(const struct snapshot_writer *writer)
+{
+	const struct process_state *process = writer->process;
+	const struct thread_stack *threads = process->stacks.items;
+
+	/* The threads of a pool were started one after the other, and wait in one place. */
+	for (size_t first = 0, count; first < process->stacks.len; first += count) {
+		count = 1;
+		while (first + count < process->stacks.len && count < TIDS_PER_RECORD &&
+		       share_a_record(&threads[first], &threads[first + count]))
+			count++;
+		write_threads(writer, &threads[first], count);
+	}
+	vec_for_each (note, &process->stack_notes) {
+		struct json *record = start_record(writer, "stack_note");
+
+		json_put_text(record, "code", note->code);
+		put_fitted(record, "text", note->text, NOTE_BYTES);
+		writer->sink(writer->context, record);
+	}
+}
+
+/* ---- Reading ---- */
+
+struct call_stack *field_call_stack(struct fleet *fleet, struct fields *fields, const char *key)
+{
+	if (!field_get(fields, key))
+		return NULL;
+
+	uint64_t run = field_hash(fields, "id"), id = field_hash(fields, key);
+	return fields->problem ? NULL : stack_table_get(&fleet->stacks, run, id);
+}
+
+static char *copy_cell(const struct json_value *cell)
+{
+	char clean[MAX_FIELD_TEXT];
+
+	if (!json_is(cell, VALUE_TEXT))
+		return NULL;
+	text_clean_into(clean, sizeof(clean), cell->text);
+	return xstrdup(clean);
+}
+
+void read_frames(struct fleet *fleet, struct fields *fields)
+{
+	const struct json_value *rows = field_get(fields, "frames");
+	struct stack_part part = {
+		.run = field_hash(fields, "id"),
+		.id = field_hash(fields, "stack"),
+		.first = field_number(fields, "first", 0, MAX_STORED_FRAMES - 1),
+		.total = field_number(fields, "total", 1, MAX_STORED_FRAMES),
+		.complete = field_flag(fields, "complete"),
+	};
+	size_t count = value_items(rows, NULL, 0);
+
+	field_require(fields, count && part.first + count <= part.total);
+	if (fields->problem)
+		return;
+	vec_reserve(&part.frames, count);
+	value_for_each (row, rows) {
+		const struct json_value *cells[FRAME_COLUMNS] = { 0 };
+
+		value_items(row, cells, FRAME_COLUMNS);
+		*vec_push(&part.frames) = (struct stack_frame){
+			.function = copy_cell(cells[FRAME_FUNCTION]),
+			.file = copy_cell(cells[FRAME_FILE]),
+			.line = field_check(fields, cells[FRAME_LINE], 0, INT_MAX),
+			.module = copy_cell(cells[FRAME_MODULE]),
+		};
+	}
+	if (fields->problem)
+		frames_free(&part.frames);
+	else
+		field_require(fields, stack_table_add(&fleet->stacks, &part));
+	fleet->row_count++;
+}
+
+void read_stack(struct fleet *fleet, struct fields *fields)
+{
+	const struct json_value *cells[TIDS_PER_RECORD];
+	pid_t tids[TIDS_PER_RECORD];
+	size_t count = value_items(field_get(fields, "tids"), cells, TIDS_PER_RECORD);
+	size_t promised = field_number(fields, "threads", 1, MAX_STORED_THREADS);
+	pid_t loader_of = field_optional(fields, "loader_of", INT_MAX, 0);
+	struct thread_stack shared = {
+		.python = field_call_stack(fleet, fields, "python"),
+		.native = field_call_stack(fleet, fields, "native"),
+		.waits_for = field_optional(fields, "waits_for", INT_MAX, 0),
+		.running = field_flag(fields, "running"),
+		.holds_gil = field_flag(fields, "gil"),
+		.torn = field_flag(fields, "torn"),
+	};
+
+	field_require(fields, count && count <= TIDS_PER_RECORD);
+	for (size_t i = 0; !fields->problem && i < count; i++)
+		tids[i] = field_check(fields, cells[i], 1, INT_MAX);
+
+	struct seen_process *process = process_of(fleet, fields);
+	for (size_t i = 0; process && i < count; i++) {
+		struct thread_stack *thread = vec_push(&process->state.stacks);
+
+		*thread = shared;
+		thread->tid = tids[i];
+		thread->name = field_copy(fields, "name");
+		thread->system_call = field_copy(fields, "call");
+		thread->object = field_copy(fields, "object");
+		call_stack_share(shared.python);
+		call_stack_share(shared.native);
+		process->stacks_promised = promised;
+		process->state.loader_of = loader_of;
+		fleet->row_count++;
+	}
+	thread_stack_free(&shared);
+}
+
+void read_stack_note(struct fleet *fleet, struct fields *fields)
+{
+	struct seen_process *seen = process_of(fleet, fields);
+
+	if (seen && seen->state.stack_notes.len < MAX_STACK_NOTES)
+		notes_add(&seen->state.stack_notes,
+			  note_new(seen->state.pid, field_text(fields, "code"), "%s",
+				   field_text(fields, "text")));
+}
