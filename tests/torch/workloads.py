@@ -16,7 +16,7 @@ import torch.distributed as dist
 from harness import rank, ranks
 from torch.distributed.device_mesh import init_device_mesh
 
-gpu = torch.device("cuda", harness.local_rank)
+gpu = torch.device("cuda", harness.local_rank or 0)  # a spawned worker has no rank
 BATCH = 65536
 RUN_AHEAD = 8
 # More than a connection's buffers hold, so that a send cannot end without its receive.
@@ -220,7 +220,7 @@ class Shards(torch.utils.data.Dataset):
 
     def __getitem__(self, index):
         if index < 0:
-            os.read(faults.open_empty_shard(), 1)  # worker: stays here
+            os.read(faults.open_empty_shard(), 1)  # worker: worker
         return values(abs(index), each=BATCH)
 
 
@@ -246,6 +246,12 @@ class Loader:
         assert read_loss(batch) == total(range(ranks))
 
 
+class SpawnedLoader(Loader):
+    """The worker is a new interpreter, which imports torch again. Only the last rank's is."""
+
+    context = "spawn" if rank == ranks - 1 else "fork"
+
+
 WORKLOADS = {
     "all-reduce": AllReduce,
     "ahead": Ahead,
@@ -258,6 +264,7 @@ WORKLOADS = {
     "pipeline": Pipeline,
     "exchange": Exchange,
     "loader": Loader,
+    "spawned-loader": SpawnedLoader,
 }
 
 
