@@ -28,3 +28,9 @@ def nccl(root):
 def each_nccl(request, root):
     """Runs the test once for every tested NCCL."""
     return Path(GIVEN_LIBRARY or wheels.nccl_library(request.param))
+
+
+def pytest_collection_modifyitems(items):
+    """The shared PyTorch job lives until the end. Its files go last, so that no other meets it."""
+    sharing = {item.path for item in items if "shared_torch_job" in item.fixturenames}
+    items.sort(key=lambda item: item.path in sharing)
