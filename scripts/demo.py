@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch_rig
 import wheels
 from rig import Job
 from tool import NCCLBPF
@@ -33,7 +34,7 @@ def show(
 
 
 def show_on(
-    job: Job, node: int, command: str, *arguments: object, into: Path | None = None
+    job: Job | torch_rig.Job, node: int, command: str, *arguments: object, into: Path | None = None
 ) -> None:
     pids = ",".join(map(str, job.node_pids(node)))
     show(f"node{node}", command, "-p", pids, *arguments, prefix=job.on_node(node), into=into)

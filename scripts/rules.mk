@@ -12,6 +12,12 @@ demo: ## trace a real NCCL job, then find what hangs another (as root; no GPU ne
 	@$(MAKE) -s -j$$(nproc) all rig
 	@$(PYTHON) scripts/demo.py
 
+demo-pytorch: ## find the line of Python that hangs a real PyTorch job (as root; no GPU needed)
+	@scripts/setup.sh build
+	@echo "Building ncclbpf and the test rig..."
+	@$(MAKE) -s -j$$(nproc) all torch-rig
+	@$(PYTHON) scripts/demo_pytorch.py
+
 test-programs: all $(TEST_PROGRAMS)
 
 test: setup ## run every test (as root)
@@ -52,4 +58,4 @@ format: ## format all sources in place
 	$(PYTHON) -m ruff check --quiet --select I --fix .
 	$(PYTHON) -m ruff format --quiet .
 
-.PHONY: setup demo test-programs test tidy headers structure lint format
+.PHONY: setup demo demo-pytorch test-programs test tidy headers structure lint format

@@ -1,6 +1,5 @@
 """The trainer that every rank runs: train.py FOLDER, where torch_rig.py keeps the job's files."""
 
-import datetime
 import os
 import time
 
@@ -32,7 +31,7 @@ def main(local_rank=None):
     harness.reach("init")
     dist.init_process_group(
         "nccl",
-        timeout=datetime.timedelta(seconds=harness.config["timeout"]),
+        timeout=workloads.timeout(),
         device_id=None if harness.config["lazy"] else workloads.gpu,
         **harness.rendezvous(),
     )

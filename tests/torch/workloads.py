@@ -56,6 +56,10 @@ def read_loss(batch):
     return batch[0].item()  # fault: gpu skip extra swap wrong-shape other-collective send-send
 
 
+def timeout():
+    return datetime.timedelta(seconds=harness.config["timeout"])
+
+
 def make_up_for_call():
     """Makes the call on the default group that this rank owes, from beside its stuck stream."""
     torch.cuda.set_device(gpu)
@@ -169,7 +173,7 @@ class NewGroup:
         if faults.strikes("late-group"):
             with faults.until_healed():
                 time.sleep(faults.FOR_EVER)  # fault: late-group
-        group = dist.new_group(group_desc="evaluation")
+        group = dist.new_group(timeout=timeout(), group_desc="evaluation")
         dist.all_reduce(batch := load_batch(), group=group)
         assert read_loss(batch) == total(range(ranks))
         dist.destroy_process_group(group)
@@ -288,10 +292,11 @@ def flight_record():
 
 @harness.request
 def set_timeout(seconds):
+    harness.config["timeout"] = seconds
     c10d = dist.distributed_c10d
     change = getattr(c10d, "set_timeout", None) or c10d._set_pg_timeout
     for group in list(c10d._world.pg_map):
-        change(datetime.timedelta(seconds=seconds), group)
+        change(timeout(), group)
 
 
 @harness.request

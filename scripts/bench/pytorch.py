@@ -1,0 +1,29 @@
+"""A snapshot of a stuck node of 8 PyTorch ranks, with their groups, calls and stacks."""
+
+import statistics
+
+from torch_rig import Job
+
+from bench.diagnose import measure
+from bench.table import Row
+
+RANKS = 8
+WAIT_SECONDS = 1
+
+
+def run() -> list[Row]:
+    with Job(ranks=RANKS, gpus=RANKS) as job:
+        planted = job.plant("sleep", rank=5, warm=20)
+        (torchrun,) = job.launcher_pids(0)
+        runs = [measure("snapshot", "--wait", WAIT_SECONDS, "-p", torchrun) for _ in range(5)]
+    for _, _, output in runs:
+        # The culprit's Python, the others' native wait, and PyTorch's name for their group.
+        for seen in planted.frame["function"], "cudaStreamSynchronize", "mesh_tp":
+            assert seen in output, f"the snapshot lacks {seen}"
+    beyond = 1000 * (statistics.median(seconds for seconds, _, _ in runs) - WAIT_SECONDS)
+    peak = max(mebibytes for _, mebibytes, _ in runs) * 2**20 / 1e6
+    return [
+        Row(f"snapshot of {RANKS} PyTorch ranks, beyond the wait", beyond, "msec", 500),
+        Row("  its peak memory", peak, "MB", 100),
+        Row("  its size", len(runs[0][2]) / 1000, "kB"),
+    ]
