@@ -42,7 +42,7 @@ LOADED_ON_DEMAND = ("libcaffe2_nvrtc.so", "libtorch_cuda_linalg.so")
 # What jobs import. Its bytecode is compiled once, and the rest of the wheel never.
 IMPORTED = (
     "torch.distributed.run, torch.distributed.fsdp, torch.distributed.tensor, torch._dynamo, "
-    "torch.distributed.pipelining"
+    "torch._inductor.codecache"
 )
 CUDA_ERROR_NOT_SUPPORTED = 801
 

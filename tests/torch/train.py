@@ -1,5 +1,6 @@
 """The trainer that every rank runs: train.py FOLDER, where torch_rig.py keeps the job's files."""
 
+import gc
 import os
 import time
 
@@ -15,6 +16,7 @@ def train(workloads):
 
 
 def main(local_rank=None):
+    gc.set_threshold(200_000)  # saves a fifth of the time that PyTorch's imports take
     harness.join(local_rank)
     if faults.strikes("late-import"):
         with faults.until_healed():
