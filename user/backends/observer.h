@@ -9,10 +9,12 @@
 struct observer {
 	/* Gives its log of this process, or NULL to leave it alone. It must not block. */
 	void *(*start)(const struct process *process);
+	/* Optional: the same for a loader of a rank that stands still. It is given no `read`. */
+	void *(*start_loader)(const struct process *process);
 	/*
 	 * These two run on the process's own thread, so they may block. `read` is optional, and is
 	 * called in every round of the watch. `finish` is called once, after the last round, and is
-	 * told whether the process was seen to move.
+	 * told whether the process was seen to move, with no work of it standing still.
 	 */
 	void (*read)(void *log);
 	void (*finish)(void *log, bool moved);

@@ -1,26 +1,19 @@
 #include "backends/nccl/watch.h"
 #include "backends/cuda/cpu_watch.h"
-#include "backends/nccl/motion.h"
-#include "backends/nccl/plan.h"
-#include "backends/observer.h"
+#include "backends/nccl/process_reader.h"
 #include "base/log.h"
 #include "base/task.h"
 #include "proc/discovery/examination.h"
 #include "proc/hardware.h"
+#include "proc/host_ips.h"
 #include "proc/run_state.h"
-#include <arpa/inet.h>
 #include <errno.h>
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <sys/random.h>
 #include <unistd.h>
 
-enum { HOST_ADDRESSES = 16 };
+enum { MAX_GENERATIONS = 16, MAX_LOADERS_SEEN = 128 };
 
 #define DISCOVERY_NS (10 * NS_PER_SEC)
-/* A search through memory comes before the first reading, and may take this and the wait again. */
-#define SEARCH_NS (10 * NS_PER_SEC)
-#define SEARCH_TURN_NS NS_PER_SEC
 #define READING_NS (3 * NS_PER_SEC) /* after which a process counts as unreadable */
 #define SHORTAGE_NS NS_PER_SEC	    /* for how long a reading that meets one is tried again */
 #define FIRST_INTERVAL_NS (10 * NS_PER_MS)
@@ -28,111 +21,27 @@ enum { HOST_ADDRESSES = 16 };
 /* A rank that has not moved for this long, or for a sixteenth of the wait, has its CPU watched. */
 #define STILL_NS (100 * NS_PER_MS)
 
-struct observation {
-	const struct observer *observer;
-	void *log;
-};
-
-/* What the task that reads a process works on. One that never returns keeps it for good. */
-struct process_reader {
-	VEC(struct motion_log) libraries;
-	VEC(struct observation) observations;
-	bool moved; /* as the observers are told at the end */
-	uint64_t search_until_ns;
-	bool has_searched;
-	uint64_t first_ns, last_ns; /* when the first reading ended, and the last began */
-	int error;
-};
-
 struct watched_process {
 	const struct process *process;
+	struct watched_process *elder; /* the nearest of its ancestors that is watched, or NULL */
 	struct process_state *state;   /* in the snapshot */
 	struct process_reader *reader; /* NULL if there is nothing to read */
+	struct nccl_summary nccl;      /* as of its last reading */
+	bool is_launcher;	       /* one of its descendants is a rank */
 	struct cpu_watch *cpu;	       /* while it has not moved; or NULL */
 	struct task *task;
 	uint64_t deadline_ns; /* of that task */
 	uint64_t failing_ns;  /* since when readings have met a shortage, or 0 */
+	struct observations *last_look;
 };
 
 struct watch {
+	const struct target *target;
 	uint64_t wait_ns;
 	VEC(struct watched_process) processes; /* by pid */
 };
 
-/* ---- On the task ---- */
-
-static int search(const struct process_reader *reader, struct collector *collector)
-{
-	uint64_t until_ns = reader->first_ns ? 0 : now_ns() + SEARCH_TURN_NS;
-	int error = reader->has_searched ? collector_search(collector)
-					 : collector_search_all(collector, until_ns);
-
-	while (!error && collector_state(collector)->searching && now_ns() < until_ns)
-		error = collector_search(collector);
-	return error;
-}
-
-static void take_reading(void *data)
-{
-	struct process_reader *reader = data;
-	uint64_t began_ns = now_ns();
-	bool is_early = false;
-	int error = 0;
-
-	vec_for_each (log, &reader->libraries) {
-		error = error ?: search(reader, log->collector);
-		is_early |= !reader->first_ns && collector_state(log->collector)->searching &&
-			    now_ns() < reader->search_until_ns;
-	}
-	reader->has_searched |= !error;
-	vec_for_each (log, &reader->libraries) {
-		error = error || is_early ? error : motion_read(log);
-		collector_pause(log->collector); /* there can be more processes than descriptors */
-	}
-	reader->error = error;
-	if (error || is_early)
-		return;
-	vec_for_each (each, &reader->observations) {
-		if (each->observer->read)
-			each->observer->read(each->log);
-	}
-	reader->last_ns = reader->first_ns ? began_ns : now_ns();
-	reader->first_ns = reader->first_ns ?: reader->last_ns;
-}
-
-static void take_last_look(void *data)
-{
-	struct process_reader *reader = data;
-
-	vec_for_each (each, &reader->observations)
-		each->observer->finish(each->log, reader->moved);
-}
-
-static void reader_free(void *data)
-{
-	struct process_reader *reader = data;
-
-	if (!reader)
-		return;
-	vec_for_each (log, &reader->libraries)
-		motion_free(log);
-	vec_free(&reader->libraries);
-	vec_for_each (each, &reader->observations)
-		each->observer->free(each->log);
-	vec_free(&reader->observations);
-	free(reader);
-}
-
-/* ---- One process ---- */
-
-/* The first problem is the one that is kept. */
-static void set_problem(struct process_state *state, struct note problem)
-{
-	if (state->problem.text)
-		note_free(&problem);
-	else
-		state->problem = problem;
-}
+/* ---- Which processes, and which of them are ranks ---- */
 
 static bool is_wedged(const struct process_state *state)
 {
@@ -146,36 +55,16 @@ static void add_process(struct watch *watch, struct run *snapshot, const struct 
 	struct process_state state = { .pid = process->pid,
 				       .job = process->job,
 				       .trainer = process->trainer };
-	struct process_reader *reader = xcalloc(1, sizeof(*reader));
+	struct process_reader *reader = process_reader_new(process, watch->wait_ns, &state);
 
-	reader->search_until_ns = now_ns() + SEARCH_NS + watch->wait_ns;
-	vec_for_each (module, &process->modules) {
-		struct collector *collector = collector_new(process->pid, module);
-
-		if (collector) {
-			*vec_push(&reader->libraries) =
-				(struct motion_log){ process->pid, .collector = collector };
-			state.version = state.version ?: xstrdup(module->image->version);
-		} else if (is_nccl_or_rccl(module->image)) {
-			set_problem(&state, note_new(process->pid, "no-layout", "%s",
-						     module->image->no_layout));
-		}
-	}
-	/* Trouble with some other file matters only where it may hide NCCL. */
-	if (!reader->libraries.len)
-		set_problem(&state, note_copy(&process->problem));
-	if (!reader->libraries.len && !state.problem.text && !state.trainer.source) {
-		reader_free(reader);
+	if (!reader->libraries.len && !state.problem.text && !state.trainer.source &&
+	    !watch->target->any_program) {
+		process_reader_free(reader);
 		return;
 	}
-	for (const struct observer *const *each = observers; *each; each++) {
-		void *log = (*each)->start(process);
-
-		if (log)
-			*vec_push(&reader->observations) = (struct observation){ *each, log };
-	}
-	if (!reader->libraries.len && (!reader->observations.len || is_wedged(&state))) {
-		reader_free(reader);
+	reader->observations = observations_start(process, false);
+	if (!reader->libraries.len && (!reader->observations || is_wedged(&state))) {
+		process_reader_free(reader);
 		reader = NULL;
 	}
 	state.name = xstrdup(process->name);
@@ -183,34 +72,8 @@ static void add_process(struct watch *watch, struct run *snapshot, const struct 
 
 	struct process_state *kept = &run_add_process(snapshot, process->pid)->state;
 	*kept = state;
-	*vec_push(&watch->processes) = (struct watched_process){ process, kept, .reader = reader };
-}
-
-/* For a process that has been read, and whose reader no task is using. */
-static uint64_t wait_end_ns(const struct watch *watch, const struct process_reader *reader)
-{
-	uint64_t end_ns = reader->first_ns + watch->wait_ns;
-
-	vec_for_each (log, &reader->libraries)
-		end_ns = MAX(end_ns, log->moved ? 0 : log->next_copy_ns);
-	return end_ns;
-}
-
-static bool is_complete(const struct watch *watch, const struct watched_process *watched)
-{
-	const struct process_reader *reader = watched->reader;
-
-	return !reader || (!watched->task && reader->first_ns &&
-			   reader->last_ns >= wait_end_ns(watch, reader));
-}
-
-static bool has_ready_comm(const struct motion_log *log)
-{
-	vec_for_each (comm, &collector_state(log->collector)->comms) {
-		if (!(*comm)->initializing)
-			return true;
-	}
-	return false;
+	*vec_push(&watch->processes) =
+		(struct watched_process){ process, .state = kept, .reader = reader };
 }
 
 static int compare_pid(const void *pid, const void *watched)
@@ -219,29 +82,97 @@ static int compare_pid(const void *pid, const void *watched)
 		       ((const struct watched_process *)watched)->process->pid);
 }
 
+/* A shell or a fork server may stand between the two. */
+static struct watched_process *find_elder(const struct watch *watch, const struct process *process)
+{
+	struct process_stat stat = { .parent = process->parent };
+
+	for (int i = 0; i < MAX_GENERATIONS && stat.parent > 1; i++) {
+		struct watched_process *found =
+			vec_search(&watch->processes, &stat.parent, compare_pid);
+
+		if (found)
+			return found->process->start_ticks <= process->start_ticks ? found : NULL;
+		if (process_stat(stat.parent, &stat))
+			break;
+	}
+	return NULL;
+}
+
+/* For a process without a communicator: the rank that started it, as its loader or the like. */
+static struct watched_process *served_rank(const struct watched_process *watched)
+{
+	struct watched_process *elder = watched->nccl.has_had_comms ? NULL : watched->elder;
+
+	for (int i = 0; elder && i < MAX_GENERATIONS; i++, elder = elder->elder) {
+		if (elder->nccl.has_had_comms)
+			return elder;
+	}
+	return NULL;
+}
+
+/* One that has yet to make a communicator counts if its launcher has given it a number. */
+static bool is_rank(const struct watched_process *watched)
+{
+	return watched->nccl.has_had_comms ||
+	       (watched->process->trainer.source && !watched->is_launcher && !served_rank(watched));
+}
+
+/* A launcher has NCCL mapped too, and under srun even a number. */
+static void find_launchers(const struct watch *watch)
+{
+	vec_for_each (watched, &watch->processes) {
+		const struct trainer *trainer = &watched->process->trainer;
+		struct watched_process *elder = watched->elder;
+
+		if (elder &&
+		    (watched->nccl.has_had_comms ||
+		     (trainer->source && !trainer_equals(trainer, &elder->process->trainer))))
+			elder->is_launcher = true;
+	}
+}
+
+/* With a launcher that gives no numbers, a rank that is late shows by its siblings. */
+static bool may_be_rank(const struct watch *watch, const struct watched_process *watched)
+{
+	if (is_rank(watched) || watched->is_launcher || served_rank(watched))
+		return is_rank(watched);
+	vec_for_each (other, &watch->processes) {
+		if (other->process->parent == watched->process->parent && other->nccl.has_had_comms)
+			return true;
+	}
+	return false;
+}
+
 /*
  * A fork that has no thread in NCCL may be a rank that is still in its bootstrap, which only a
  * search of its memory shows. But CUDA does not survive a fork, so the fork of a rank is a data
  * loader, and needs no reading. False while the parent has yet to be read.
  */
-static bool settle_fork(const struct watch *watch, struct watched_process *watched)
+static bool settle_fork(struct watched_process *watched)
 {
-	const struct watched_process *parent =
-		vec_search(&watch->processes, &watched->process->parent, compare_pid);
-	bool is_of_rank = false;
+	const struct watched_process *parent = watched->elder;
 
 	if (!watched->process->is_loader || watched->reader->has_searched || !parent ||
-	    !parent->reader)
+	    parent->process->pid != watched->process->parent || !parent->reader)
 		return true;
 	if (parent->task || !parent->reader->has_searched)
 		return false;
-	vec_for_each (log, &parent->reader->libraries)
-		is_of_rank |= has_ready_comm(log);
-	if (is_of_rank) {
-		reader_free(watched->reader);
+	if (parent->nccl.has_ready_comm) {
+		process_reader_free(watched->reader);
 		watched->reader = NULL;
 	}
 	return true;
+}
+
+/* ---- Readings ---- */
+
+static bool is_complete(const struct watch *watch, const struct watched_process *watched)
+{
+	const struct process_reader *reader = watched->reader;
+
+	return !reader || (!watched->task && reader->first_ns &&
+			   reader->last_ns >= process_reader_end_ns(reader, watch->wait_ns));
 }
 
 static void finish_reading(struct watched_process *watched, int error)
@@ -263,7 +194,7 @@ static void finish_reading(struct watched_process *watched, int error)
 	if (now != RUN_EXITED)
 		set_problem(state, unreadable_note(state->pid, error));
 	if (error != -ETIMEDOUT)
-		reader_free(watched->reader);
+		process_reader_free(watched->reader);
 	watched->reader = NULL;
 }
 
@@ -271,7 +202,7 @@ static void start_reading(struct watched_process *watched)
 {
 	watched->deadline_ns =
 		now_ns() + READING_NS + (watched->reader->first_ns ? 0 : 2 * SEARCH_TURN_NS);
-	watched->task = task_start(take_reading, NULL, watched->reader);
+	watched->task = task_start(process_reader_run, NULL, watched->reader);
 	if (!watched->task)
 		finish_reading(watched, -EAGAIN);
 }
@@ -284,116 +215,60 @@ static void collect_reading(struct watched_process *watched, uint64_t until_ns)
 		return;
 	task_release(watched->task);
 	watched->task = NULL;
+	if (finished)
+		watched->nccl = process_reader_summary(watched->reader);
 	finish_reading(watched, finished ? watched->reader->error : -ETIMEDOUT);
 }
 
+/* Work that crosses the network shows in NCCL's memory, so there a launch is no progress. */
 static bool has_moved(const struct watched_process *watched)
 {
-	bool moved = cpu_watch_saw_launch(watched->cpu);
-
-	vec_for_each (log, &watched->reader->libraries)
-		moved |= log->moved;
-	vec_for_each (each, &watched->reader->observations)
-		moved |= each->observer->has_moved && each->observer->has_moved(each->log);
-	return moved;
+	return watched->nccl.moved || observations_have_moved(watched->reader->observations) ||
+	       (watched->nccl.local_ranks > 1 && cpu_watch_saw_launch(watched->cpu));
 }
 
-/* 0 once it has moved. */
-static int local_ranks_if_still(const struct process_reader *reader)
+static bool has_standstill(const struct watched_process *watched)
 {
-	int most = 0;
-
-	vec_for_each (log, &reader->libraries) {
-		if (log->moved)
-			return 0;
-		vec_for_each (comm, &collector_state(log->collector)->comms)
-			most = MAX(most, (*comm)->state.local_ranks);
-	}
-	return most;
+	return watched->nccl.has_standstill || watched->nccl.in_transition ||
+	       observations_have_standstill(watched->reader->observations);
 }
 
-/* Collectives within a node leave no trace in NCCL's memory, so there the CPU has to tell. */
+static bool needs_cpu_watch(const struct watch *watch, const struct watched_process *watched)
+{
+	return watch->wait_ns && watched->reader && !watched->nccl.moved &&
+	       may_be_rank(watch, watched);
+}
+
+/* Where NCCL's memory shows no progress, the CPU tells a rank that waits from one that works. */
 static void watch_cpus(const struct watch *watch)
 {
 	bool may_probe = true, all_answered = true;
+	int still = 0;
 
 	vec_for_each (watched, &watch->processes) {
 		may_probe &= !is_wedged(watched->state);
 		all_answered &= !watched->task;
+		still += needs_cpu_watch(watch, watched);
 	}
 	vec_for_each (watched, &watch->processes) {
 		const struct process_reader *reader = watched->reader;
 
-		if (watched->task)
-			continue;
-
-		int local_ranks = reader ? local_ranks_if_still(reader) : 0;
-		if (local_ranks < 2) {
+		if (!needs_cpu_watch(watch, watched)) {
 			cpu_watch_release(watched->cpu);
 			watched->cpu = NULL;
-		} else if (!watched->cpu && all_answered && watch->wait_ns &&
+		} else if (!watched->cpu && all_answered && reader->first_ns &&
 			   reader->last_ns - reader->first_ns >=
 				   MIN(watch->wait_ns / 16, STILL_NS)) {
 			watched->cpu = cpu_watch_start(&(struct cpu_watch_request){
 				watched->process->pid, watch->wait_ns,
-				reader->first_ns + watch->wait_ns, local_ranks, may_probe });
+				reader->first_ns + watch->wait_ns, still, may_probe });
 		}
 	}
 }
 
-static void describe(struct watched_process *watched, bool waited)
-{
-	struct process_state *state = watched->state;
-
-	thread_statuses_read(state->pid, &state->threads);
-	vec_for_each (thread, &state->threads) {
-		if (thread->state == 'D' && !state->disk_wait)
-			state->disk_wait = xstrdup(thread->function);
-	}
-	if (waited && !watched->cpu && watched->reader && local_ranks_if_still(watched->reader) > 1)
-		cpu_watch_describe_missed(state);
-	cpu_watch_describe(watched->cpu, state);
-	cpu_watch_release(watched->cpu);
-	if (!watched->reader)
-		return;
-	vec_for_each (log, &watched->reader->libraries) {
-		set_problem(state, collector_limitation(log->collector));
-		if (!motion_describe(log, waited, state))
-			set_problem(
-				state,
-				note_new(
-					state->pid, "creator-gone",
-					"a proxy's operations are left out, as the communicator that created it is gone"));
-	}
-	vec_for_each (each, &watched->reader->observations)
-		each->observer->describe(each->log, state);
-	reader_free(watched->reader);
-}
-
-/* ---- The node ---- */
-
-/* Whether each communicator that has not moved has the same count as on the ranks seen before. */
-static bool is_level(const struct motion_log *log, struct hashmap *counts)
-{
-	vec_for_each (each, &collector_state(log->collector)->comms) {
-		const struct comm_state *comm = &(*each)->state;
-		uint64_t launches = comm_launched(comm) +
-				    (comm->has_launched || comm->nodes > 1 ? 0 : comm->proxied);
-
-		if (comm_has_moved(*each))
-			continue;
-
-		uintptr_t *count = (uintptr_t *)hashmap_slot(counts, KEY(comm->key.hash));
-		if (*count && *count != launches + 1)
-			return false;
-		*count = launches + 1;
-	}
-	return true;
-}
-
 /*
- * Every rank has moved, no work has stood still, and no rank trails another on this node. A job
- * that is between two generations of communicators is watched until it has the next.
+ * Every rank has moved, no work has stood still, and no rank trails another on this node. A rank
+ * that has no communicator, or is setting one up or tearing one down, is watched until that ends.
  */
 static bool everything_moved(const struct watch *watch)
 {
@@ -401,21 +276,16 @@ static bool everything_moved(const struct watch *watch)
 	bool all = true, any = false;
 
 	vec_for_each (watched, &watch->processes) {
-		bool is_rank = false, is_ready = false;
-
 		all = all && !watched->task && (!watched->reader || watched->reader->first_ns);
 		if (!all || !watched->reader)
 			continue;
-		vec_for_each (log, &watched->reader->libraries) {
-			is_rank |= log->has_had_comms;
-			is_ready |= has_ready_comm(log);
-			all &= !motion_has_standstill(log) && is_level(log, &counts);
-		}
-		vec_for_each (each, &watched->reader->observations)
-			all &= !each->observer->has_standstill ||
-			       !each->observer->has_standstill(each->log);
-		all &= (has_moved(watched) && is_ready) || !is_rank;
-		any |= is_rank;
+		all = !has_standstill(watched) && process_reader_is_level(watched->reader, &counts);
+		if (!is_rank(watched))
+			continue;
+		/* Where NCCL cannot be read, an observer may still see progress. */
+		all &= has_moved(watched) &&
+		       (watched->nccl.has_ready_comm || !watched->reader->libraries.len);
+		any = true;
 	}
 	hashmap_free(&counts, NULL);
 	return all && any;
@@ -433,7 +303,8 @@ static uint64_t next_round_ns(const struct watch *watch, uint64_t latest_ns)
 			end_ns = latest_ns;
 		else
 			end_ns = MAX(end_ns, watched->reader->first_ns
-						     ? wait_end_ns(watch, watched->reader)
+						     ? process_reader_end_ns(watched->reader,
+									     watch->wait_ns)
 						     : 1);
 	}
 	return MIN(end_ns, latest_ns);
@@ -449,7 +320,7 @@ static void run_rounds(struct watch *watch)
 		for (int forks = 1; forks >= 0; forks--) {
 			vec_for_each (watched, &watch->processes) {
 				if (watched->process->is_loader == forks && !watched->task &&
-				    !is_complete(watch, watched) && settle_fork(watch, watched) &&
+				    !is_complete(watch, watched) && settle_fork(watched) &&
 				    watched->reader)
 					start_reading(watched);
 			}
@@ -459,6 +330,7 @@ static void run_rounds(struct watch *watch)
 				collect_reading(watched, latest_ns);
 		}
 
+		find_launchers(watch);
 		watch_cpus(watch);
 
 		uint64_t next_ns = next_round_ns(watch, latest_ns), now = now_ns();
@@ -469,48 +341,81 @@ static void run_rounds(struct watch *watch)
 	}
 }
 
-static void take_last_looks(struct watch *watch)
+/* ---- The end ---- */
+
+static bool stands_still(const struct watched_process *watched)
 {
+	return watched->reader && (!has_moved(watched) || has_standstill(watched));
+}
+
+/* A rank that waits for its data is explained by its loaders, so those get a look too. */
+static void start_last_looks(struct watch *watch)
+{
+	size_t loaders = 0;
+
+	/* Loaders first, while their ranks' observers are not in use. */
 	vec_for_each (watched, &watch->processes) {
-		if (!watched->reader || !watched->reader->observations.len)
+		const struct watched_process *rank = served_rank(watched);
+		struct process_state *state = watched->state;
+
+		state->loader_of = rank ? rank->process->pid : 0;
+		if (!rank || watched->reader || state->problem.text || state->state == RUN_EXITED ||
+		    !stands_still(rank))
 			continue;
-		watched->reader->moved = has_moved(watched);
-		watched->deadline_ns = now_ns() + READING_NS;
-		watched->task = task_start(take_last_look, NULL, watched->reader);
+		if (loaders++ < MAX_LOADERS_SEEN)
+			watched->last_look = observations_start(watched->process, true);
+		else if (loaders == MAX_LOADERS_SEEN + 1)
+			NOTE(&rank->state->stack_notes, rank->process->pid, "loaders-limit",
+			     "only the first %d loaders of its node have stacks", MAX_LOADERS_SEEN);
+		observations_finish(watched->last_look, false);
 	}
 	vec_for_each (watched, &watch->processes) {
-		if (watched->task)
-			collect_reading(watched, UINT64_MAX);
+		if (!watched->reader)
+			continue;
+
+		bool moved = !stands_still(watched);
+		watched->last_look = watched->reader->observations;
+		watched->reader->observations = NULL;
+		observations_finish(watched->last_look, moved);
 	}
 }
 
-/* They tell a host whose ranks have all died from one that sent nothing. */
-static void add_host_addresses(struct run *snapshot)
+/* All but what the observers have. */
+static void describe(const struct watch *watch, const struct watched_process *watched)
 {
-	struct ifaddrs *interfaces = NULL;
+	struct process_state *state = watched->state;
 
-	getifaddrs(&interfaces);
-	for (struct ifaddrs *each = interfaces; each && snapshot->ips.len < HOST_ADDRESSES;
-	     each = each->ifa_next) {
-		const struct sockaddr_in *v4 = (void *)each->ifa_addr;
-		const struct sockaddr_in6 *v6 = (void *)each->ifa_addr;
-		struct label ip;
-
-		if (!v4 || each->ifa_flags & IFF_LOOPBACK ||
-		    (v4->sin_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&v6->sin6_addr)))
-			continue;
-		if (inet_ntop(v4->sin_family,
-			      v4->sin_family == AF_INET ? (const void *)&v4->sin_addr
-							: &v6->sin6_addr,
-			      ip.text, sizeof(ip.text)))
-			*vec_push(&snapshot->ips) = xstrdup(ip.text);
+	thread_statuses_read(state->pid, &state->threads);
+	vec_for_each (thread, &state->threads) {
+		if (thread->state == 'D' && !state->disk_wait)
+			state->disk_wait = xstrdup(thread->function);
 	}
-	freeifaddrs(interfaces);
+	if (!watched->cpu && needs_cpu_watch(watch, watched))
+		cpu_watch_describe_missed(state);
+	cpu_watch_describe(watched->cpu, state);
+	if (watched->reader)
+		process_reader_describe(watched->reader, watch->wait_ns > 0, state);
+}
+
+static void finish(struct watch *watch)
+{
+	vec_for_each (watched, &watch->processes)
+		describe(watch, watched);
+	start_last_looks(watch);
+	vec_for_each (watched, &watch->processes) {
+		cpu_watch_release(watched->cpu);
+		process_reader_free(watched->reader);
+	}
+
+	uint64_t deadline_ns = now_ns() + READING_NS;
+	vec_for_each (watched, &watch->processes)
+		observations_end(watched->last_look, deadline_ns, watched->state);
+	vec_free(&watch->processes);
 }
 
 struct run *watch_node(const struct target *target, uint64_t wait_ns)
 {
-	struct watch watch = { .wait_ns = wait_ns };
+	struct watch watch = { .target = target, .wait_ns = wait_ns };
 	process_list found = { 0 };
 	int error = target_discover(target, DISCOVERY_NS, &found);
 
@@ -532,17 +437,16 @@ struct run *watch_node(const struct target *target, uint64_t wait_ns)
 		snapshot->id = wall_ns() ^ (uint64_t)getpid() << 40;
 	vec_for_each (process, &found)
 		add_process(&watch, snapshot, process);
+	vec_for_each (watched, &watch.processes)
+		watched->elder = find_elder(&watch, watched->process);
 
 	uint64_t start_ns = now_ns();
 	run_rounds(&watch);
 	snapshot->watched_ns = MIN(now_ns() - start_ns, wait_ns);
-	take_last_looks(&watch);
-	vec_for_each (watched, &watch.processes)
-		describe(watched, wait_ns > 0);
+	finish(&watch);
 	hardware_read(snapshot);
 	snapshot->wall_ns = wall_ns();
-	add_host_addresses(snapshot);
-	vec_free(&watch.processes);
+	host_ips_read(snapshot);
 	process_list_free(&found);
 	return snapshot;
 }

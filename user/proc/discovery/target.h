@@ -9,6 +9,7 @@ struct target {
 	const char *cgroup; /* a folder of a cgroup file system, and those below it */
 	const char *job;
 	const char *debug_file;
+	bool any_program; /* also one that has no traceable library */
 };
 
 /* Prints what is wrong and returns -errno if a named pid or cgroup is not there. */
