@@ -40,7 +40,7 @@ class Outcome:
     ours: Answer
     names_line: bool  # the culprit's stack in the verdict has the planted fault's line
     seconds: float  # that ncclbpf took
-    theirs: Answer
+    theirs: Answer | None
     their_seconds: float | None = None  # from the timeout to the analyser's answer
     culprit_dumped: bool = False
 
@@ -49,12 +49,13 @@ class Outcome:
         return grade(self.case, self.ours)
 
     @property
-    def their_grade(self) -> Grade:
-        return grade(self.case, self.theirs)
+    def their_grade(self) -> Grade | None:
+        return self.theirs and grade(self.case, self.theirs)
 
     def __str__(self) -> str:
         line = f"{self.grade:7}{self.name:48}{self.ours}{', its line' * self.names_line}"
-        line += f"; Flight Recorder: {self.their_grade}{str(self.theirs).removeprefix('-')}"
+        if self.theirs:
+            line += f"; Flight Recorder: {self.their_grade}{str(self.theirs).removeprefix('-')}"
         if self.their_seconds is not None:
             line += f", {self.their_seconds:.0f} s after the timeout"
             line += "" if self.culprit_dumped else ", no dump of the culprit"
@@ -141,9 +142,8 @@ def while_stuck(job: Job, case: Case, name: str) -> Outcome:
     since_ns = time.time_ns()
     planted = strike(job, case)
     ours = ask(job, name, planted)
-    if case.rank is None:
-        job.stop()
-        time.sleep(WAIT_SECONDS)  # for the watchdogs to see the last calls end
+    if case.rank is None:  # the Flight Recorder is not meant to be asked about a healthy job
+        return Outcome(case, name, *ours, None)
     dumps = {} if case.is_at_start else flight_recorder.dump_now(job, since_ns)
     theirs, report = flight_recorder.analyse(job, dumps)
     keep(f"{name}.flight-recorder.txt", report)

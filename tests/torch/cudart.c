@@ -9,6 +9,7 @@
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
 #include <pthread.h>
+#include <string.h>
 
 #define DEVICE_BYTES ((size_t)40 << 30)
 
@@ -48,6 +49,8 @@ cudaError_t cudaDeviceGetPCIBusId(char *text, int size, int device)
 
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int device)
 {
+	struct gpu_uuid uuid = gpu_uuid(node_index, device);
+
 	*properties = (struct cudaDeviceProp){
 		.name = "CPU stand-in",
 		.major = 8,
@@ -63,7 +66,8 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int devic
 		.sharedMemPerMultiprocessor = 164 << 10,
 		.regsPerMultiprocessor = 65536,
 	};
-	return (cudaError_t)cuDeviceGetUuid(&properties->uuid, device);
+	memcpy(&properties->uuid, uuid.bytes, sizeof(uuid.bytes));
+	return cudaSuccess;
 }
 
 cudaError_t cudaDeviceSynchronize(void)
