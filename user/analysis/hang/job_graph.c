@@ -1,5 +1,5 @@
 #include "analysis/hang/job_graph.h"
-
+#include "analysis/hang/trainers.h"
 #include <string.h>
 
 static int compare_members(const void *left, const void *right)
@@ -224,7 +224,7 @@ struct gpu *gpu_nvlink_group(struct gpu *gpu)
 	return gpu;
 }
 
-static struct gpu *gpu_job(struct gpu *gpu)
+struct gpu *gpu_job(struct gpu *gpu)
 {
 	while (gpu->job != gpu)
 		gpu = gpu->job = gpu->job->job;
@@ -277,6 +277,7 @@ static void make_jobs(struct cluster *cluster)
 
 	vec_for_each (member, &cluster->members)
 		gpu_job(member->gpu)->job = gpu_job(member->comm->members->gpu);
+	trainers_find(cluster);
 	vec_for_each (comm, &cluster->comms) {
 		size_t *job = &job_of_root[gpu_job(comm->members->gpu) - cluster->gpus.items];
 
@@ -298,6 +299,7 @@ static void make_jobs(struct cluster *cluster)
 			}
 		}
 	}
+	trainers_place(cluster, job_of_root);
 	free(job_of_root);
 }
 
@@ -352,6 +354,7 @@ void cluster_free(struct cluster *cluster)
 	vec_for_each (job, &cluster->jobs) {
 		vec_free(&job->gpus);
 		vec_free(&job->comms);
+		vec_free(&job->trainers);
 	}
 	vec_for_each (comm, &cluster->comms) {
 		vec_for_each (node, &comm->nodes)
@@ -362,6 +365,7 @@ void cluster_free(struct cluster *cluster)
 	vec_free(&cluster->ips);
 	vec_free(&cluster->jobs);
 	vec_free(&cluster->gpus);
+	vec_free(&cluster->trainers);
 	vec_free(&cluster->comms);
 	vec_free(&cluster->ends);
 	vec_free(&cluster->members);

@@ -24,8 +24,9 @@ struct gpu {
 	const struct seen_process *process;
 	struct member **members; /* the largest communicator first */
 	size_t member_count;
+	struct trainer_process *trainer; /* NULL unless its process has a trainer's rank */
 	/*
-	 * Parents in two union-find forests. GPUs that share any communicator are one job. GPUs
+	 * Parents in two union-find forests. GPUs that share any communicator or a launch are one job. GPUs
 	 * that share a node of a communicator are one NVLink group: they can wait for each other
 	 * unseen.
 	 */
@@ -135,8 +136,26 @@ struct communicator {
 	const struct end *blocked_end;
 };
 
-/* GPUs that communicators join. */
+/* A process that has a trainer's rank. Before its set-up or after an abort it has no GPU. */
+struct trainer_process {
+	const struct seen_process *process;
+	struct gpu *gpu; /* its first, or NULL */
+	int rank;
+	bool named;   /* as in struct gpu, where it has none */
+	bool waiting; /* the same */
+	/* Set by groups_build(). Its oldest overdue calls, which may be NULL: */
+	const struct group_member *running; /* that the GPU has started, or may have */
+	const struct group_member *queued;  /* that the GPU has not started */
+	bool has_pending;		    /* overdue or not */
+	bool is_tracked; /* all its groups were read, and they list their unfinished calls */
+	bool moved;	 /* a call was made or finished on one of them */
+	bool is_root;
+	unsigned visit; /* working state of the search for a cycle */
+};
+
+/* GPUs that communicators or one launch join. Until one has a communicator, only `trainers`. */
 struct job_view {
+	VEC(struct trainer_process *) trainers; /* by rank, each rank once */
 	VEC(struct gpu *) gpus;
 	VEC(struct communicator *) comms; /* the largest first */
 	bool moving;			  /* some count or operation advanced */
@@ -157,6 +176,7 @@ struct cluster {
 	VEC(struct end) ends;
 	VEC(struct communicator) comms;
 	VEC(struct gpu) gpus;
+	VEC(struct trainer_process) trainers; /* by launch and rank */
 	struct member **members_by_gpu;
 	VEC(struct job_view) jobs;
 };
@@ -168,6 +188,10 @@ void cluster_free(struct cluster *cluster);
 /* The snapshot of the host with this address; NULL if no host has it, or several do. */
 const struct run *cluster_snapshot_at(const struct cluster *cluster, const char *ip);
 struct member *comm_member(const struct communicator *comm, int rank);
+/* NULL if no snapshot has it. */
+struct trainer_process *job_trainer(const struct job_view *job, int rank);
+/* The GPU that stands for all of its job. */
+struct gpu *gpu_job(struct gpu *gpu);
 struct gpu *gpu_nvlink_group(struct gpu *gpu);
 static inline const char *process_host(const struct seen_process *process)
 {

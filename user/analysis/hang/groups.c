@@ -1,0 +1,111 @@
+#include "analysis/hang/groups.h"
+
+/* After an abort the calls may be gone from the list, but the last one made is still known. */
+static const struct torch_work *standing_work(const struct process_group *group,
+					      const struct run *snapshot)
+{
+	const struct torch_work *oldest = group->pending.len ? group->pending.items : NULL;
+
+	if (group->aborted)
+		return oldest ?: group->last.number && group->last.state != WORK_COMPLETED ? &group->last : NULL;
+	if (!oldest || !oldest->overdue || group->moved)
+		return NULL;
+	/* One reading shows no standstill, and a watch that ended early none of its full length. */
+	return snapshot->elapsed_ns && oldest->age_ns >= snapshot->elapsed_ns ? oldest : NULL;
+}
+
+static int compare_members(const void *left, const void *right)
+{
+	const struct group_member *a = left, *b = right;
+
+	return COMPARE(b->state->size, a->state->size) ?: COMPARE(b->state->is_default, a->state->is_default) ?:
+	       COMPARE(a->id, b->id) ?: COMPARE(a->state->rank, b->state->rank) ?: COMPARE(a->trainer->rank, b->trainer->rank);
+}
+
+static void add_members(struct job_groups *groups, struct trainer_process *trainer)
+{
+	const struct torch_state *torch = &trainer->process->state.torch;
+
+	trainer->is_tracked = torch->known && !torch->problem.text;
+	vec_for_each (group, &torch->groups) {
+		trainer->is_tracked &= group->tracks_work;
+		trainer->has_pending |= group->pending_count > 0;
+		trainer->moved |= group->moved && !group->aborted;
+		*vec_push(&groups->members) =
+			(struct group_member){ group, trainer, .id = group->id,
+					       .work = standing_work(group, trainer->process->run) };
+	}
+}
+
+static bool is_better_waiter(const struct torch_work *work, const struct torch_work *best)
+{
+	return (COMPARE(work->p2p, best->p2p) ?: COMPARE(work->p2p ? 0 : work->number, best->p2p ? 0 : best->number) ?:
+		COMPARE(!work_may_be_running(work), !work_may_be_running(best))) < 0;
+}
+
+static void keep_older(const struct group_member **oldest, const struct group_member *member)
+{
+	if (!*oldest || member->work->age_ns > (*oldest)->work->age_ns)
+		*oldest = member;
+}
+
+static void survey_group(struct group_view *group)
+{
+	for_each_group_member (member, group) {
+		struct trainer_process *trainer = member->trainer;
+
+		member->group = group;
+		group->aborted |= member->state->aborted;
+		if (!member->work)
+			continue;
+		keep_older(work_may_be_running(member->work) ? &trainer->running : &trainer->queued,
+			   member);
+		if (!group->waiter || is_better_waiter(member->work, group->waiter->work))
+			group->waiter = member;
+	}
+}
+
+void groups_build(struct job_groups *groups, const struct job_view *job)
+{
+	struct group_view *group = NULL;
+
+	*groups = (struct job_groups){ 0 };
+	vec_for_each (trainer, &job->trainers)
+		add_members(groups, *trainer);
+	vec_sort(&groups->members, compare_members);
+	vec_for_each (member, &groups->members) {
+		if (!group || group->members->id != member->id) {
+			group = vec_push(&groups->groups);
+			group->members = member;
+		}
+		group->member_count++;
+	}
+	vec_for_each (each, &groups->groups)
+		survey_group(each);
+}
+
+void groups_free(struct job_groups *groups)
+{
+	vec_free(&groups->members);
+	vec_free(&groups->groups);
+}
+
+static int compare_rank(const void *rank, const void *member)
+{
+	return COMPARE(*(const int *)rank, ((const struct group_member *)member)->state->rank);
+}
+
+struct group_member *group_member_at(const struct group_view *group, int rank)
+{
+	return bsearch(&rank, group->members, group->member_count, sizeof(*group->members),
+		       compare_rank);
+}
+
+const struct process_group *group_of_comm(const struct process_state *process, uint64_t comm)
+{
+	vec_for_each (group, &process->torch.groups) {
+		if (comm && group->comm == comm)
+			return group;
+	}
+	return NULL;
+}

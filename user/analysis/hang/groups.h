@@ -1,0 +1,54 @@
+/* A job's process groups, joined over its ranks, and the call in which each stands still. */
+#pragma once
+#include "analysis/hang/job_graph.h"
+
+/* One rank of one process group. */
+struct group_member {
+	const struct process_group *state;
+	struct trainer_process *trainer;
+	struct group_view *group;
+	uint64_t id; /* as in `state`; kept here too, since members are sorted */
+	/* Its oldest unfinished call, if that is overdue and the group stood still; else NULL. */
+	const struct torch_work *work;
+};
+
+struct group_view {
+	struct group_member *members; /* by rank */
+	size_t member_count;
+	/*
+	 * A rank in the group's oldest collective that stands still, if possible one whose GPU has
+	 * started it. Without such a collective, one that waits in a send or a receive; or NULL.
+	 */
+	const struct group_member *waiter;
+	bool aborted; /* on some rank */
+};
+
+struct job_groups {
+	VEC(struct group_member) members;
+	VEC(struct group_view) groups; /* the largest first */
+};
+
+/* Also sets the marks of the job's trainers. */
+void groups_build(struct job_groups *groups, const struct job_view *job);
+void groups_free(struct job_groups *groups);
+
+struct group_member *group_member_at(const struct group_view *group, int rank);
+/* The process's group that has this communicator, or NULL. */
+const struct process_group *group_of_comm(const struct process_state *process, uint64_t comm);
+
+#define for_each_group_member(member, group)                     \
+	for (struct group_member * (member) = (group)->members; \
+	     (member) < (group)->members + (group)->member_count; (member)++)
+
+static inline bool work_may_be_running(const struct torch_work *work)
+{
+	return work->state != WORK_NOT_STARTED;
+}
+
+/* Whether the rank has yet to make the collective that its group's waiter is in. */
+static inline bool group_member_lags(const struct group_member *member)
+{
+	const struct torch_work *due = member->group->waiter->work;
+
+	return !due->p2p && member->state->collectives < due->number && !member->state->moved;
+}
