@@ -30,6 +30,7 @@ struct thread_stack {
 	char *name;
 	struct call_stack *python, *native;
 	pid_t waits_for; /* the thread that it joins, or whose mutex it wants; or 0 */
+	bool stayed;	 /* it was in this place at the start of the watch too */
 	bool running;	 /* it was on a CPU, or ready for one */
 	bool holds_gil;
 	bool torn;	   /* it moved during every read, so a stack is left out */

@@ -155,6 +155,10 @@ void finding_free(struct finding *finding)
 		free(*line);
 	vec_for_each (victims, &finding->hang.victims)
 		free(victims->ranks);
+	vec_for_each (place, &finding->hang.places)
+		free(place->ranks);
+	vec_free(&finding->hang.places);
+	free(finding->hang.waiting_ranks.ranks);
 	vec_free(&finding->hang.lines);
 	vec_free(&finding->hang.victims);
 	vec_free(&finding->hang.links);

@@ -2,6 +2,7 @@
 #pragma once
 #include "model/calls.h"
 #include "model/row.h"
+#include "model/torch_state.h"
 
 enum finding_kind {
 	/* Of the hang rules, from snapshots. A cause comes before what it can cause. */
@@ -56,8 +57,18 @@ struct victims {
 	size_t count;
 };
 
+/* Ranks that wait in the same place. The pointers are those of one of them, and are not owned. */
+struct waiting_place {
+	char *ranks; /* as ranges, by the trainer's numbers or else by the job's */
+	size_t count;
+	bool is_evidence;		   /* the verdict is about this call */
+	const struct process_group *group; /* this and the call are NULL without PyTorch's state */
+	const struct torch_work *work;
+	const struct thread_stack *thread; /* or NULL */
+};
+
 struct hang_evidence {
-	/* The job that was judged. Without any communicator, ranks_seen is 0. */
+	/* The job that was judged. If there was none, ranks_seen is 0. */
 	uint64_t job_comm;
 	const char *job_name; /* not owned; "" if it has none */
 	size_t ranks_seen, comms_seen;
@@ -66,6 +77,13 @@ struct hang_evidence {
 	VEC(char *) lines; /* in words */
 	VEC(struct stalled_link) links;
 	VEC(struct victims) victims;
+	enum rank_source rank_source; /* the least trusted source of its trainers' ranks, if any */
+	struct victims waiting_ranks; /* the victims again, by those numbers; or all zeros */
+	VEC(struct waiting_place) places; /* the one that matters most is first */
+	/* By PyTorch's oldest call that stands still, or 0; and until its first timeout. */
+	uint64_t stuck_ns;
+	int64_t time_left_ns; /* negative once it has passed */
+	bool has_timeout;
 };
 
 struct straggler_evidence {

@@ -17,7 +17,8 @@ struct rank_id {
 	int global_rank; /* the trainer's number for it, or NOT_KNOWN */
 	enum rank_source rank_source; /* of that number */
 	const char *group; /* the name of the process group that has `comm`, or NULL; not owned */
-	/* Only the hang rules know these two. They are not owned, and may be NULL. */
+	/* Only the hang rules know these three. They are not owned, and may be NULL. */
+	const struct thread_stack *thread; /* that tells most of where its process is */
 	const struct gpu_state *hardware;
 	const struct port_state *port; /* at its end of a broken link, or else one that is down */
 };

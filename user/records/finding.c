@@ -1,7 +1,24 @@
 /* A finding as a "verdict" record, and back. */
 #include "model/nccl.h"
+#include "model/whereabouts.h"
 #include "records/parts.h"
 #include <limits.h>
+
+static void put_thread(struct json *record, const struct thread_stack *thread)
+{
+	const struct call_stack *stack = thread_call_stack(thread);
+
+	if (!stack)
+		return;
+	call_stack_put_json(record, "stack", stack);
+	if (thread->native && thread->native != stack)
+		call_stack_put_json(record, "native_stack", thread->native);
+	json_put_int(record, "tid", thread->tid);
+	if (thread->system_call)
+		json_put_text(record, "system_call", thread->system_call);
+	if (thread->object)
+		json_put_text(record, "blocked_on", thread->object);
+}
 
 /* The shortest form has only the four members that every rank has. */
 static void put_rank(struct json *record, const char *key, const struct rank_id *who, bool in_full)
@@ -23,6 +40,7 @@ static void put_rank(struct json *record, const char *key, const struct rank_id 
 		json_put_text(record, "group", who->group);
 	if (who->ip)
 		json_put_text(record, "ip", who->ip);
+	put_thread(record, who->thread);
 	if (in_full && who->hardware)
 		gpu_put_json(record, who->hardware);
 	if (in_full && who->port) {
@@ -70,10 +88,44 @@ static void put_link(struct json *record, const struct stalled_link *link)
 	json_end(record);
 }
 
+static void put_place(struct json *record, const struct waiting_place *place)
+{
+	const struct torch_work *work = place->work;
+
+	json_begin_object(record, NULL);
+	json_put_text(record, "ranks", place->ranks);
+	json_put_int(record, "count", place->count);
+	if (work) {
+		json_put_text(record, "group", place->group->name);
+		json_put_text(record, "call", work->name);
+		json_put_int(record, "number", work->number & INT64_MAX);
+		json_put_text(record, "shape", work->shape);
+		json_put_text(record, "state", work_state_names[work->state]);
+		call_stack_put_json(record, "call_site", work->site);
+	}
+	put_thread(record, place->thread);
+	json_end(record);
+}
+
+static void put_scene(struct json *record, const struct hang_evidence *hang)
+{
+	if (hang->waiting_ranks.count)
+		json_put_text(record, "waiting_ranks", hang->waiting_ranks.ranks);
+	json_begin_array(record, "waiting_in");
+	for (size_t i = 0; i < MIN(hang->places.len, MAX_LISTED); i++)
+		put_place(record, &hang->places.items[i]);
+	json_end(record);
+	if (hang->stuck_ns)
+		json_put_int(record, "stuck_for", hang->stuck_ns);
+	if (hang->has_timeout)
+		json_put_int(record, "timeout_in", hang->time_left_ns);
+}
+
 static void put_hang(struct json *record, const struct hang_evidence *hang)
 {
-	if (hang->ranks_seen) {
+	if (hang->comms_seen)
 		json_put_hash(record, "job_comm", hang->job_comm);
+	if (hang->ranks_seen) {
 		json_put_int(record, "ranks_seen", hang->ranks_seen);
 		if (*hang->job_name)
 			json_put_text(record, "job", hang->job_name);
@@ -97,6 +149,7 @@ static void put_hang(struct json *record, const struct hang_evidence *hang)
 	json_end(record);
 	if (hang->still_ns)
 		json_put_int(record, "no_progress", hang->still_ns);
+	put_scene(record, hang);
 }
 
 static void put_mismatch(struct json *record, const struct mismatch *mismatch)
@@ -162,7 +215,7 @@ static void put_finding(struct json *record, const struct finding *finding, size
 {
 	json_put_text(record, "verdict", finding_name(finding->kind));
 	json_put_bool(record, "fault", finding->fault);
-	if (finding->comm || (finding_is_of_hang(finding) && finding->hang.ranks_seen))
+	if (finding->comm || (finding_is_of_hang(finding) && finding->hang.comms_seen))
 		json_put_hash(record, "comm", finding->comm);
 	put_ranks(record, "culprits", finding, &finding->culprits, most, in_full);
 	if (in_full || most < finding->culprits.count)

@@ -110,16 +110,13 @@ static struct rank_id absent_id(const struct verdict *verdict, const struct abse
 				int rank)
 {
 	const struct placed key = { .rank = rank }, *placed = NULL;
-	struct rank_id who = rank_id_of(NULL, 0);
+	struct rank_id who = absent_rank_id(verdict, absence->comm, rank);
 
 	if (absence->placed.len)
 		placed = bsearch(&key, absence->placed.items, absence->placed.len, sizeof(key),
 				 compare_ranks);
-	who.host = placed && placed->run ? placed->run->host : NULL;
+	who.host = placed && placed->run ? placed->run->host : who.host;
 	who.ip = placed ? placed->ip : NULL;
-	who.comm = absence->comm->hash;
-	who.rank = rank;
-	who.job_rank = absence->comm == verdict->job->comms.items[0] ? rank : NOT_KNOWN;
 	return who;
 }
 

@@ -7,13 +7,9 @@
 /* A job's id may come from its own environment, and nothing but a number goes into a command. */
 static const char *slurm_job_id(const struct job_view *job)
 {
-	for (size_t i = 0; job && i < job->gpus.len; i++) {
-		const char *id = job->gpus.items[i]->process->state.job.slurm_job;
+	const char *id = job ? job_process(job)->state.job.slurm_job : "";
 
-		if (*id && !id[strspn(id, "0123456789")])
-			return id;
-	}
-	return "JOB";
+	return *id && !id[strspn(id, "0123456789")] ? id : "JOB";
 }
 
 /* The first culprit that is a process, or else such a candidate, or else a culprit's host. */

@@ -21,6 +21,9 @@ struct group_view {
 	 */
 	const struct group_member *waiter;
 	bool aborted; /* on some rank */
+	/* Working state of the search for a cycle: the step that reached it, and where that led. */
+	size_t visit;
+	struct group_view *next;
 };
 
 struct job_groups {
@@ -43,6 +46,12 @@ const struct process_group *group_of_comm(const struct process_state *process, u
 static inline bool work_may_be_running(const struct torch_work *work)
 {
 	return work->state != WORK_NOT_STARTED;
+}
+
+/* Whether the process's GPU is known to have got as far as this call, or past it. */
+static inline bool work_has_started(const struct torch_work *work)
+{
+	return work->state == WORK_STARTED || work->state == WORK_COMPLETED;
 }
 
 /* Whether the rank has yet to make the collective that its group's waiter is in. */

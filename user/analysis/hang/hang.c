@@ -3,44 +3,37 @@
 #include "base/text.h"
 #include <string.h>
 
-enum { VICTIM_RANGES = 64 };
-
 /*
  * The first rule that applies gives the verdict, so a cause comes before its effects. For example,
- * a rank that dies makes its peers' proxies fail, so rule_died comes before rule_proxy_error.
+ * a rank that dies makes its peers' proxies fail, so rule_died comes before rule_proxy_error. Of
+ * two rules for one cause, PyTorch's comes first, since it speaks in the user's terms.
  */
 static rule *const rules[] = {
-	rule_stopped, rule_died,	rule_proxy_error, rule_mismatch,
-	rule_network, rule_unstarted,	rule_root,	  rule_deadlock,
-	rule_unseen,  rule_unexplained, rule_unfinished,  rule_all_waiting,
+	rule_stopped,
+	rule_timed_out,
+	rule_died,
+	rule_proxy_error,
+	rule_unlike_work,
+	rule_mismatch,
+	rule_network,
+	rule_late_rank,
+	rule_pending_work,
+	rule_crossed_work,
+	rule_unstarted,
+	rule_root,
+	rule_deadlock,
+	rule_rendezvous,
+	rule_unseen,
+	rule_unexplained,
+	rule_stuck_work,
+	rule_unfinished,
+	rule_all_waiting,
+	NULL,
 };
 
-/*
- * Lists the GPUs that wait and are not named, each under its largest communicator. The job's GPUs
- * are sorted by that communicator, so one pass groups them.
- */
-static void list_victims(struct verdict *verdict)
-{
-	const struct job_view *job = verdict->job;
-	int *ranks = xcalloc(job->gpus.len, sizeof(*ranks));
-	size_t count = 0;
-
-	for (size_t i = 0; i < job->gpus.len; i++) {
-		const struct gpu *gpu = job->gpus.items[i];
-		const struct communicator *comm = gpu->members[0]->comm;
-
-		if (gpu->waiting && !gpu->named)
-			ranks[count++] = gpu->members[0]->rank;
-		if (count &&
-		    (i + 1 == job->gpus.len || job->gpus.items[i + 1]->members[0]->comm != comm)) {
-			*vec_push(&verdict->finding.hang.victims) =
-				(struct victims){ comm->hash,
-						  text_ranges(ranks, count, VICTIM_RANGES), count };
-			count = 0;
-		}
-	}
-	free(ranks);
-}
+/* For a job that has no communicator yet, or no longer. */
+static rule *const rules_without_comms[] = { rule_stopped, rule_timed_out, rule_late_rank,
+					     rule_rendezvous, NULL };
 
 /*
  * For how long the standstill was watched at least. Each host times its own wait, so their clocks
@@ -56,35 +49,75 @@ static uint64_t shortest_wait(const struct job_view *job)
 		if (snapshot->has_header && (job->stuck ? (*gpu)->waiting : !job->moving))
 			shortest = MIN(shortest, snapshot->elapsed_ns);
 	}
+	vec_for_each (trainer, &job->trainers) {
+		if ((*trainer)->waiting)
+			shortest = MIN(shortest, (*trainer)->process->run->elapsed_ns);
+	}
 	return shortest == UINT64_MAX ? 0 : shortest;
 }
 
-static struct finding judge(const struct cluster *cluster, struct job_view *job)
+static void describe_job(struct hang_evidence *hang, const struct job_view *job)
 {
-	struct verdict verdict = { .job = job, .comm = job->comms.items[0] };
+	hang->job_comm = job->comms.len ? job->comms.items[0]->hash : 0;
+	hang->job_name = job_name(&job_process(job)->state.job);
+	hang->ranks_seen = job->gpus.len;
+	hang->comms_seen = job->comms.len;
+	vec_for_each (gpu, &job->gpus)
+		hang->wall_ns = MAX(hang->wall_ns, (*gpu)->process->run->wall_ns);
+	vec_for_each (trainer, &job->trainers) {
+		const struct seen_process *process = (*trainer)->process;
+		enum rank_source source = process->state.trainer.source;
+
+		hang->wall_ns = MAX(hang->wall_ns, process->run->wall_ns);
+		hang->ranks_seen += !(*trainer)->gpu;
+		hang->rank_source = MIN(hang->rank_source ?: source, source);
+	}
+}
+
+static void note_unread_torch(struct verdict *verdict)
+{
+	vec_for_each (gpu, &verdict->job->gpus) {
+		const struct seen_process *process = (*gpu)->process;
+
+		if (process->state.torch.problem.text) {
+			add_evidence(verdict, "PyTorch's state in pid %d on %s was not read in full: %s",
+				     process->state.pid, process_host(process),
+				     process->state.torch.problem.text);
+			return;
+		}
+	}
+}
+
+/* A job without a communicator gets a verdict only for a fault, as it may not use NCCL at all. */
+static void judge(const struct cluster *cluster, struct job_view *job, finding_list *findings)
+{
+	struct job_groups groups;
+	struct verdict verdict = { .job = job,
+				   .groups = &groups,
+				   .comm = job->comms.len ? job->comms.items[0] : NULL };
 	wait_list edges = { 0 };
 
+	groups_build(&groups, job);
 	waits_find(job, &edges);
 	graph_connect(&edges);
-	for (size_t i = 0; i < ARRAY_LEN(rules) && !verdict.finding.fault; i++)
-		verdict.finding.fault = rules[i](cluster, &verdict);
+	for (rule *const *each = verdict.comm ? rules : rules_without_comms;
+	     *each && !verdict.finding.fault; each++)
+		verdict.finding.fault = (*each)(cluster, &verdict);
 	if (verdict.finding.fault)
-		list_victims(&verdict);
-	else
+		describe_scene(&verdict);
+	else if (verdict.comm)
 		conclude_quiet(&verdict);
-	if (verdict.finding.fault || !job->moving)
-		verdict.finding.hang.still_ns = shortest_wait(job);
+	if (verdict.finding.summary) {
+		if (verdict.finding.fault || !job->moving)
+			verdict.finding.hang.still_ns = shortest_wait(job);
+		verdict.finding.comm = verdict.comm ? verdict.comm->hash : 0;
+		note_unread_torch(&verdict);
+		describe_job(&verdict.finding.hang, job);
+		fill_in_advice(&verdict);
+		*vec_push(findings) = verdict.finding;
+	}
 	vec_free(&edges);
-	fill_in_advice(&verdict);
-	vec_for_each (gpu, &job->gpus)
-		verdict.finding.hang.wall_ns =
-			MAX(verdict.finding.hang.wall_ns, (*gpu)->process->run->wall_ns);
-	verdict.finding.comm = verdict.comm->hash;
-	verdict.finding.hang.job_comm = job->comms.items[0]->hash;
-	verdict.finding.hang.job_name = job_name(&job->gpus.items[0]->process->state.job);
-	verdict.finding.hang.ranks_seen = job->gpus.len;
-	verdict.finding.hang.comms_seen = job->comms.len;
-	return verdict.finding;
+	groups_free(&groups);
 }
 
 static struct finding judge_nothing(const struct cluster *cluster)
@@ -119,10 +152,12 @@ void find_hangs(const struct fleet *fleet, finding_list *findings)
 	struct cluster cluster;
 
 	cluster_build(&cluster, fleet);
-	vec_for_each (job, &cluster.jobs)
-		*vec_push(findings) = judge(&cluster, job);
+	vec_for_each (job, &cluster.jobs) {
+		if (job->gpus.len || job->trainers.len)
+			judge(&cluster, job, findings);
+	}
 	vec_sort(findings, compare_verdicts);
-	if (!cluster.jobs.len)
+	if (!findings->len)
 		*vec_push(findings) = judge_nothing(&cluster);
 	cluster_free(&cluster);
 }

@@ -150,7 +150,6 @@ struct trainer_process {
 	bool is_tracked; /* all its groups were read, and they list their unfinished calls */
 	bool moved;	 /* a call was made or finished on one of them */
 	bool is_root;
-	unsigned visit; /* working state of the search for a cycle */
 };
 
 /* GPUs that communicators or one launch join. Until one has a communicator, only `trainers`. */
@@ -196,6 +195,12 @@ struct gpu *gpu_nvlink_group(struct gpu *gpu);
 static inline const char *process_host(const struct seen_process *process)
 {
 	return run_host(process->run);
+}
+
+/* That of its first rank. */
+static inline const struct seen_process *job_process(const struct job_view *job)
+{
+	return job->gpus.len ? job->gpus.items[0]->process : job->trainers.items[0]->process;
 }
 
 #define for_each_member(member, comm)                    \

@@ -67,9 +67,7 @@ static void conclude_unstarted(struct verdict *verdict, const struct member *wai
 			 "the GPU of %s has not started the collective that the others are in",
 			 ranks_phrase(culprits).text);
 	else
-		conclude(verdict, FINDING_NOT_LAUNCHED, CPU_ADVICE,
-			 "%s never made the call that the others wait in",
-			 ranks_phrase(culprits).text);
+		conclude_not_launched(verdict, ranks_phrase(culprits));
 }
 
 /* Whether the waiter's collective waits for this rank, and the rank for nobody. */

@@ -11,12 +11,21 @@ struct quiet {
 	size_t launching, elsewhere; /* GPUs whose CPUs launched work; sat outside CUDA and NCCL */
 	bool read_once;		     /* some snapshot was taken with --wait 0 */
 	bool has_error;
+	bool has_pending_work; /* PyTorch lists calls that may not have finished */
+	bool torch_moved;
 	const struct seen_process *incomplete;
 };
 
 /* NCCL's counters leave out some kinds of kernel, so the CPU must not be waiting either. */
 static bool is_seen_complete(const struct member *member)
 {
+	const struct trainer_process *trainer = member->gpu->trainer;
+
+	/* PyTorch lists a call until it has finished, but not one that a graph replays. */
+	if (trainer && trainer->is_tracked && !trainer->has_pending && !member->state->has_graphs &&
+	    gpu_cpu(member->gpu)->place != CPU_IN_CUDA && gpu_cpu(member->gpu)->place != CPU_IN_NCCL &&
+	    (group_of_comm(&member->process->state, member->hash) || (!member->launches && !member->state->proxied)))
+		return true;
 	return progress_stood_still(member) &&
 	       member->state->progress.collectives >= member->launches &&
 	       gpu_cpu(member->gpu)->place == CPU_ELSEWHERE;
@@ -47,6 +56,12 @@ static struct quiet survey(const struct job_view *job)
 	vec_for_each (gpu, &job->gpus) {
 		quiet.launching += gpu_cpu(*gpu)->activity == CPU_LAUNCHING;
 		quiet.elsewhere += gpu_cpu(*gpu)->place == CPU_ELSEWHERE;
+	}
+	vec_for_each (each, &job->trainers) {
+		const struct trainer_process *trainer = *each;
+
+		quiet.has_pending_work |= trainer->has_pending;
+		quiet.torch_moved |= trainer->moved;
 	}
 	return quiet;
 }
@@ -95,7 +110,7 @@ void conclude_quiet(struct verdict *verdict)
 			verdict,
 			"calls within a node reach no proxy: launches of collectives are counted, but their completion cannot be seen");
 
-	if (job->moving)
+	if (job->moving || quiet.torch_moved)
 		conclude(verdict, FINDING_HEALTHY, NULL, "the job is making progress");
 	else if (quiet.launching == job->gpus.len && !job->stuck)
 		conclude(verdict, FINDING_HEALTHY, NULL, "every rank keeps launching work");
@@ -111,6 +126,9 @@ void conclude_quiet(struct verdict *verdict)
 			verdict, FINDING_INCONCLUSIVE,
 			"If the job does not end, see what holds those ranks: a CUDA graph that still uses the communicator is usual.",
 			"no operation is pending, but some ranks have not finished closing a communicator");
+	else if (quiet.has_pending_work)
+		conclude(verdict, FINDING_INCONCLUSIVE, "Run this again with a longer --wait.",
+			 "PyTorch lists unfinished calls, but they are too recent to be called stuck");
 	else if (quiet.nvlink)
 		conclude_unseen(verdict, &quiet);
 	else

@@ -135,8 +135,7 @@ void conclude_no_call(struct verdict *verdict, const gpu_list *roots, const stru
 		add_evidence(
 			verdict,
 			"its CPU was not seen; if that waits for its GPU, the cause may be another GPU of its node");
-	conclude(verdict, FINDING_NOT_LAUNCHED, CPU_ADVICE,
-		 "%s never made the call that the others wait in", roots_phrase(verdict).text);
+	conclude_not_launched(verdict, roots_phrase(verdict));
 }
 
 void conclude_held_back(struct verdict *verdict, const gpu_list *roots, const struct gpu *gpu)

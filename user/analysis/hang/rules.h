@@ -41,14 +41,20 @@
  * would be unblocked. It would be the root again, and the verdict would be gpu-stalled.
  */
 #pragma once
+#include "analysis/hang/groups.h"
 #include "analysis/hang/wait_graph.h"
 
 /* The verdict on one job, while it is worked out. */
 struct verdict {
 	struct finding finding;
-	const struct job_view *job; /* NULL if no communicator was seen */
-	/* The communicator that has the evidence. Culprits are numbered by their rank in it. */
+	const struct job_view *job; /* NULL if none was seen */
+	struct job_groups *groups;  /* of that job */
+	/* The communicator that has the evidence; NULL in a job that has none. */
 	const struct communicator *comm;
+	/* Where PyTorch has the evidence: one waiting rank's part of the group, and its call. */
+	const struct process_group *group;
+	const struct torch_work *work;
+	bool blames_cpu; /* the culprit's own code is the cause, so its stack says what to do */
 };
 
 /* Each returns whether it applies, and has then filled in the verdict. */
@@ -61,6 +67,11 @@ rule rule_died, rule_unseen;		 /* absent.c */
 rule rule_root;				 /* roots.c */
 rule rule_unexplained, rule_all_waiting; /* unexplained.c */
 rule rule_unstarted, rule_unfinished;	 /* progress.c */
+rule rule_timed_out;			 /* aborting.c */
+rule rule_late_rank, rule_rendezvous;	 /* rendezvous.c */
+rule rule_pending_work;			 /* pending_work.c */
+rule rule_unlike_work, rule_crossed_work; /* unlike_work.c */
+rule rule_stuck_work;			 /* stuck_work.c */
 rule rule_deadlock;			 /* deadlock.c */
 
 /* Tells of the absent ranks of the verdict's communicator. If few, they are its first candidates.
@@ -73,6 +84,8 @@ void conclude_quiet(struct verdict *verdict);
 /* Whether its GPU's own counters are on, and were watched for long enough to say so. */
 bool progress_stood_still(const struct member *member);
 
+/* Once a fault is concluded: adds its victims, where they wait, and for how long. */
+void describe_scene(struct verdict *verdict);
 /* Once the verdict is concluded: puts the real pid, host and job id into its advice. */
 void fill_in_advice(struct verdict *verdict);
 
@@ -94,6 +107,10 @@ struct phrase wait_phrase(const struct wait *edge);
 void conclude(struct verdict *verdict, enum finding_kind kind, const char *advice,
 	      const char *format, ...) PRINTF(4);
 
+/* The same for culprits whose own code keeps them from a call or a rendezvous. */
+void conclude_cpu_late(struct verdict *verdict, enum finding_kind kind, const char *format, ...) PRINTF(3);
+void conclude_not_launched(struct verdict *verdict, struct phrase who);
+
 enum { MAX_EVIDENCE = 10 };
 
 /* Adds a line of evidence, unless the verdict has MAX_EVIDENCE of them. */
@@ -103,9 +120,18 @@ struct rank_id member_id(const struct verdict *verdict, const struct member *mem
 /* Numbers the GPU by its rank in the verdict's communicator, or else in its own largest. */
 struct rank_id gpu_id(const struct verdict *verdict, const struct gpu *gpu);
 
+/* With as much as is known of a rank of this communicator that no snapshot shows in it. */
+struct rank_id absent_rank_id(const struct verdict *verdict, const struct communicator *comm, int rank);
+/* "rank 3", by the trainer's number; or, where that is not known, "rank 1 of mesh_tp". */
+struct phrase comm_rank_phrase(const struct communicator *comm, int rank);
+/* Its group's name, or else "communicator 6a7a5bc3". */
+struct phrase comm_phrase(const struct communicator *comm);
+
 void list_rank(struct rank_list *list, struct rank_id who);
 /* Adds the GPU to the list unless the verdict names it already. A named GPU is no victim. */
 void name_gpu(const struct verdict *verdict, struct rank_list *list, struct gpu *gpu);
+
+void name_trainer(const struct verdict *verdict, struct rank_list *list, struct trainer_process *trainer);
 
 /* Whether a call into the network has failed. */
 static inline bool member_failed(const struct member *member)

@@ -26,6 +26,12 @@ bool rule_stopped(UNUSED const struct cluster *cluster, struct verdict *verdict)
 			     gpu->process->state.pid, process_host(gpu->process),
 			     states[state].words);
 	}
+	vec_for_each (trainer, &verdict->job->trainers) {
+		if (!(*trainer)->gpu && run_state_is_halted((*trainer)->process->state.state)) {
+			state = (*trainer)->process->state.state;
+			name_trainer(verdict, &verdict->finding.culprits, *trainer);
+		}
+	}
 	if (state == RUN_RUNNING)
 		return false;
 	conclude(verdict, FINDING_STOPPED, states[state].advice, "%s %s %s",

@@ -25,17 +25,45 @@ static void note_shrinking(struct verdict *verdict)
 			     "a communicator that the job has aborted and shrunk is left out");
 }
 
+static void set_conclusion(struct verdict *verdict, enum finding_kind kind, const char *advice,
+			   char *summary)
+{
+	note_shrinking(verdict);
+	verdict->finding.kind = kind;
+	verdict->finding.advice = advice ? xstrdup(advice) : NULL;
+	verdict->finding.summary = summary;
+}
+
 void conclude(struct verdict *verdict, enum finding_kind kind, const char *advice,
 	      const char *format, ...)
 {
 	va_list args;
 
-	note_shrinking(verdict);
-	verdict->finding.kind = kind;
-	verdict->finding.advice = advice ? xstrdup(advice) : NULL;
 	va_start(args, format);
-	verdict->finding.summary = format_text(format, args);
+	set_conclusion(verdict, kind, advice, format_text(format, args));
 	va_end(args);
+}
+
+void conclude_cpu_late(struct verdict *verdict, enum finding_kind kind, const char *format, ...)
+{
+	va_list args;
+
+	verdict->blames_cpu = true;
+	va_start(args, format);
+	set_conclusion(verdict, kind, CPU_ADVICE, format_text(format, args));
+	va_end(args);
+}
+
+void conclude_not_launched(struct verdict *verdict, struct phrase who)
+{
+	size_t waiting = 0;
+
+	vec_for_each (gpu, &verdict->job->gpus)
+		waiting += (*gpu)->waiting && !(*gpu)->named;
+	conclude_cpu_late(verdict, FINDING_NOT_LAUNCHED, "%s never made the call that %s in", who.text,
+			  waiting > 1 ? text_label("%s other ranks wait", text_grouped(waiting, 0).text).text
+			  : waiting   ? "another rank waits"
+				      : "the others wait");
 }
 
 void add_evidence(struct verdict *verdict, const char *format, ...)
@@ -47,57 +75,6 @@ void add_evidence(struct verdict *verdict, const char *format, ...)
 	va_start(args, format);
 	*vec_push(&verdict->finding.hang.lines) = format_text(format, args);
 	va_end(args);
-}
-
-static const struct port_state *first_down_port(const struct process_state *process)
-{
-	vec_for_each (port, &process->ports) {
-		if (port_is_down(port))
-			return port;
-	}
-	return NULL;
-}
-
-struct rank_id member_id(const struct verdict *verdict, const struct member *member)
-{
-	const struct member *largest = member->gpu->members[0];
-
-	return (struct rank_id){
-		.host = process_host(member->process),
-		.pid = member->process->state.pid,
-		.gpu = member->state->gpu,
-		.rank = member->state->key.size ? member->rank : NOT_KNOWN,
-		.job_rank =
-			largest->comm == verdict->job->comms.items[0] && largest->state->key.size
-				? largest->rank
-				: NOT_KNOWN,
-		.global_rank = NOT_KNOWN,
-		.comm = member->hash,
-		.hardware = process_gpu(&member->process->state, member->state->gpu),
-		.port = first_down_port(&member->process->state),
-	};
-}
-
-struct rank_id gpu_id(const struct verdict *verdict, const struct gpu *gpu)
-{
-	for (size_t i = 0; i < gpu->member_count; i++) {
-		if (gpu->members[i]->comm == verdict->comm)
-			return member_id(verdict, gpu->members[i]);
-	}
-	return member_id(verdict, gpu->members[0]);
-}
-
-void list_rank(struct rank_list *list, struct rank_id who)
-{
-	if (list->count++ < MAX_LISTED)
-		*vec_push(&list->listed) = who;
-}
-
-void name_gpu(const struct verdict *verdict, struct rank_list *list, struct gpu *gpu)
-{
-	if (!gpu->named)
-		list_rank(list, gpu_id(verdict, gpu));
-	gpu->named = true;
 }
 
 struct phrase operation_phrase(const struct end *end)
@@ -129,13 +106,15 @@ struct phrase wait_phrase(const struct wait *edge)
 {
 	const struct end *end = edge->end;
 	const struct member *waiter = end ? end->member : edge->waiter;
-	struct phrase who =
-		phrase("rank %d of communicator %08" PRIx64, waiter->rank, waiter->hash >> 32);
+	struct phrase comm = comm_phrase(waiter->comm);
+	struct phrase who = waiter->gpu->trainer
+				    ? phrase("in %s, rank %d", comm.text, waiter->gpu->trainer->rank)
+				    : phrase("rank %d of %s", waiter->rank, comm.text);
 
 	if (end)
-		return phrase("%s waits in %s %s rank %d, on channel %d at step %u of %u", who.text,
+		return phrase("%s waits in %s %s %s, on channel %d at step %u of %u", who.text,
 			      operation_phrase(end).text,
-			      end->op->send ? "to send to" : "for data from", end->op->peer,
+			      end->op->send ? "to send to" : "for data from", comm_rank_phrase(waiter->comm, end->op->peer).text,
 			      end->op->channel, end->op->done, end->op->steps);
 	if (edge->reason == WAIT_BEHIND)
 		return phrase("%s has launched %" PRIu64 " collective%s", who.text,
