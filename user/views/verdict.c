@@ -38,7 +38,8 @@ static void print_ranks(FILE *stream, const char *heading, const struct finding 
 		const struct rank_id *who = &ranks->listed.items[i];
 		struct phrase text = rank_phrase(who);
 
-		if (who->comm && who->comm != verdict->comm && who->global_rank == NOT_KNOWN && !who->group)
+		if (who->comm && who->comm != verdict->comm && who->global_rank == NOT_KNOWN &&
+		    !who->group)
 			text = phrase("%s of communicator %08" PRIx64, text.text, who->comm >> 32);
 		print_line(stream, heading, i, text.text);
 		print_hardware(stream, who);
@@ -51,7 +52,8 @@ static void print_victims(FILE *stream, const struct finding *verdict)
 	const struct victims *all = &verdict->hang.waiting_ranks;
 
 	if (all->count) {
-		print_line(stream, "Waiting", 0, phrase("rank%s %s", plural(all->count), all->ranks).text);
+		print_line(stream, "Waiting", 0,
+			   phrase("rank%s %s", plural(all->count), all->ranks).text);
 		return;
 	}
 	for (size_t i = 0; i < MIN(verdict->hang.victims.len, LINES_SHOWN); i++) {
@@ -77,7 +79,9 @@ static void print_culprit_places(FILE *stream, const struct finding *verdict)
 
 		if (!place)
 			continue;
-		print_line(stream, culprits->count == 1 ? "It is in" : text_label("Rank %d in", number).text,
+		print_line(stream,
+			   culprits->count == 1 ? "It is in"
+						: text_label("Rank %d in", number).text,
 			   0, place);
 		free(place);
 		shown++;
@@ -93,10 +97,11 @@ static void print_waiting_places(FILE *stream, const struct finding *verdict)
 		const struct torch_work *work = place->work;
 		char *thread = work && work->site ? NULL : thread_text(place->thread);
 		struct phrase who = phrase(" [rank%s %s]", plural(place->count), place->ranks);
-		char *text = xasprintf("%s%s%s%s%s", work ? work_phrase(place->group, work).text : "",
-				       work ? work_site_phrase(work).text : "",
-				       work && thread ? "; the CPU is in " : "", thread ?: "",
-				       hang->places.len > 1 ? who.text : "");
+		char *text =
+			xasprintf("%s%s%s%s%s", work ? work_phrase(place->group, work).text : "",
+				  work ? work_site_phrase(work).text : "",
+				  work && thread ? "; the CPU is in " : "", thread ?: "",
+				  hang->places.len > 1 ? who.text : "");
 
 		print_line(stream, "They are in", i, text);
 		free(text);
@@ -104,7 +109,9 @@ static void print_waiting_places(FILE *stream, const struct finding *verdict)
 	}
 	if (hang->places.len > PLACES_SHOWN)
 		print_line(stream, "", 0,
-			   phrase("and %zu more places; -j lists them", hang->places.len - PLACES_SHOWN).text);
+			   phrase("and %zu more places; -j lists them",
+				  hang->places.len - PLACES_SHOWN)
+				   .text);
 }
 
 /* "6 min 12 s" */
@@ -126,13 +133,16 @@ static void print_duration(FILE *stream, const struct finding *verdict)
 	if (hang->has_timeout && hang->time_left_ns > 0)
 		end = phrase("PyTorch kills the job in %s", clock_label(hang->time_left_ns).text);
 	else if (hang->has_timeout)
-		end = phrase("PyTorch's timeout passed %s ago", clock_label(-hang->time_left_ns).text);
+		end = phrase("PyTorch's timeout passed %s ago",
+			     clock_label(-hang->time_left_ns).text);
 	if (hang->stuck_ns)
 		print_line(stream, "For", 0,
 			   phrase("%s; %s", clock_label(hang->stuck_ns).text, end.text).text);
 	else if (hang->still_ns && verdict->fault)
 		print_line(stream, "For", 0,
-			   phrase("at least the %s that it was watched", text_duration(hang->still_ns).text).text);
+			   phrase("at least the %s that it was watched",
+				  text_duration(hang->still_ns).text)
+				   .text);
 }
 
 static void print_job(FILE *stream, const struct finding *verdict)
@@ -146,7 +156,8 @@ static void print_job(FILE *stream, const struct finding *verdict)
 	const struct hang_evidence *hang = &verdict->hang;
 	const char *job = hang->job_name;
 	struct label numbering = hang->rank_source ? text_label("%s", sources[hang->rank_source])
-						   : text_label("as in communicator %08" PRIx64, verdict->comm >> 32);
+						   : text_label("as in communicator %08" PRIx64,
+								verdict->comm >> 32);
 
 	print_line(stream, "Job", 0,
 		   phrase("%s%s%zu rank%s seen in %zu communicator%s; ranks are numbered %s", job,
@@ -190,8 +201,11 @@ void print_verdict(FILE *stream, const struct finding *verdict)
 		print_line(stream, verdict->fault ? "Evidence" : "Note", i, hang->lines.items[i]);
 	print_victims(stream, verdict);
 	if (hang->still_ns)
-		print_line(stream, "Watched", 0,
-			   phrase("no progress for %s%s", text_duration(hang->still_ns).text,
-				  verdict->fault ? "; a checkpoint or a compilation that takes longer can look the same" : "")
-				   .text);
+		print_line(
+			stream, "Watched", 0,
+			phrase("no progress for %s%s", text_duration(hang->still_ns).text,
+			       verdict->fault
+				       ? "; a checkpoint or a compilation that takes longer can look the same"
+				       : "")
+				.text);
 }

@@ -39,7 +39,8 @@ bool rule_timed_out(const struct cluster *cluster, struct verdict *verdict)
 		return false;
 	vec_for_each (trainer, &verdict->job->trainers) {
 		if ((*trainer)->moved && !(*trainer)->has_pending)
-			return false; /* it has outlived that group, as fault-tolerant trainers do */
+			return false; /* it has outlived that group, as fault-tolerant trainers do
+				       */
 	}
 	add_evidence(verdict, "rank %d has timed out in %s, and PyTorch is ending the job",
 		     first->trainer->rank, first->state->name);
@@ -53,12 +54,14 @@ bool rule_timed_out(const struct cluster *cluster, struct verdict *verdict)
 			name_trainer(verdict, &verdict->finding.candidates, *trainer);
 	}
 	if (first->group->member_count < (size_t)first->state->size)
-		add_evidence(verdict,
-			     "ranks that are in no snapshot may be the cause, or may have timed out and ended first");
+		add_evidence(
+			verdict,
+			"ranks that are in no snapshot may be the cause, or may have timed out and ended first");
 	verdict->finding.action = ACTION_RESTART;
-	conclude(verdict, FINDING_INCONCLUSIVE,
-		 "Read the ranks' logs. Next time, run this before the timeout: an abort erases NCCL's state.",
-		 "the job has timed out in %s, and what is left of it singles out no rank",
-		 first->work->name ?: "a call");
+	conclude(
+		verdict, FINDING_INCONCLUSIVE,
+		"Read the ranks' logs. Next time, run this before the timeout: an abort erases NCCL's state.",
+		"the job has timed out in %s, and what is left of it singles out no rank",
+		first->work->name ?: "a call");
 	return true;
 }

@@ -7,7 +7,10 @@ static const struct torch_work *standing_work(const struct process_group *group,
 	const struct torch_work *oldest = group->pending.len ? group->pending.items : NULL;
 
 	if (group->aborted)
-		return oldest ?: group->last.number && group->last.state != WORK_COMPLETED ? &group->last : NULL;
+		return oldest
+			       ?: group->last.number && group->last.state != WORK_COMPLETED
+				  ? &group->last
+				  : NULL;
 	if (!oldest || !oldest->overdue || group->moved)
 		return NULL;
 	/* One reading shows no standstill, and a watch that ended early none of its full length. */
@@ -33,7 +36,8 @@ static void add_members(struct job_groups *groups, struct trainer_process *train
 		trainer->moved |= group->moved && !group->aborted;
 		*vec_push(&groups->members) =
 			(struct group_member){ group, trainer, .id = group->id,
-					       .work = standing_work(group, trainer->process->run) };
+					       .work = standing_work(group,
+								     trainer->process->run) };
 	}
 }
 

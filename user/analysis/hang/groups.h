@@ -39,7 +39,7 @@ struct group_member *group_member_at(const struct group_view *group, int rank);
 /* The process's group that has this communicator, or NULL. */
 const struct process_group *group_of_comm(const struct process_state *process, uint64_t comm);
 
-#define for_each_group_member(member, group)                     \
+#define for_each_group_member(member, group)                    \
 	for (struct group_member * (member) = (group)->members; \
 	     (member) < (group)->members + (group)->member_count; (member)++)
 

@@ -9,26 +9,10 @@
  * two rules for one cause, PyTorch's comes first, since it speaks in the user's terms.
  */
 static rule *const rules[] = {
-	rule_stopped,
-	rule_timed_out,
-	rule_died,
-	rule_proxy_error,
-	rule_unlike_work,
-	rule_mismatch,
-	rule_network,
-	rule_late_rank,
-	rule_pending_work,
-	rule_crossed_work,
-	rule_unstarted,
-	rule_root,
-	rule_deadlock,
-	rule_rendezvous,
-	rule_unseen,
-	rule_unexplained,
-	rule_stuck_work,
-	rule_unfinished,
-	rule_all_waiting,
-	NULL,
+	rule_stopped,	  rule_timed_out,  rule_died,	    rule_proxy_error,  rule_unlike_work,
+	rule_mismatch,	  rule_network,	   rule_late_rank,  rule_pending_work, rule_crossed_work,
+	rule_unstarted,	  rule_root,	   rule_deadlock,   rule_rendezvous,   rule_unseen,
+	rule_unexplained, rule_stuck_work, rule_unfinished, rule_all_waiting,  NULL,
 };
 
 /* For a job that has no communicator yet, or no longer. */
@@ -80,7 +64,8 @@ static void note_unread_torch(struct verdict *verdict)
 		const struct seen_process *process = (*gpu)->process;
 
 		if (process->state.torch.problem.text) {
-			add_evidence(verdict, "PyTorch's state in pid %d on %s was not read in full: %s",
+			add_evidence(verdict,
+				     "PyTorch's state in pid %d on %s was not read in full: %s",
 				     process->state.pid, process_host(process),
 				     process->state.torch.problem.text);
 			return;

@@ -26,9 +26,9 @@ struct gpu {
 	size_t member_count;
 	struct trainer_process *trainer; /* NULL unless its process has a trainer's rank */
 	/*
-	 * Parents in two union-find forests. GPUs that share any communicator or a launch are one job. GPUs
-	 * that share a node of a communicator are one NVLink group: they can wait for each other
-	 * unseen.
+	 * Parents in two union-find forests. GPUs that share any communicator or a launch are one
+	 * job. GPUs that share a node of a communicator are one NVLink group: they can wait for
+	 * each other unseen.
 	 */
 	struct gpu *job, *nvlink_group;
 

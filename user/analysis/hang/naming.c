@@ -56,10 +56,10 @@ void name_gpu(const struct verdict *verdict, struct rank_list *list, struct gpu 
 {
 	/* Only those that are listed are worth the work of identifying. */
 	if (!gpu->named)
-		list_rank(list, list->count < MAX_LISTED ? gpu_id(verdict, gpu) : rank_id_of(NULL, 0));
+		list_rank(list,
+			  list->count < MAX_LISTED ? gpu_id(verdict, gpu) : rank_id_of(NULL, 0));
 	gpu->named = true;
 }
-
 
 /* The process's part of the group that has the evidence; or NULL. */
 static const struct process_group *part_in_evidence(const struct verdict *verdict,
@@ -72,12 +72,14 @@ static const struct process_group *part_in_evidence(const struct verdict *verdic
 	return NULL;
 }
 
-static struct rank_id trainer_id(const struct verdict *verdict, const struct trainer_process *trainer)
+static struct rank_id trainer_id(const struct verdict *verdict,
+				 const struct trainer_process *trainer)
 {
 	const struct process_state *process = &trainer->process->state;
 	const struct process_group *group = part_in_evidence(verdict, process);
-	struct rank_id who = trainer->gpu ? gpu_id(verdict, trainer->gpu)
-					  : rank_id_of(process_host(trainer->process), process->pid);
+	struct rank_id who = trainer->gpu
+				     ? gpu_id(verdict, trainer->gpu)
+				     : rank_id_of(process_host(trainer->process), process->pid);
 
 	rank_id_set_trainer(&who, &process->trainer);
 	who.thread = telling_thread(process);
@@ -91,12 +93,14 @@ static struct rank_id trainer_id(const struct verdict *verdict, const struct tra
 	return who;
 }
 
-void name_trainer(const struct verdict *verdict, struct rank_list *list, struct trainer_process *trainer)
+void name_trainer(const struct verdict *verdict, struct rank_list *list,
+		  struct trainer_process *trainer)
 {
 	bool *named = trainer->gpu ? &trainer->gpu->named : &trainer->named;
 
 	if (!*named)
-		list_rank(list, list->count < MAX_LISTED ? trainer_id(verdict, trainer) : rank_id_of(NULL, 0));
+		list_rank(list, list->count < MAX_LISTED ? trainer_id(verdict, trainer)
+							 : rank_id_of(NULL, 0));
 	*named = true;
 }
 
@@ -115,14 +119,17 @@ static bool is_world(const struct communicator *comm)
 
 static const char *group_name(const struct communicator *comm)
 {
-	const struct process_group *group = group_of_comm(&comm->members->process->state, comm->hash);
+	const struct process_group *group =
+		group_of_comm(&comm->members->process->state, comm->hash);
 
 	return group ? group->name : NULL;
 }
 
-struct rank_id absent_rank_id(const struct verdict *verdict, const struct communicator *comm, int rank)
+struct rank_id absent_rank_id(const struct verdict *verdict, const struct communicator *comm,
+			      int rank)
 {
-	const struct trainer_process *alive = is_world(comm) ? job_trainer(verdict->job, rank) : NULL;
+	const struct trainer_process *alive =
+		is_world(comm) ? job_trainer(verdict->job, rank) : NULL;
 	struct rank_id who = alive ? trainer_id(verdict, alive) : rank_id_of(NULL, 0);
 
 	who.comm = comm->hash;

@@ -1,4 +1,5 @@
-/* Follows PyTorch's unfinished calls to the ranks that they wait for. torch_rules.h has an example. */
+/* Follows PyTorch's unfinished calls to the ranks that they wait for. torch_rules.h has an example.
+ */
 #include "analysis/hang/torch_rules.h"
 #include <inttypes.h>
 #include <string.h>
@@ -52,7 +53,8 @@ static enum hold hold_of(const struct awaited *awaited)
 	if (trainer->process->incomplete || !trainer->process->state.torch.known)
 		return HOLD_OTHER_RANKS;
 	if (!trainer->running && (trainer->queued || cpu->place == CPU_IN_CUDA)) {
-		/* Only a GPU that has got further shows that this one is not in a long computation. */
+		/* Only a GPU that has got further shows that this one is not in a long computation.
+		 */
 		bool is_confirmed = work_has_started(due) || due->state == WORK_FAILED;
 
 		if (is_confirmed && !trainer->moved && !may_run_unlisted_work(trainer))
@@ -79,9 +81,9 @@ static bool has_not_started(const struct group_member *member)
 static const struct group_member *p2p_partner(const struct group_member *member,
 					      const struct group_member *only_idle)
 {
-	const struct group_member *peer = member->work->direction
-						  ? group_member_at(member->group, member->work->peer)
-						  : only_idle;
+	const struct group_member *peer =
+		member->work->direction ? group_member_at(member->group, member->work->peer)
+					: only_idle;
 
 	return peer && (!peer->state->pending_count || has_not_started(peer)) ? peer : NULL;
 }
@@ -141,7 +143,8 @@ static void describe_lag(struct verdict *verdict, const struct awaited *root)
 			     member->state->name);
 	else
 		add_evidence(verdict, "the last collective that rank %d made in %s is #%" PRIu64,
-			     member->trainer->rank, member->state->name, member->state->collectives);
+			     member->trainer->rank, member->state->name,
+			     member->state->collectives);
 	if (member->trainer->queued && member->trainer->queued != member)
 		describe_work(verdict, member->trainer->queued);
 }
@@ -155,13 +158,15 @@ static void blame_cpus(struct verdict *verdict, const awaited_list *roots)
 		name_trainer(verdict, &verdict->finding.culprits, root->member->trainer);
 	if (first->moved || cpu->activity == CPU_LAUNCHING) {
 		verdict->finding.action = ACTION_WAIT;
-		add_evidence(verdict,
-			     "rank %d does make progress with other work, so it may only be far behind",
-			     first->rank);
+		add_evidence(
+			verdict,
+			"rank %d does make progress with other work, so it may only be far behind",
+			first->rank);
 	} else if (cpu->place == CPU_PLACE_UNKNOWN) {
 		verdict->finding.action = ACTION_INVESTIGATE;
-		add_evidence(verdict,
-			     "it was not seen where its CPU stayed; if that waits for its GPU, the GPU is the cause");
+		add_evidence(
+			verdict,
+			"it was not seen where its CPU stayed; if that waits for its GPU, the GPU is the cause");
 	}
 	mark_work_waiters(verdict->job);
 	conclude_not_launched(verdict, ranks_phrase(&verdict->finding.culprits));
@@ -187,11 +192,12 @@ static bool blame_gpus(struct verdict *verdict, const awaited_list *roots)
 		name_trainer(verdict, list, root->member->trainer);
 	if (roots->len > 1)
 		list_rank(&finding->culprits, rank_id_of(process_host(first->process), 0));
-	conclude(verdict, FINDING_GPU_STALLED, GPU_ADVICE, "the GPU of %s%s %s",
-		 roots->len > 1 ? "at least one of " : "", ranks_phrase(list).text,
-		 roots->items->member->work
-			 ? "has not started the call that the others are in"
-			 : "does not finish earlier work, which keeps its rank from the call that the others are in");
+	conclude(
+		verdict, FINDING_GPU_STALLED, GPU_ADVICE, "the GPU of %s%s %s",
+		roots->len > 1 ? "at least one of " : "", ranks_phrase(list).text,
+		roots->items->member->work
+			? "has not started the call that the others are in"
+			: "does not finish earlier work, which keeps its rank from the call that the others are in");
 	return true;
 }
 
@@ -209,7 +215,8 @@ static void find_roots(const struct job_groups *groups, awaited_list roots[HOLD_
 		vec_for_each (each, &awaited) {
 			struct trainer_process *trainer = each->member->trainer;
 
-			if (trainer->is_root || started != (each->waiter->trainer->running == each->waiter))
+			if (trainer->is_root ||
+			    started != (each->waiter->trainer->running == each->waiter))
 				continue;
 
 			enum hold hold = hold_of(each);

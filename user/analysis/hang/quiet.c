@@ -23,8 +23,10 @@ static bool is_seen_complete(const struct member *member)
 
 	/* PyTorch lists a call until it has finished, but not one that a graph replays. */
 	if (trainer && trainer->is_tracked && !trainer->has_pending && !member->state->has_graphs &&
-	    gpu_cpu(member->gpu)->place != CPU_IN_CUDA && gpu_cpu(member->gpu)->place != CPU_IN_NCCL &&
-	    (group_of_comm(&member->process->state, member->hash) || (!member->launches && !member->state->proxied)))
+	    gpu_cpu(member->gpu)->place != CPU_IN_CUDA &&
+	    gpu_cpu(member->gpu)->place != CPU_IN_NCCL &&
+	    (group_of_comm(&member->process->state, member->hash) ||
+	     (!member->launches && !member->state->proxied)))
 		return true;
 	return progress_stood_still(member) &&
 	       member->state->progress.collectives >= member->launches &&
@@ -127,8 +129,9 @@ void conclude_quiet(struct verdict *verdict)
 			"If the job does not end, see what holds those ranks: a CUDA graph that still uses the communicator is usual.",
 			"no operation is pending, but some ranks have not finished closing a communicator");
 	else if (quiet.has_pending_work)
-		conclude(verdict, FINDING_INCONCLUSIVE, "Run this again with a longer --wait.",
-			 "PyTorch lists unfinished calls, but they are too recent to be called stuck");
+		conclude(
+			verdict, FINDING_INCONCLUSIVE, "Run this again with a longer --wait.",
+			"PyTorch lists unfinished calls, but they are too recent to be called stuck");
 	else if (quiet.nvlink)
 		conclude_unseen(verdict, &quiet);
 	else

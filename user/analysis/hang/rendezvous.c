@@ -106,14 +106,16 @@ static bool call_roll(const struct job_view *job, struct roll_call *roll)
 			return false;
 		roll->counts[presence]++;
 		roll->first[presence] = roll->first[presence] ?: trainer;
-		roll->world_size = MAX(roll->world_size, trainer->process->state.trainer.world_size);
+		roll->world_size =
+			MAX(roll->world_size, trainer->process->state.trainer.world_size);
 		roll->has_gaps |= trainer->process->run->has_gaps;
 	}
 	roll->absent = roll->world_size - MIN((size_t)roll->world_size, job->trainers.len);
 	return roll->counts[PRESENCE_WAITING];
 }
 
-static void name_by_presence(struct verdict *verdict, struct rank_list *list, enum presence presence)
+static void name_by_presence(struct verdict *verdict, struct rank_list *list,
+			     enum presence presence)
 {
 	vec_for_each (trainer, &verdict->job->trainers) {
 		if (presence_of(*trainer) == presence)
@@ -175,14 +177,16 @@ static void conclude_late(struct verdict *verdict, const struct roll_call *roll)
 	struct phrase who = ranks_phrase(&verdict->finding.culprits);
 	if (has_no_group)
 		conclude_cpu_late(verdict, FINDING_MISSING,
-			 "%s never reached init_process_group, and the others wait for it", who.text);
+				  "%s never reached init_process_group, and the others wait for it",
+				  who.text);
 	else if (in_set_up || !late->comms.len)
 		conclude_cpu_late(verdict, FINDING_MISSING,
-			 "%s never joined the group that the others are setting up", who.text);
+				  "%s never joined the group that the others are setting up",
+				  who.text);
 	else
 		conclude_cpu_late(verdict, FINDING_NOT_LAUNCHED,
-			 "%s never came to %s, where the others wait", who.text,
-			 meeting_place(roll->first[PRESENCE_WAITING]));
+				  "%s never came to %s, where the others wait", who.text,
+				  meeting_place(roll->first[PRESENCE_WAITING]));
 }
 
 /* Applies if a few ranks are seen to be elsewhere while the rest wait for them to come. */
@@ -221,29 +225,34 @@ bool rule_rendezvous(const struct cluster *cluster, struct verdict *verdict)
 	if (others) {
 		name_by_presence(verdict, &finding->candidates, PRESENCE_AWAY);
 		name_by_presence(verdict, &finding->candidates, PRESENCE_UNKNOWN);
-		conclude(verdict, FINDING_INCONCLUSIVE,
-			 "If the job is still starting, run this again later. Otherwise see where each rank is, with `ncclbpf stacks`.",
-			 "%zu of the %d ranks stay in %s; %s may not have come",
-			 roll.counts[PRESENCE_WAITING], roll.world_size, place,
-			 ranks_phrase(&finding->candidates).text);
+		conclude(
+			verdict, FINDING_INCONCLUSIVE,
+			"If the job is still starting, run this again later. Otherwise see where each rank is, with `ncclbpf stacks`.",
+			"%zu of the %d ranks stay in %s; %s may not have come",
+			roll.counts[PRESENCE_WAITING], roll.world_size, place,
+			ranks_phrase(&finding->candidates).text);
 	} else if (!roll.absent) {
-		finding->action = verdict->job->comms.len ? ACTION_FIX_PROGRAM : ACTION_FIX_CONFIGURATION;
-		conclude(verdict, FINDING_INCONCLUSIVE,
-			 "Check that every rank reaches MASTER_ADDR and MASTER_PORT, and that all create the same groups in the same order.",
-			 "the job is stuck: all %d ranks stay in %s", roll.world_size, place);
+		finding->action =
+			verdict->job->comms.len ? ACTION_FIX_PROGRAM : ACTION_FIX_CONFIGURATION;
+		conclude(
+			verdict, FINDING_INCONCLUSIVE,
+			"Check that every rank reaches MASTER_ADDR and MASTER_PORT, and that all create the same groups in the same order.",
+			"the job is stuck: all %d ranks stay in %s", roll.world_size, place);
 	} else if (2 * roll.absent <= (size_t)roll.world_size && !roll.has_gaps &&
 		   !cluster->fleet->local) {
 		list_absent_ranks(verdict, &roll, &finding->culprits);
-		conclude(verdict, FINDING_MISSING,
-			 "Check that its host is up and was asked, and read its launcher's log: it may never have started, or have died.",
-			 "%s never came to %s, and no process has that rank",
-			 ranks_phrase(&finding->culprits).text, place);
+		conclude(
+			verdict, FINDING_MISSING,
+			"Check that its host is up and was asked, and read its launcher's log: it may never have started, or have died.",
+			"%s never came to %s, and no process has that rank",
+			ranks_phrase(&finding->culprits).text, place);
 	} else {
 		if (2 * roll.absent <= (size_t)roll.world_size)
 			list_absent_ranks(verdict, &roll, &finding->candidates);
-		conclude(verdict, FINDING_INCONCLUSIVE, WHOLE_JOB_ADVICE,
-			 "the job is stuck: the ranks that were seen stay in %s, and %zu of %d were not seen",
-			 place, roll.absent, roll.world_size);
+		conclude(
+			verdict, FINDING_INCONCLUSIVE, WHOLE_JOB_ADVICE,
+			"the job is stuck: the ranks that were seen stay in %s, and %zu of %d were not seen",
+			place, roll.absent, roll.world_size);
 	}
 	return true;
 }

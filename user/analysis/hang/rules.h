@@ -59,20 +59,20 @@ struct verdict {
 
 /* Each returns whether it applies, and has then filled in the verdict. */
 typedef bool rule(const struct cluster *cluster, struct verdict *verdict);
-rule rule_stopped;			 /* stopped.c */
-rule rule_proxy_error;			 /* proxy_error.c */
-rule rule_mismatch;			 /* mismatch.c */
-rule rule_network;			 /* network.c */
-rule rule_died, rule_unseen;		 /* absent.c */
-rule rule_root;				 /* roots.c */
-rule rule_unexplained, rule_all_waiting; /* unexplained.c */
-rule rule_unstarted, rule_unfinished;	 /* progress.c */
-rule rule_timed_out;			 /* aborting.c */
-rule rule_late_rank, rule_rendezvous;	 /* rendezvous.c */
-rule rule_pending_work;			 /* pending_work.c */
+rule rule_stopped;			  /* stopped.c */
+rule rule_proxy_error;			  /* proxy_error.c */
+rule rule_mismatch;			  /* mismatch.c */
+rule rule_network;			  /* network.c */
+rule rule_died, rule_unseen;		  /* absent.c */
+rule rule_root;				  /* roots.c */
+rule rule_unexplained, rule_all_waiting;  /* unexplained.c */
+rule rule_unstarted, rule_unfinished;	  /* progress.c */
+rule rule_timed_out;			  /* aborting.c */
+rule rule_late_rank, rule_rendezvous;	  /* rendezvous.c */
+rule rule_pending_work;			  /* pending_work.c */
 rule rule_unlike_work, rule_crossed_work; /* unlike_work.c */
-rule rule_stuck_work;			 /* stuck_work.c */
-rule rule_deadlock;			 /* deadlock.c */
+rule rule_stuck_work;			  /* stuck_work.c */
+rule rule_deadlock;			  /* deadlock.c */
 
 /* Tells of the absent ranks of the verdict's communicator. If few, they are its first candidates.
  */
@@ -108,7 +108,8 @@ void conclude(struct verdict *verdict, enum finding_kind kind, const char *advic
 	      const char *format, ...) PRINTF(4);
 
 /* The same for culprits whose own code keeps them from a call or a rendezvous. */
-void conclude_cpu_late(struct verdict *verdict, enum finding_kind kind, const char *format, ...) PRINTF(3);
+void conclude_cpu_late(struct verdict *verdict, enum finding_kind kind, const char *format, ...)
+	PRINTF(3);
 void conclude_not_launched(struct verdict *verdict, struct phrase who);
 
 enum { MAX_EVIDENCE = 10 };
@@ -121,7 +122,8 @@ struct rank_id member_id(const struct verdict *verdict, const struct member *mem
 struct rank_id gpu_id(const struct verdict *verdict, const struct gpu *gpu);
 
 /* With as much as is known of a rank of this communicator that no snapshot shows in it. */
-struct rank_id absent_rank_id(const struct verdict *verdict, const struct communicator *comm, int rank);
+struct rank_id absent_rank_id(const struct verdict *verdict, const struct communicator *comm,
+			      int rank);
 /* "rank 3", by the trainer's number; or, where that is not known, "rank 1 of mesh_tp". */
 struct phrase comm_rank_phrase(const struct communicator *comm, int rank);
 /* Its group's name, or else "communicator 6a7a5bc3". */
@@ -131,7 +133,8 @@ void list_rank(struct rank_list *list, struct rank_id who);
 /* Adds the GPU to the list unless the verdict names it already. A named GPU is no victim. */
 void name_gpu(const struct verdict *verdict, struct rank_list *list, struct gpu *gpu);
 
-void name_trainer(const struct verdict *verdict, struct rank_list *list, struct trainer_process *trainer);
+void name_trainer(const struct verdict *verdict, struct rank_list *list,
+		  struct trainer_process *trainer);
 
 /* Whether a call into the network has failed. */
 static inline bool member_failed(const struct member *member)

@@ -54,9 +54,10 @@ static void list_waiting_ranks(struct verdict *verdict)
 			*vec_push(&ranks) = (*trainer)->rank;
 	}
 	if (ranks.len)
-		verdict->finding.hang.waiting_ranks = (struct victims){
-			.ranks = text_ranges(ranks.items, ranks.len, VICTIM_RANGES), .count = ranks.len
-		};
+		verdict->finding.hang.waiting_ranks =
+			(struct victims){ .ranks = text_ranges(ranks.items, ranks.len,
+							       VICTIM_RANGES),
+					  .count = ranks.len };
 	vec_free(&ranks);
 }
 
@@ -95,8 +96,12 @@ static void add_sighting(sighting_list *all, const struct seen_process *process,
 	for (const char *letter = member ? member->state->name : ""; *letter; letter++)
 		name = scramble(name + *letter);
 	if (member || stack)
-		*vec_push(all) = (struct sighting){ name, member ? member->work->number : 0,
-						    stack ? stack->id : 0, member, thread, rank };
+		*vec_push(all) = (struct sighting){ name,
+						    member ? member->work->number : 0,
+						    stack ? stack->id : 0,
+						    member,
+						    thread,
+						    rank };
 }
 
 static int compare_crowds(const void *left, const void *right)
@@ -132,7 +137,8 @@ static void list_places(struct verdict *verdict)
 {
 	const struct job_view *job = verdict->job;
 	struct hang_evidence *hang = &verdict->finding.hang;
-	bool of_all = !hang->victims.len && !hang->waiting_ranks.count && !verdict->finding.culprits.count;
+	bool of_all = !hang->victims.len && !hang->waiting_ranks.count &&
+		      !verdict->finding.culprits.count;
 	sighting_list all = { 0 };
 
 	vec_for_each (trainer, &job->trainers) {
@@ -142,7 +148,8 @@ static void list_places(struct verdict *verdict)
 	for (size_t i = 0; !job->trainers.len && i < job->gpus.len; i++) {
 		const struct gpu *gpu = job->gpus.items[i];
 
-		if ((of_all || (gpu->waiting && !gpu->named)) && gpu->members[0]->comm == job->comms.items[0])
+		if ((of_all || (gpu->waiting && !gpu->named)) &&
+		    gpu->members[0]->comm == job->comms.items[0])
 			add_sighting(&all, gpu->process, NULL, gpu->members[0]->rank);
 	}
 	vec_sort(&all, compare_sightings);
@@ -193,9 +200,11 @@ static void sharpen_advice(struct verdict *verdict)
 	if (*object == '/')
 		advice = "Look at that file and its storage, on {host}.";
 	else if (in_loader)
-		advice = "It waits for its data loader: `ncclbpf stacks --all -p {pid}` on {host} shows the workers.";
+		advice =
+			"It waits for its data loader: `ncclbpf stacks --all -p {pid}` on {host} shows the workers.";
 	else
-		advice = "Find out why that code does not return: `ncclbpf stacks --all -p {pid}` on {host} shows every thread.";
+		advice =
+			"Find out why that code does not return: `ncclbpf stacks --all -p {pid}` on {host} shows every thread.";
 	if (!finding->action && *object == '/')
 		finding->action = ACTION_INVESTIGATE;
 	free(finding->advice);

@@ -36,7 +36,8 @@ static void name_suspects(struct verdict *verdict, const struct group_view *grou
 	bool some_wait = false, some_do_not = false;
 
 	for_each_group_member (member, group)
-		*(member->work && work_has_started(member->work) ? &some_wait : &some_do_not) = true;
+		*(member->work && work_has_started(member->work) ? &some_wait : &some_do_not) =
+			true;
 	for_each_group_member (member, group) {
 		if (!some_wait || !some_do_not || !member->work || !work_has_started(member->work))
 			name_trainer(verdict, &verdict->finding.candidates, member->trainer);
@@ -46,8 +47,9 @@ static void name_suspects(struct verdict *verdict, const struct group_view *grou
 static void conclude_alone(struct verdict *verdict, const struct group_member *member)
 {
 	name_trainer(verdict, &verdict->finding.culprits, member->trainer);
-	add_evidence(verdict,
-		     "no other GPU has the same work to compare with, so a long computation would look the same");
+	add_evidence(
+		verdict,
+		"no other GPU has the same work to compare with, so a long computation would look the same");
 	verdict->finding.action = ACTION_INVESTIGATE;
 	conclude(verdict, FINDING_GPU_STALLED, GPU_ADVICE,
 		 "the GPU of %s does not finish a call that needs no other rank",
@@ -66,16 +68,18 @@ static void conclude_stuck(struct verdict *verdict, const struct group_view *gro
 		add_evidence(verdict, "%zu of the %d ranks of %s %s in no snapshot", absent,
 			     waiter->state->size, waiter->state->name, absent == 1 ? "is" : "are");
 	if (waiter->work->state == WORK_PENDING)
-		add_evidence(verdict,
-			     "PyTorch's old NCCL backend does not say which GPUs have started a call; with TORCH_NCCL_ENABLE_TIMING=1 it does");
+		add_evidence(
+			verdict,
+			"PyTorch's old NCCL backend does not say which GPUs have started a call; with TORCH_NCCL_ENABLE_TIMING=1 it does");
 	if (waiter->work->state != WORK_STARTED && waiter->work->state != WORK_FAILED)
 		add_evidence(verdict, "a long computation before the call would look the same");
-	conclude(verdict, FINDING_INCONCLUSIVE,
-		 absent ? WHOLE_JOB_ADVICE
-			: "Look for an Xid in dmesg, and at `nvidia-smi` and `nvidia-smi nvlink --status`, on the candidates' hosts.",
-		 "the job is stuck: %zu rank%s of %s %s in %s, and no one rank stands out", inside,
-		 plural(inside), waiter->state->name, inside == 1 ? "waits" : "wait",
-		 waiter->work->name ?: "a call");
+	conclude(
+		verdict, FINDING_INCONCLUSIVE,
+		absent ? WHOLE_JOB_ADVICE
+		       : "Look for an Xid in dmesg, and at `nvidia-smi` and `nvidia-smi nvlink --status`, on the candidates' hosts.",
+		"the job is stuck: %zu rank%s of %s %s in %s, and no one rank stands out", inside,
+		plural(inside), waiter->state->name, inside == 1 ? "waits" : "wait",
+		waiter->work->name ?: "a call");
 }
 
 /* Applies if a call has stood still, unless it may be waiting for ranks that are busy. */

@@ -2,8 +2,8 @@
  * What the rules that go by PyTorch's state share. They see hangs that reach no proxy.
  *
  * Worked example. Four ranks on one NVLink node form a 2 x 2 mesh. Each step is an all_reduce in a
- * rank's group of `tp`, {0, 1} or {2, 3}, and then one in its group of `dp`, {0, 2} or {1, 3}. Rank 3
- * sits in its data loader:
+ * rank's group of `tp`, {0, 1} or {2, 3}, and then one in its group of `dp`, {0, 2} or {1, 3}. Rank
+ * 3 sits in its data loader:
  *
  *   rank   made in tp   made in dp   oldest unfinished call
  *   0           6            6       #6 of dp, started
@@ -11,9 +11,9 @@
  *   2           6            5       #6 of tp, started
  *   3           5            5       none
  *
- * Rank 2 lags in dp, and rank 3 in both. But rank 2 has a call running, so it may itself be waiting.
- * Rank 3 has none, and is the root. Had it made its calls, with its GPU starting none of them, the
- * root would be that GPU.
+ * Rank 2 lags in dp, and rank 3 in both. But rank 2 has a call running, so it may itself be
+ * waiting. Rank 3 has none, and is the root. Had it made its calls, with its GPU starting none of
+ * them, the root would be that GPU.
  */
 #pragma once
 #include "analysis/hang/groups.h"

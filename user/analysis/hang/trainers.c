@@ -26,9 +26,11 @@ static void list_trainers(struct cluster *cluster)
 	vec_for_each (gpu, &cluster->gpus) {
 		const struct trainer *trainer = &gpu->process->state.trainer;
 
-		if (trainer->source && (gpu == cluster->gpus.items || gpu[-1].process != gpu->process))
+		if (trainer->source &&
+		    (gpu == cluster->gpus.items || gpu[-1].process != gpu->process))
 			*vec_push(&cluster->trainers) =
-				(struct trainer_process){ gpu->process, gpu, .rank = trainer->rank };
+				(struct trainer_process){ gpu->process, gpu,
+							  .rank = trainer->rank };
 	}
 	vec_for_each (process, &cluster->processes) {
 		const struct process_state *state = &(*process)->state;
@@ -122,13 +124,17 @@ void trainers_place(struct cluster *cluster, const size_t *job_of_root)
 
 		count = launch_length(cluster, first);
 		for (size_t i = 0; i < count && !job; i++)
-			job = launch[i].gpu ? job_of_root[gpu_job(launch[i].gpu) - cluster->gpus.items] : 0;
+			job = launch[i].gpu
+				      ? job_of_root[gpu_job(launch[i].gpu) - cluster->gpus.items]
+				      : 0;
 		if (!job) {
 			vec_push(&cluster->jobs);
 			job = cluster->jobs.len;
 		}
 		for (struct trainer_process *each = launch; each < launch + count; each++) {
-			size_t own = each->gpu ? job_of_root[gpu_job(each->gpu) - cluster->gpus.items] : job;
+			size_t own = each->gpu
+					     ? job_of_root[gpu_job(each->gpu) - cluster->gpus.items]
+					     : job;
 
 			*vec_push(&cluster->jobs.items[own - 1].trainers) = each;
 		}

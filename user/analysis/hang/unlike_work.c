@@ -20,8 +20,12 @@ static const struct torch_work *same_call(const struct group_member *member)
 static bool needs_equal_inputs(const char *name)
 {
 	static const char *const names[] = {
-		"all_reduce",	     "broadcast",	      "reduce",
-		"_all_gather_base",  "_reduce_scatter_base",  "all_gather_single",
+		"all_reduce",
+		"broadcast",
+		"reduce",
+		"_all_gather_base",
+		"_reduce_scatter_base",
+		"all_gather_single",
 		"reduce_scatter_single",
 	};
 
@@ -114,13 +118,14 @@ static bool calls_differ(struct verdict *verdict, const struct group_view *group
 		if (same_call(member) && (!is_minority || !calls_fit(same_call(member), usual)))
 			name_trainer(verdict, list, member->trainer);
 	}
-	conclude(verdict, FINDING_HUNG_MISMATCH,
-		 "Compare the two calls: look for a branch on the rank, or a tensor whose shape depends on the data.",
-		 "%s %s on call #%" PRIu64 " of %s", ranks_phrase(list).text,
-		 !is_minority	  ? "disagree"
-		 : odd_count == 1 ? "disagrees with the other ranks"
-				  : "disagree with the other ranks",
-		 usual->number, plain->state->name);
+	conclude(
+		verdict, FINDING_HUNG_MISMATCH,
+		"Compare the two calls: look for a branch on the rank, or a tensor whose shape depends on the data.",
+		"%s %s on call #%" PRIu64 " of %s", ranks_phrase(list).text,
+		!is_minority	 ? "disagree"
+		: odd_count == 1 ? "disagrees with the other ranks"
+				 : "disagree with the other ranks",
+		usual->number, plain->state->name);
 	return true;
 }
 
@@ -144,8 +149,8 @@ static bool may_be_answered(const struct group_member *member, const struct grou
 		return false;
 	vec_for_each (work, &peer->state->pending) {
 		if (work_may_be_running(work) &&
-		    (!work->direction ||
-		     (work->direction != member->work->direction && work->peer == member->state->rank)))
+		    (!work->direction || (work->direction != member->work->direction &&
+					  work->peer == member->state->rank)))
 			return true;
 	}
 	return peer->state->pending_count > peer->state->pending.len;
@@ -173,11 +178,12 @@ static void conclude_crossed(struct verdict *verdict, const struct group_member 
 		describe_work(verdict, member);
 		name_trainer(verdict, &verdict->finding.culprits, member->trainer);
 	} while ((member = crossed_peer(member)) != first);
-	conclude(verdict, FINDING_DEADLOCK,
-		 "Put each rank's sends and receives in one batch_isend_irecv(), or make one side receive first.",
-		 "%s wait for each other: each %s", ranks_phrase(&verdict->finding.culprits).text,
-		 first->work->direction == P2P_SEND ? "sends before it receives"
-						    : "receives before it sends");
+	conclude(
+		verdict, FINDING_DEADLOCK,
+		"Put each rank's sends and receives in one batch_isend_irecv(), or make one side receive first.",
+		"%s wait for each other: each %s", ranks_phrase(&verdict->finding.culprits).text,
+		first->work->direction == P2P_SEND ? "sends before it receives"
+						   : "receives before it sends");
 }
 
 static bool p2ps_cross(struct verdict *verdict, const struct group_view *group)
@@ -205,7 +211,8 @@ static struct group_view *awaited_group(const struct group_view *group)
 		const struct group_member *running = member->trainer->running;
 		bool is_held = member->work ? !work_has_started(member->work)
 					    : group_member_lags(member) &&
-						      member->trainer->process->state.cpu.place == CPU_IN_CUDA;
+						      member->trainer->process->state.cpu.place ==
+							      CPU_IN_CUDA;
 
 		if (is_held && running && running != member && !running->work->p2p)
 			return running->group;

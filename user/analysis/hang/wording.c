@@ -60,10 +60,11 @@ void conclude_not_launched(struct verdict *verdict, struct phrase who)
 
 	vec_for_each (gpu, &verdict->job->gpus)
 		waiting += (*gpu)->waiting && !(*gpu)->named;
-	conclude_cpu_late(verdict, FINDING_NOT_LAUNCHED, "%s never made the call that %s in", who.text,
-			  waiting > 1 ? text_label("%s other ranks wait", text_grouped(waiting, 0).text).text
-			  : waiting   ? "another rank waits"
-				      : "the others wait");
+	conclude_cpu_late(
+		verdict, FINDING_NOT_LAUNCHED, "%s never made the call that %s in", who.text,
+		waiting > 1 ? text_label("%s other ranks wait", text_grouped(waiting, 0).text).text
+		: waiting   ? "another rank waits"
+			    : "the others wait");
 }
 
 void add_evidence(struct verdict *verdict, const char *format, ...)
@@ -107,15 +108,16 @@ struct phrase wait_phrase(const struct wait *edge)
 	const struct end *end = edge->end;
 	const struct member *waiter = end ? end->member : edge->waiter;
 	struct phrase comm = comm_phrase(waiter->comm);
-	struct phrase who = waiter->gpu->trainer
-				    ? phrase("in %s, rank %d", comm.text, waiter->gpu->trainer->rank)
-				    : phrase("rank %d of %s", waiter->rank, comm.text);
+	struct phrase who = waiter->gpu->trainer ? phrase("in %s, rank %d", comm.text,
+							  waiter->gpu->trainer->rank)
+						 : phrase("rank %d of %s", waiter->rank, comm.text);
 
 	if (end)
 		return phrase("%s waits in %s %s %s, on channel %d at step %u of %u", who.text,
 			      operation_phrase(end).text,
-			      end->op->send ? "to send to" : "for data from", comm_rank_phrase(waiter->comm, end->op->peer).text,
-			      end->op->channel, end->op->done, end->op->steps);
+			      end->op->send ? "to send to" : "for data from",
+			      comm_rank_phrase(waiter->comm, end->op->peer).text, end->op->channel,
+			      end->op->done, end->op->steps);
 	if (edge->reason == WAIT_BEHIND)
 		return phrase("%s has launched %" PRIu64 " collective%s", who.text,
 			      waiter->launches, plural(waiter->launches));
