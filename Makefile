@@ -15,7 +15,7 @@ WARNINGS := -Wall -Wextra -Werror
 C_FLAGS = -std=gnu11 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' -Iuser -I. -isystem $(BUILD)/gen \
 	$(WARNINGS) -pthread $(CPPFLAGS)
 BPF_FLAGS = -target bpf -mcpu=v3 -O2 -g $(WARNINGS) -I. -Iuser -Ivmlinux/$(ARCH) -Ivmlinux
-LIBS := -lbpf -ldw -lelf -lz -lcapstone -lyaml -levent_extra -levent_core \
+LIBS := -lbpf -ldw -lelf -lz -liberty -lcapstone -lyaml -levent_extra -levent_core \
 	-lyajl_s -lprotobuf-c -lunistring -lncursesw -ltinfo -lm -pthread
 
 SOURCES := $(sort $(shell find user -mindepth 2 -name '*.c'))

@@ -12,6 +12,8 @@ static const struct command {
 	{ "top", command_top, "Watch each rank live" },
 	{ "list", command_list, "Show the ranks on this node and what can be traced in each" },
 	{ "diagnose", command_diagnose, "Name the rank that hangs a job" },
+	{ "stacks", command_stacks,
+	  "Show where each rank is, with ranks in the same place merged" },
 	{ "snapshot", command_snapshot, "Print this node's state, for diagnose to merge" },
 	{ "report", command_report, "Merge the output of attach -j from many nodes" },
 	{ "serve", command_serve, "Export metrics to Prometheus" },

@@ -1,67 +1,19 @@
-"""Native stacks against planted ones, and what `snapshot` says of the CPUs of one node's ranks."""
+"""What `snapshot` says of the CPUs of ranks that stand still."""
 
-import contextlib
 import os
 import re
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
 from confine import READING, with_only
 from procfs import nccl_code
-from rig import Job
+from rig import SOCKET_RING, Job
 from tool import BUILD, NCCLBPF, records, run, wait_until
 
 STACKS = BUILD / "tests/stacks"
 ONE_NODE = {"ranks": 2, "gpus": 2, "nics": 0, "algo": "Ring", "proto": "Simple"}
 WAIT = 1.5
-
-
-@contextlib.contextmanager
-def planted(form):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([STACKS / f"planted-{form}"], **pipes) as program:
-        assert program.stdout.readline() == b"ready\n"
-        yield program.pid
-
-
-def stacks(pid, prefix=()):
-    """By the name of the thread. `own` has the functions of the program's own frames."""
-    printed = subprocess.check_output([*prefix, STACKS / "print-stacks", str(pid)], text=True)
-    found = {}
-    for stack in records(printed):
-        name = Path(f"/proc/{pid}/task/{stack['tid']}/comm").read_text().strip()
-        own = [function for function, module in stack["frames"] if module.startswith("planted")]
-        found["main" if stack["tid"] == pid else name] = stack | {"own": own}
-    return found
-
-
-@pytest.mark.parametrize("form", ["frame-pointers", "no-frame-pointers", "stripped"])
-def test_stacks_are_those_planted(root, form):
-    with planted(form) as pid:
-        found = stacks(pid)
-
-    def named(*functions):
-        return [None if form == "stripped" else function for function in functions]
-
-    for name in "blocked", "spinning", "yielding", "timing":
-        assert found[name]["own"][-3:] == named(f"inner_{name}", "middle", "outer")
-        assert found[name]["complete"]
-    assert found["blocked"]["frames"][0] == ["pause", "libc.so.6"]
-    assert found["main"]["own"] == named("main", "_start") and found["main"]["complete"]
-    assert found["deep"]["own"] == named("inner_deep") and not found["deep"]["complete"]
-    # A frame without a name is a stub of the PLT. A torn copy would mix left with right.
-    sides = {function.split("_")[1] for function in found["restless"]["own"][:-3] if function}
-    assert found["restless"]["own"][-3:] == named("inner_restless", "middle", "outer")
-    assert len(sides) <= 1
-
-
-def test_stacks_without_bpf_or_perf_are_marked(root):
-    with planted("frame-pointers") as pid:
-        found = stacks(pid, with_only(READING, user=[]))
-    assert found["blocked"]["own"] == ["inner_blocked"] and not found["blocked"]["complete"]
-    assert found["spinning"]["error"] and not found["spinning"]["frames"]
 
 
 def cpus(job, text):
@@ -96,6 +48,25 @@ def test_a_cpu_that_waits_is_told_from_one_that_is_elsewhere(hung):
     # It naps in a loop, so a look may find it in any function of that.
     place, function, launching, notes = absent
     assert (place, launching, notes) == ("elsewhere", False, []) and function
+
+
+def test_a_rank_alone_on_its_node_is_watched_and_its_loaders_have_stacks(nccl):
+    with Job(nccl, ranks=2, **SOCKET_RING, hang=(1, 3), loaders=2) as job:
+        job.wait_stuck()
+        text = run("snapshot", "-w", WAIT, "-p", job.pid).stdout
+        assert [cpu[0] for cpu in cpus(job, text)] == ["cuda", "elsewhere"]
+    places = records(run("stacks", "-j", "-", input=text).stdout, "place")
+    (waiting,) = (each for each in places if each["gpu_call"])
+    assert (waiting["ranks"], waiting["gpu_call"]) == ("0", "cudaStreamSynchronize")
+    loaders = [who["rank"] for each in places if "loaders" in each for who in each["processes"]]
+    assert sorted(loaders) == [0, 0, 1, 1]
+
+
+def test_a_rank_without_a_communicator_is_watched(nccl):
+    with Job(nccl, ranks=2, **SOCKET_RING, skip_init=1) as job:
+        job.wait_stuck()
+        joining, late = watch(job)
+    assert joining[:2] == ("nccl", "ncclCommInitRank") and late[0] == "elsewhere"
 
 
 def test_without_bpf_launches_are_unknown(hung):

@@ -1,6 +1,7 @@
-/* Any bytes, from the line reader through to both forms of every verdict. */
+/* Any bytes, from the line reader through to both forms of every verdict and tree. */
 #include "analysis/hang/hang.h"
 #include "records/records.h"
+#include "views/stacks.h"
 #include "views/summary.h"
 #include <sys/mman.h>
 #include <unistd.h>
@@ -28,6 +29,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		finding_put_json(record, verdict, verdict->hang.wall_ns);
 		json_print_record(stdout, record);
 	}
+	for (unsigned form = 0; form < 4; form++)
+		print_stacks(stdout, &fleet, &(struct tree_options){ form & 1, form & 1 },
+			     form & 2);
 	findings_free(&verdicts);
 	fleet_free(&fleet);
 	input_free(&input);

@@ -14,27 +14,30 @@ enum { PID = 100 };
 
 static void look(struct place_log *log, const char **threads)
 {
-	stack_list stacks = { 0 };
+	thread_stack_list stacks = { 0 };
 
 	for (; *threads; threads++) {
-		struct stack *stack = vec_push(&stacks);
+		struct thread_stack *thread = vec_push(&stacks);
+		frame_list frames = { 0 };
+		bool complete = true;
 		char *text = xstrdup(*threads), *rest = text;
 
-		*stack = (struct stack){ .tid = PID + stacks.len - 1, .complete = true };
+		thread->tid = PID + stacks.len - 1;
 		for (char *word; (word = strsep(&rest, " "));) {
 			const char *module = strsep(&word, ":");
 
 			if (word)
-				*vec_push(&stack->frames) =
+				*vec_push(&frames) =
 					(struct stack_frame){ *word ? xstrdup(word) : NULL,
 							      .module = xstrdup(module) };
 			else
-				stack->complete = false;
+				complete = false;
 		}
+		thread->native = call_stack_new(&frames, complete);
 		free(text);
 	}
 	place_log_add(log, &stacks);
-	stacks_free(&stacks);
+	thread_stacks_free(&stacks);
 }
 
 /* `detail` is the function, or the code of the note if the place is unknown. It frees the log. */
@@ -92,8 +95,7 @@ static void service_threads_do_not_count(UNUSED void **state)
 	expect_of(ASLEEP, "libc.so.6:poll libcuda.so.580.82:" STARTED, CPU_ELSEWHERE, "read", 0);
 	expect_of(ASLEEP, "libcuda.so.1:cuStreamSynchronize libnccl.so.2: libstdc++.so.6:" STARTED,
 		  CPU_ELSEWHERE, "read", 0);
-	expect_of(ASLEEP, "libcuda.so.1: app:_Z17ncclProxyProgressPv" STARTED, CPU_ELSEWHERE,
-		  "read", 0);
+	expect_of(ASLEEP, "libcuda.so.1: app:ncclProxyProgress" STARTED, CPU_ELSEWHERE, "read", 0);
 }
 
 static void a_short_stack_shows_only_a_call(UNUSED void **state)

@@ -14,6 +14,7 @@ int command_list(int argc, char **argv);
 int command_report(int argc, char **argv);
 int command_serve(int argc, char **argv);
 int command_snapshot(int argc, char **argv);
+int command_stacks(int argc, char **argv);
 int command_top(int argc, char **argv);
 /* The verbs of `counters`. */
 int command_counters_check(int argc, char **argv);

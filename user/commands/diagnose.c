@@ -3,7 +3,7 @@
 #include "backends/nccl/watch.h"
 #include "base/log.h"
 #include "commands/commands.h"
-#include "records/records.h"
+#include "commands/snapshot_input.h"
 #include "views/summary.h"
 #include <string.h>
 
@@ -13,7 +13,7 @@ struct diagnose_options {
 	struct target target;
 	double wait_seconds;
 	bool wait_given, json;
-	VEC(const char *) files;
+	path_list files;
 };
 
 static const struct argp_option options[] = {
@@ -25,7 +25,6 @@ static const struct argp_option options[] = {
 static error_t parse_option(int key, char *value, struct argp_state *state)
 {
 	struct diagnose_options *chosen = state->input;
-	const struct target *target = &chosen->target;
 
 	switch (key) {
 	case ARGP_KEY_INIT:
@@ -42,10 +41,7 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 		*vec_push(&chosen->files) = value;
 		return 0;
 	case ARGP_KEY_END:
-		if (chosen->files.len &&
-		    (target->pids.len || target->cgroup || target->job || target->debug_file))
-			usage_error(
-				"diagnose: -p, --cgroup, --job and --debug-file choose processes, not snapshots; give them to `ncclbpf snapshot`");
+		refuse_target_with_files("diagnose", &chosen->target, &chosen->files);
 		if (chosen->files.len && chosen->wait_given)
 			log_warning(
 				"--wait has no effect on snapshots that were already taken; give it to `ncclbpf snapshot`");
@@ -66,36 +62,6 @@ static const struct argp argp = {
 	       "  pdsh -w 'n[1-64]' sudo ncclbpf snapshot 2>&1 | ncclbpf diagnose -",
 	.children = (const struct argp_child[]){ { .argp = &target_argp }, { 0 } },
 };
-
-static bool load_this_node(const struct diagnose_options *chosen, struct fleet *fleet)
-{
-	if (!require_privileges("diagnose") || target_check(&chosen->target))
-		return false;
-
-	struct run *snapshot = watch_node(&chosen->target, chosen->wait_seconds * NS_PER_SEC);
-	if (!snapshot)
-		return false;
-	fleet_add_local(fleet, snapshot);
-	run_free(snapshot);
-	if (!fleet->process_count)
-		target_report_nothing(&chosen->target);
-	return fleet->process_count;
-}
-
-/* A file that cannot be read costs only its own hosts, and the exit status. */
-static bool load_files(const struct diagnose_options *chosen, struct input *input,
-		       struct fleet *fleet, bool *all_read)
-{
-	vec_for_each (path, &chosen->files)
-		*all_read &= !input_read(input, *path);
-	fleet_input_finish(input);
-	input_report(input);
-	fleet->hosts_failed = input->failed.len;
-	if (!fleet->runs.len && *all_read)
-		log_error(
-			"no snapshot in the input; give it the output of `ncclbpf snapshot`, one record a line");
-	return fleet->runs.len;
-}
 
 static size_t report_gaps(const struct fleet *fleet)
 {
@@ -166,8 +132,9 @@ int command_diagnose(int argc, char **argv)
 	bool all_read = true;
 
 	parse_arguments(&argp, argc, argv, &chosen);
-	if (chosen.files.len ? load_files(&chosen, &input, &fleet, &all_read)
-			     : load_this_node(&chosen, &fleet))
+	if (chosen.files.len ? load_files(&chosen.files, &input, &fleet, &all_read)
+			     : load_this_node("diagnose", &chosen.target,
+					      chosen.wait_seconds * NS_PER_SEC, &fleet))
 		status = judge_and_print(&fleet, &input, chosen.json);
 	fleet_free(&fleet);
 	input_free(&input);

@@ -1,5 +1,5 @@
 /* The privileged side of unwinding: it opens the files, and parses none. */
-#include "base/text.h"
+#include "elf/frame_names.h"
 #include "elf/sandbox.h"
 #include "elf/unwinder.h"
 #include <string.h>
@@ -51,25 +51,45 @@ static void choose_files(const struct address_space *space, struct unwinder_inpu
 	free(choice.tried);
 }
 
-static void keep_stack(const struct unwinder_input *input, const struct unwinder_output *output,
-		       size_t index)
+/* What came back may hold any bits, so a stack ends before a frame that is in no file. */
+static void keep_frames(const struct unwinder_input *input, const struct unwound_thread *thread,
+			struct unwind_request *request)
 {
-	const struct unwound_thread *thread = &output->threads[index];
-	struct stack *stack = input->threads[index].stack;
+	size_t count = MIN(thread->frame_count, MAX_STACK_FRAMES);
 
-	for (size_t i = 0; i < MIN(thread->frame_count, MAX_STACK_FRAMES); i++) {
-		const struct unwound_frame *frame = &thread->frames[i];
-		char name[256];
+	for (size_t i = 0; i < count && thread->frames[i].file < input->file_count; i++)
+		vec_push(&request->frames)->module =
+			xstrdup(input->files[thread->frames[i].file].code->name);
+	request->complete = thread->complete && count && request->frames.len == count;
+}
 
-		if (frame->file >= input->file_count || frame->name >= FRAME_NAMES_BYTES)
-			return;
-		text_clean_into(name, sizeof(name), output->names + frame->name);
-		*vec_push(&stack->frames) = (struct stack_frame){
-			.function = name[0] ? xstrdup(name) : NULL,
-			.module = xstrdup(input->files[frame->file].code->name),
-		};
+static int compare_queries(const void *left, const void *right)
+{
+	const struct frame_query *a = left, *b = right;
+
+	return COMPARE(a->address, b->address);
+}
+
+static int name_frames_in(const struct unwinder_input *input, const struct unwound_thread *output,
+			  size_t file)
+{
+	VEC(struct frame_query) queries = { 0 };
+
+	for (size_t i = 0; i < input->thread_count; i++) {
+		const struct unwound_frame *found = output[i].frames;
+
+		vec_for_each (frame, &input->threads[i].frames) {
+			if (found->file == file)
+				*vec_push(&queries) = (struct frame_query){ found->address, frame };
+			found++;
+		}
 	}
-	stack->complete = thread->complete && stack->frames.len;
+	vec_sort(&queries, compare_queries);
+
+	int error =
+		queries.len ? frames_name(input->files[file].fd, queries.items, queries.len) : 0;
+	vec_free(&queries);
+	return error;
 }
 
 static void run(const void *input, void *output)
@@ -77,11 +97,11 @@ static void run(const void *input, void *output)
 	unwinder_run(input, output);
 }
 
-int unwind_threads(const struct address_space *space, const struct unwind_request *threads,
-		   size_t count)
+int unwind_threads(const struct address_space *space, struct unwind_request *threads, size_t count,
+		   int *naming_error)
 {
 	struct unwinder_input input = { .threads = threads, .thread_count = count };
-	struct unwinder_output *output = xcalloc(1, sizeof(*output));
+	struct unwound_thread *output = xcalloc(count, sizeof(*output));
 	int fds[MAX_UNWOUND_FILES];
 	size_t fd_count = 0;
 
@@ -95,14 +115,15 @@ int unwind_threads(const struct address_space *space, const struct unwind_reques
 		.run = run,
 		.input = &input,
 		.result = output,
-		.result_size = sizeof(*output),
+		.result_size = count * sizeof(*output),
 		.fds = fds,
 		.fd_count = fd_count,
 		.deadline_ns = now_ns() + UNWIND_LIMIT_NS,
 	});
-	output->names[FRAME_NAMES_BYTES - 1] = '\0';
 	for (size_t i = 0; !error && i < count; i++)
-		keep_stack(&input, output, i);
+		keep_frames(&input, &output[i], &threads[i]);
+	for (size_t i = 0; !error && i < input.file_count; i++)
+		*naming_error = name_frames_in(&input, output, i) ?: *naming_error;
 	for (size_t i = 0; i < fd_count; i++)
 		close(fds[i]);
 	free(output);

@@ -1,11 +1,8 @@
 /* Unwinds with libdw, inside the sandbox. */
 #include "elf/unwinder.h"
-#include "elf/binary.h"
+#include "elf/symbolizer.h"
 #include <elfutils/libdwfl.h>
 #include <string.h>
-#include <sys/auxv.h>
-
-enum { MAX_NAME = 255 };
 
 struct loaded_file {
 	struct binary binary;
@@ -13,17 +10,9 @@ struct loaded_file {
 	Dwfl_Module *module; /* NULL if the file is of no use */
 };
 
-/* A frame that has yet to be named. */
-struct found_frame {
-	uint64_t address; /* in its file's own space */
-	struct unwound_frame *frame;
-	const char *name;
-};
-
 struct unwinder {
 	const struct unwinder_input *input;
 	struct loaded_file files[MAX_UNWOUND_FILES];
-	VEC(struct found_frame) found;
 	/* Of the thread in hand. */
 	const struct thread_copy *copy;
 	struct unwound_thread *thread;
@@ -31,26 +20,15 @@ struct unwinder {
 
 /* ---- Files ---- */
 
-/* One kernel gives every process the same vDSO, so ours stands for theirs. */
-static bool open_vdso(struct loaded_file *file, const struct code_range *code)
-{
-	const Elf64_Ehdr *header = (const void *)getauxval(AT_SYSINFO_EHDR);
-
-	if (!header)
-		return false;
-
-	size_t size = header->e_shoff + (size_t)header->e_shnum * header->e_shentsize;
-	file->binary.elf = elf_memory(memcpy(xcalloc(1, size), header, size), size);
-	file->bias = code->start;
-	return file->binary.elf;
-}
-
 static bool open_file(struct loaded_file *file, const struct unwinder_file *given)
 {
 	const GElf_Phdr *segment = &file->binary.segment;
 
-	if (given->fd < 0)
-		return open_vdso(file, given->code);
+	if (given->fd < 0) {
+		file->bias = given->code->start;
+		file->binary.elf = vdso_open();
+		return file->binary.elf;
+	}
 	if (binary_open(&file->binary, given->fd))
 		return false;
 	file->bias =
@@ -186,9 +164,8 @@ static int add_frame(Dwfl_Frame *state, void *context)
 		if (!file->module || pc < code->start || pc >= code->end)
 			continue;
 
-		struct unwound_frame *frame = &thread->frames[thread->frame_count++];
-		frame->file = i;
-		*vec_push(&unwinder->found) = (struct found_frame){ pc - file->bias, frame, NULL };
+		thread->frames[thread->frame_count++] =
+			(struct unwound_frame){ i, pc - file->bias };
 
 		/* Without a rule libdw would guess at a frame pointer, and might skip a caller. */
 		enum frame_rule rule = rule_at(file->module, pc);
@@ -200,75 +177,7 @@ static int add_frame(Dwfl_Frame *state, void *context)
 	return DWARF_CB_ABORT;
 }
 
-/* ---- Names ---- */
-
-static int compare_found(const void *left, const void *right)
-{
-	const struct found_frame *a = left, *b = right;
-
-	return COMPARE(a->frame->file, b->frame->file) ?: COMPARE(a->address, b->address);
-}
-
-static size_t first_at_or_after(const struct found_frame *frames, size_t count, uint64_t address)
-{
-	size_t low = 0;
-
-	while (low < count) {
-		size_t middle = (low + count) / 2;
-
-		if (frames[middle].address < address)
-			low = middle + 1;
-		else
-			count = middle;
-	}
-	return low;
-}
-
-/*
- * One pass over a file's symbols names all of its frames; libdw would make one for each frame. Of
- * a function's aliases the shortest is the one that callers use: ncclSend, and not pncclSend.
- */
-static void name_frames_of(const struct binary *binary, struct found_frame *frames, size_t count)
-{
-	struct symbol symbol;
-
-	for (size_t cursor = 0; binary_next_symbol(binary, "", &cursor, &symbol);) {
-		for (size_t i = first_at_or_after(frames, count, symbol.span.address);
-		     symbol.is_function && i < count && span_holds(symbol.span, frames[i].address);
-		     i++) {
-			if (!frames[i].name || strlen(symbol.name) < strlen(frames[i].name))
-				frames[i].name = symbol.name;
-		}
-	}
-}
-
-static void name_frames(struct unwinder *unwinder, char *names)
-{
-	struct found_frame *frames = unwinder->found.items;
-	size_t used = 1;
-
-	vec_sort(&unwinder->found, compare_found);
-	for (size_t first = 0, end = 0; first < unwinder->found.len; first = end) {
-		uint32_t file = frames[first].frame->file;
-
-		while (end < unwinder->found.len && frames[end].frame->file == file)
-			end++;
-		name_frames_of(&unwinder->files[file].binary, frames + first, end - first);
-	}
-	for (size_t i = 0; i < unwinder->found.len; i++) {
-		size_t length = frames[i].name ? MIN(strcspn(frames[i].name, "@"), MAX_NAME) : 0;
-
-		if (i && frames[i].name == frames[i - 1].name) {
-			frames[i].frame->name = frames[i - 1].frame->name;
-		} else if (length && used + length < FRAME_NAMES_BYTES) {
-			frames[i].frame->name = used;
-			memcpy(names + used, frames[i].name, length);
-			used += length + 1;
-		}
-	}
-}
-
-void unwinder_run(const struct unwinder_input *input, struct unwinder_output *output)
+void unwinder_run(const struct unwinder_input *input, struct unwound_thread *output)
 {
 	static const Dwfl_Callbacks for_files = { .find_elf = give_elf,
 						  .find_debuginfo = give_no_debug_file };
@@ -287,8 +196,7 @@ void unwinder_run(const struct unwinder_input *input, struct unwinder_output *ou
 		return;
 	for (size_t i = 0; i < input->thread_count; i++) {
 		unwinder.copy = &input->threads[i].copy;
-		unwinder.thread = &output->threads[i];
+		unwinder.thread = &output[i];
 		dwfl_getthread_frames(dwfl, 1, add_frame, &unwinder);
 	}
-	name_frames(&unwinder, output->names);
 }

@@ -2,7 +2,7 @@
 #pragma once
 #include "elf/unwind.h"
 
-enum { MAX_UNWOUND_FILES = 96, MAX_STACK_FRAMES = 256, FRAME_NAMES_BYTES = 128 << 10 };
+enum { MAX_UNWOUND_FILES = 96, MAX_STACK_FRAMES = 256 };
 
 struct unwinder_file {
 	const struct code_range *code;
@@ -17,8 +17,8 @@ struct unwinder_input {
 };
 
 struct unwound_frame {
-	uint32_t file; /* its place in the input */
-	uint32_t name; /* where that starts in `names`, which begins with an empty one */
+	uint64_t file;	  /* its place in the input */
+	uint64_t address; /* in that file's own space */
 };
 
 struct unwound_thread {
@@ -27,10 +27,5 @@ struct unwound_thread {
 	struct unwound_frame frames[MAX_STACK_FRAMES];
 };
 
-struct unwinder_output {
-	struct unwound_thread threads[MAX_UNWOUND_THREADS];
-	char names[FRAME_NAMES_BYTES];
-};
-
-/* `output` starts as all zeros. It frees nothing, as the child ends with it. */
-void unwinder_run(const struct unwinder_input *input, struct unwinder_output *output);
+/* `output` has one for each thread, all zeros. It frees nothing, as the child ends with it. */
+void unwinder_run(const struct unwinder_input *input, struct unwound_thread *output);

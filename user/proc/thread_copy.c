@@ -58,21 +58,6 @@ static int64_t count_switches(pid_t pid, pid_t tid)
 	return (strtoull(willing, NULL, 10) + strtoull(forced, NULL, 10)) & INT64_MAX;
 }
 
-/* The file holds "running", or a line that ends with the two registers. -EAGAIN if it runs. */
-static int read_blocked_place(pid_t pid, pid_t tid, uint64_t *sp, uint64_t *pc)
-{
-	char text[256];
-	int error = error_of(file_read(text, sizeof(text), "/proc/%d/task/%d/syscall", pid, tid));
-	char *last = strrchr(text, ' ');
-
-	if (error || !last)
-		return error ?: -EAGAIN;
-	*pc = strtoull(last, NULL, 16);
-	*last = '\0';
-	*sp = strtoull(strrchr(text, ' ') ?: "", NULL, 16);
-	return *sp ? 0 : -ESRCH; /* one that is exiting has neither */
-}
-
 static void keep_words(void *context, uint64_t address, const uint64_t *words, size_t count)
 {
 	struct thread_copy *copy = context;
@@ -107,12 +92,13 @@ static int read_stack(struct memory *memory, const struct address_space *space,
 static int copy_blocked(struct memory *memory, const struct address_space *space, pid_t tid,
 			const struct saved_registers *saved, struct thread_copy *copy)
 {
-	uint64_t *sp = &copy->registers[REGISTER_SP], *pc = &copy->registers[REGISTER_PC];
 	int64_t before = saved ? (int64_t)saved->switches : count_switches(space->pid, tid);
-	int error = before < 0 ? before : read_blocked_place(space->pid, tid, sp, pc);
+	int error = before < 0 ? before : system_call_read(space->pid, tid, &copy->call);
 
+	copy->registers[REGISTER_SP] = copy->call.sp;
+	copy->registers[REGISTER_PC] = copy->call.pc;
 	error = error ?: read_stack(memory, space, copy);
-	error = error ?: read_blocked_place(space->pid, tid, sp, pc);
+	error = error ?: system_call_read(space->pid, tid, &copy->call);
 	if (!error) {
 		int64_t after = count_switches(space->pid, tid);
 
@@ -146,7 +132,7 @@ static int keep_sample(const struct stack_sample *sample, struct thread_copy *co
 		return -EAGAIN;
 	for (size_t i = 0; i < DWARF_REGISTER_COUNT; i++)
 		copy->registers[SAMPLED_REGISTER(i)] = sample->registers[i];
-	copy->has_all_registers = true;
+	copy->has_all_registers = copy->was_running = true;
 	copy->stack_size = MIN(sample->used, sizeof(sample->stack));
 	copy->stack = memcpy(xcalloc(1, copy->stack_size + 1), sample->stack, copy->stack_size);
 	return 0;
@@ -158,7 +144,7 @@ static bool await_sample(int event, const struct perf_event_mmap_page *ring, pid
 	int64_t before = -1;
 
 	for (int polls = 0; polls < MAX_POLLS; polls++) {
-		uint64_t sp, pc;
+		struct system_call call;
 
 		poll(&(struct pollfd){ event, POLLIN, 0 }, 1, POLL_MS);
 		if (__atomic_load_n(&ring->data_head, __ATOMIC_ACQUIRE))
@@ -166,7 +152,7 @@ static bool await_sample(int event, const struct perf_event_mmap_page *ring, pid
 
 		int64_t switches = count_switches(pid, tid);
 		if (switches < 0 ||
-		    (switches == before && read_blocked_place(pid, tid, &sp, &pc) != -EAGAIN))
+		    (switches == before && system_call_read(pid, tid, &call) != -EAGAIN))
 			break;
 		before = switches;
 	}
@@ -207,7 +193,8 @@ static int copy_running(pid_t pid, pid_t tid, struct thread_copy *copy)
 }
 
 int thread_copy_take(struct memory *memory, const struct address_space *space, pid_t tid,
-		     const struct saved_registers *saved, struct thread_copy *copy)
+		     const struct saved_registers *saved, uint64_t deadline_ns,
+		     struct thread_copy *copy)
 {
 	*copy = (struct thread_copy){ 0 };
 
@@ -215,7 +202,7 @@ int thread_copy_take(struct memory *memory, const struct address_space *space, p
 	if (error != -EAGAIN)
 		return error;
 
-	int sample_error = copy_running(space->pid, tid, copy);
+	int sample_error = now_ns() < deadline_ns ? copy_running(space->pid, tid, copy) : -EAGAIN;
 	if (!sample_error)
 		return 0;
 	error = copy_blocked(memory, space, tid, NULL, copy);

@@ -4,7 +4,7 @@
  */
 #pragma once
 #include "proc/address_space.h"
-#include "proc/memory.h"
+#include "proc/system_call.h"
 
 /* Registers go by DWARF's numbers, and the program counter follows them. */
 #if defined(__x86_64__)
@@ -25,13 +25,17 @@ struct thread_copy {
 	bool has_all_registers; /* otherwise only the stack pointer and the program counter */
 	uint8_t *stack;		/* from the stack pointer up, perhaps not to the end */
 	size_t stack_size;
+	bool was_running;
+	struct system_call call; /* if it was not */
 };
 
 /*
  * `saved` may be NULL. /proc gives no frame pointer, so without it the stack of a blocked thread
- * can be unwound only up to the first function that uses one. Returns 0, -ESRCH if the thread is
- * gone, -EAGAIN if it moved during every try, or another -errno.
+ * can be unwound only up to the first function that uses one. A thread that is ready to run is
+ * waited for until the deadline. Returns 0, -ESRCH if the thread is gone, -EAGAIN if it moved
+ * during every try, or another -errno.
  */
 int thread_copy_take(struct memory *memory, const struct address_space *space, pid_t tid,
-		     const struct saved_registers *saved, struct thread_copy *copy);
+		     const struct saved_registers *saved, uint64_t deadline_ns,
+		     struct thread_copy *copy);
 void thread_copy_free(struct thread_copy *copy);

@@ -4,8 +4,10 @@
 #include "records/failures.h"
 #include <errno.h>
 #include <fcntl.h>
+#include <fts.h>
 #include <inttypes.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
@@ -255,11 +257,8 @@ int input_read_fd(struct input *input, int fd, const char *name)
 	return error;
 }
 
-int input_read(struct input *input, const char *path)
+static int read_file(struct input *input, const char *path)
 {
-	if (!strcmp(path, "-"))
-		return input_read_fd(input, STDIN_FILENO, "standard input");
-
 	int fd = open(path, O_RDONLY | O_CLOEXEC);
 	if (fd < 0) {
 		int error = errno;
@@ -270,6 +269,49 @@ int input_read(struct input *input, const char *path)
 	int error = input_read_fd(input, fd, path);
 	close(fd);
 	return error;
+}
+
+static int compare_entries(const FTSENT **a, const FTSENT **b)
+{
+	return strverscmp((*a)->fts_name, (*b)->fts_name);
+}
+
+/* Only plain files are read, since a FIFO could block for good. No link to a folder is followed. */
+static int read_folder(struct input *input, const char *path)
+{
+	FTS *walk = fts_open((char *[]){ (char *)path, NULL },
+			     FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, compare_entries);
+	int error = 0;
+
+	if (!walk) {
+		error = -errno;
+		log_error("cannot list %s: %s", path, strerror(-error));
+		return error;
+	}
+	for (const FTSENT *entry; (entry = fts_read(walk));) {
+		struct stat file;
+
+		if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR ||
+		    entry->fts_info == FTS_NS) {
+			log_error("cannot read %s: %s", entry->fts_path,
+				  strerror(entry->fts_errno));
+			error = -entry->fts_errno;
+		} else if (!stat(entry->fts_path, &file) && S_ISREG(file.st_mode)) {
+			error = read_file(input, entry->fts_path) ?: error;
+		}
+	}
+	fts_close(walk);
+	return error;
+}
+
+int input_read(struct input *input, const char *path)
+{
+	struct stat file;
+
+	if (!strcmp(path, "-"))
+		return input_read_fd(input, STDIN_FILENO, "standard input");
+	return !stat(path, &file) && S_ISDIR(file.st_mode) ? read_folder(input, path)
+							   : read_file(input, path);
 }
 
 void input_report(const struct input *input)

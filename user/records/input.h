@@ -40,8 +40,8 @@ struct input {
 };
 
 /*
- * Reads a file, or standard input for "-", adding to the counts. If it cannot be read, or is not
- * text that we can use, prints why and returns -errno.
+ * Reads a file, all files in and below a folder, or standard input for "-", adding to the counts.
+ * If it cannot be read, or is not text that we can use, prints why and returns -errno.
  */
 int input_read(struct input *input, const char *path);
 /* The same from an open descriptor, which messages call `name`. */

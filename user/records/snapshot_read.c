@@ -98,6 +98,7 @@ void read_process(struct fleet *fleet, struct fields *fields)
 	enum run_state state =
 		word(fields, field_text(fields, "state"), run_state_names, RUN_STATE_COUNT);
 	int64_t records = field_number(fields, "records", 0, INT_MAX);
+	pid_t loader_of = optional(fields, "loader_of", 0, INT_MAX);
 	struct trainer trainer = trainer_from_fields(fields);
 	struct seen_process *seen = process_of(fleet, fields);
 
@@ -109,6 +110,7 @@ void read_process(struct fleet *fleet, struct fields *fields)
 	seen->records_promised = records;
 	seen->run->host = seen->run->host ?: field_copy(fields, "host");
 	process->state = state;
+	process->loader_of = loader_of;
 	process->trainer = trainer;
 	process->name = field_copy(fields, "name");
 	process->version = field_copy(fields, "nccl");

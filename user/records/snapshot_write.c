@@ -305,6 +305,7 @@ static void write_process(const struct snapshot_writer *writer)
 	job_put_json(record, &process->job);
 	trainer_put_json(record, &process->trainer);
 	put_given(record, "nccl", process->version);
+	put_nonzero(record, "loader_of", process->loader_of);
 	put_given(record, "disk_wait", process->disk_wait);
 	put_cpu(record, &process->cpu);
 	if (process->problem.text) {

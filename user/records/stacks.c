@@ -11,6 +11,7 @@ enum {
 	FILE_BYTES = 380,
 	MODULE_BYTES = 100,
 	NAME_BYTES = 80,
+	CALL_BYTES = 32,
 	OBJECT_BYTES = 400,
 	NOTE_BYTES = 600,
 	FRAME_PUNCTUATION = 32,			     /* and its line */
@@ -182,7 +183,6 @@ static void write_threads(const struct snapshot_writer *writer, const struct thr
 		json_put_int(record, NULL, threads[i].tid);
 	json_end(record);
 	json_put_int(record, "threads", MIN(writer->process->stacks.len, MAX_STORED_THREADS));
-	put_nonzero(record, "loader_of", writer->process->loader_of);
 	if (threads->name)
 		put_fitted(record, "name", threads->name, NAME_BYTES);
 	write_call_stack(writer, record, "python", threads->python);
@@ -193,7 +193,7 @@ static void write_threads(const struct snapshot_writer *writer, const struct thr
 	json_put_flag(record, "torn", threads->torn);
 	put_nonzero(record, "waits_for", threads->waits_for);
 	if (threads->system_call)
-		put_fitted(record, "call", threads->system_call, NAME_BYTES);
+		put_fitted(record, "call", threads->system_call, CALL_BYTES);
 	if (threads->object)
 		put_fitted(record, "object", threads->object, OBJECT_BYTES);
 	writer->sink(writer->context, record);
@@ -282,7 +282,6 @@ void read_stack(struct fleet *fleet, struct fields *fields)
 	pid_t tids[TIDS_PER_RECORD];
 	size_t count = value_items(field_get(fields, "tids"), cells, TIDS_PER_RECORD);
 	size_t promised = field_number(fields, "threads", 1, MAX_STORED_THREADS);
-	pid_t loader_of = field_optional(fields, "loader_of", INT_MAX, 0);
 	struct thread_stack shared = {
 		.python = field_call_stack(fleet, fields, "python"),
 		.native = field_call_stack(fleet, fields, "native"),
@@ -309,7 +308,6 @@ void read_stack(struct fleet *fleet, struct fields *fields)
 		call_stack_share(shared.python);
 		call_stack_share(shared.native);
 		process->stacks_promised = promised;
-		process->state.loader_of = loader_of;
 		fleet->row_count++;
 	}
 	thread_stack_free(&shared);

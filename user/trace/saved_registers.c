@@ -83,3 +83,11 @@ int saved_registers_read(pid_t pid, saved_registers_list *threads)
 	pthread_mutex_unlock(&lock);
 	return error;
 }
+
+bool saved_registers_are_loaded(void)
+{
+	pthread_mutex_lock(&lock);
+	bool is_loaded = iterator;
+	pthread_mutex_unlock(&lock);
+	return is_loaded;
+}

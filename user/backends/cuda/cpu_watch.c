@@ -73,8 +73,10 @@ static bool pause_until(struct cpu_watch *watch, uint64_t until_ns)
 static int look(struct cpu_watch *watch)
 {
 	pid_list all = { 0 }, wanted = { 0 };
-	stack_list stacks = { 0 };
-	int error = threads_list(watch->request.pid, &all);
+	thread_stack_list stacks = { 0 };
+	struct stack_troubles troubles;
+	struct address_space space;
+	int error = address_space_read(&space, watch->request.pid) ?: threads_list(space.pid, &all);
 
 	if (all.len > MAX_WATCHED_THREADS)
 		error = -E2BIG;
@@ -83,7 +85,11 @@ static int look(struct cpu_watch *watch)
 		if (!error && place_log_role(&watch->places, *tid) != THREAD_OF_SERVICE)
 			*vec_push(&wanted) = *tid;
 	}
-	error = error ?: stacks_take(watch->request.pid, &wanted, &stacks);
+	error = error
+			?: stacks_take(&(struct stacks_request){ &space, &wanted,
+								 .deadline_ns = UINT64_MAX },
+				       &stacks, &troubles);
+	error = error ?: troubles.names; /* without names, CUDA may pass for other code */
 
 	pthread_mutex_lock(&watch->lock);
 	if (error)
@@ -91,7 +97,8 @@ static int look(struct cpu_watch *watch)
 	else
 		place_log_add(&watch->places, &stacks);
 	pthread_mutex_unlock(&watch->lock);
-	stacks_free(&stacks);
+	thread_stacks_free(&stacks);
+	address_space_free(&space);
 	vec_free(&wanted);
 	vec_free(&all);
 	return error;

@@ -1,6 +1,5 @@
 #include "backends/cuda/place.h"
 #include "backends/cuda/functions.h"
-#include <errno.h>
 #include <string.h>
 
 enum { MIN_LOOKS = 2 };
@@ -28,23 +27,26 @@ static enum cpu_place place_of_frame(const struct stack_frame *frame)
 	return place;
 }
 
-/* A function of NCCL's own, whose mangled name is like _Z17ncclProxyProgressPv. */
-static bool is_inside_nccl(const char *function)
+/* One that could not be read is like one that is cut short at once. */
+static const struct call_stack *native_of(const struct thread_stack *thread)
 {
-	return function && !strncmp(function, "_Z", 2) &&
-	       place_of_name(function + 2 + strspn(function + 2, "L0123456789")) == CPU_IN_NCCL;
+	static const struct call_stack none;
+
+	return thread->native ?: &none;
 }
 
 /* A thread belongs to the code in which it began. */
-static enum thread_role role_of(const struct stack *stack, pid_t pid)
+static enum thread_role role_of(const struct thread_stack *thread, pid_t pid)
 {
-	if (stack->tid == pid)
+	const struct call_stack *stack = native_of(thread);
+
+	if (thread->tid == pid)
 		return THREAD_OF_APPLICATION;
 	for (size_t i = stack->frames.len; stack->complete && i--;) {
 		const struct stack_frame *frame = &stack->frames.items[i];
 
 		if (place_of_module(frame->module) != CPU_ELSEWHERE ||
-		    is_inside_nccl(frame->function))
+		    place_of_name(frame->function ?: "") == CPU_IN_NCCL)
 			return THREAD_OF_SERVICE;
 		if (!is_thread_library(frame->module))
 			return THREAD_OF_APPLICATION;
@@ -53,9 +55,10 @@ static enum thread_role role_of(const struct stack *stack, pid_t pid)
 	return THREAD_ROLE_UNKNOWN;
 }
 
-static struct sighting sight(const struct stack *stack, pid_t pid, enum thread_role known)
+static struct sighting sight(const struct thread_stack *thread, pid_t pid, enum thread_role known)
 {
-	struct sighting seen = { .role = known ?: role_of(stack, pid), .place = CPU_ELSEWHERE };
+	const struct call_stack *stack = native_of(thread);
+	struct sighting seen = { .role = known ?: role_of(thread, pid), .place = CPU_ELSEWHERE };
 	bool has_other_caller = false;
 
 	for (size_t i = stack->frames.len; i--;) {
@@ -91,10 +94,11 @@ static struct thread_history *find_thread(const struct place_log *log, pid_t tid
 	return NULL;
 }
 
-static struct note explain_doubt(pid_t pid, const struct stack *stack, const struct sighting *seen)
+static struct note explain_doubt(pid_t pid, const struct thread_stack *stack,
+				 const struct sighting *seen)
 {
-	const struct stack_frame *last =
-		stack->frames.len ? &stack->frames.items[stack->frames.len - 1] : NULL;
+	const frame_list *frames = &native_of(stack)->frames;
+	const struct stack_frame *last = frames->len ? &frames->items[frames->len - 1] : NULL;
 
 	if (seen->place != CPU_PLACE_UNKNOWN)
 		return note_new(pid, "cpu-varied", "thread %d was in %s at some looks only",
@@ -102,29 +106,29 @@ static struct note explain_doubt(pid_t pid, const struct stack *stack, const str
 				seen->function
 					?: seen->place == CPU_IN_NCCL ? "NCCL"
 								      : "CUDA");
-	if (stack->error == -EAGAIN)
+	if (stack->torn)
 		return note_new(pid, "stack-unread",
 				"the stack of thread %d changed during every read", stack->tid);
-	if (stack->error)
+	if (!last && stack->running)
 		return note_new(
 			pid, "stack-unread",
-			"the stack of thread %d cannot be read: %s; a running thread's needs perf events",
-			stack->tid, strerror(-stack->error));
+			"the stack of thread %d cannot be read; a running thread's needs perf events",
+			stack->tid);
 	return note_new(pid, "stack-short", "the stack of thread %d cannot be followed beyond %s",
 			stack->tid, last ? last->module : "code that is in no readable file");
 }
 
-static void keep_main_function(struct place_log *log, const struct stack *stack)
+static void keep_main_function(struct place_log *log, const struct thread_stack *stack)
 {
 	free(log->main_function);
 	log->main_function = NULL;
-	vec_for_each (frame, &stack->frames) {
+	vec_for_each (frame, &native_of(stack)->frames) {
 		if (frame->function && !log->main_function)
 			log->main_function = xstrdup(frame->function);
 	}
 }
 
-static void add_stack(struct place_log *log, const struct stack *stack)
+static void add_stack(struct place_log *log, const struct thread_stack *stack)
 {
 	struct thread_history *thread = find_thread(log, stack->tid) ?: vec_push(&log->threads);
 	struct sighting seen = sight(stack, log->pid, thread->role);
@@ -152,7 +156,7 @@ static void add_stack(struct place_log *log, const struct stack *stack)
 		keep_main_function(log, stack);
 }
 
-void place_log_add(struct place_log *log, const stack_list *stacks)
+void place_log_add(struct place_log *log, const thread_stack_list *stacks)
 {
 	vec_for_each (stack, stacks)
 		add_stack(log, stack);

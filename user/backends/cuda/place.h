@@ -1,8 +1,8 @@
 /* Where a process's CPU is, from the stacks of its threads at several looks. It does no I/O. */
 #pragma once
+#include "model/call_stack.h"
 #include "model/cpu_state.h"
 #include "model/note.h"
-#include "model/stack.h"
 
 /* A service thread is one that CUDA or NCCL has started for itself. It tells nothing of the job. */
 enum thread_role { THREAD_ROLE_UNKNOWN, THREAD_OF_APPLICATION, THREAD_OF_SERVICE };
@@ -27,7 +27,7 @@ struct place_log {
 };
 
 /* Takes the stacks of all threads but those known to be service threads. */
-void place_log_add(struct place_log *log, const stack_list *stacks);
+void place_log_add(struct place_log *log, const thread_stack_list *stacks);
 enum thread_role place_log_role(const struct place_log *log, pid_t tid);
 /* Sets the place and the function. Gives a note if the place is unknown. */
 struct note place_log_conclude(const struct place_log *log, struct cpu_state *cpu);

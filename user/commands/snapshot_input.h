@@ -1,0 +1,16 @@
+/* Where `diagnose` and `stacks` get their snapshots: from this node, or from files. */
+#pragma once
+#include "proc/discovery/target.h"
+#include "records/records.h"
+
+typedef VEC(const char *) path_list;
+
+/* Exits with EXIT_USAGE if there are files, and options that choose processes too. */
+void refuse_target_with_files(const char *command, const struct target *target,
+			      const path_list *files);
+
+/* These two say why, and give false, if there is nothing to work on. */
+bool load_this_node(const char *command, const struct target *target, uint64_t wait_ns,
+		    struct fleet *fleet);
+/* A file that cannot be read costs only its own hosts, and clears *all_read. */
+bool load_files(const path_list *files, struct input *input, struct fleet *fleet, bool *all_read);

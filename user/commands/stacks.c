@@ -1,0 +1,100 @@
+/* `ncclbpf stacks`: where the ranks of a job are, with those in the same place merged. */
+#include "views/stacks.h"
+#include "base/log.h"
+#include "commands/commands.h"
+#include "commands/snapshot_input.h"
+
+struct stacks_options {
+	struct target target;
+	struct tree_options tree;
+	bool json;
+	path_list files;
+};
+
+static const struct argp_option options[] = {
+	{ "all-threads", 'a', NULL, 0, "Show every thread, and not only each process's main one",
+	  0 },
+	{ "native", 'n', NULL, 0, "Also show the native frames that Python has called", 0 },
+	{ "json", 'j', NULL, 0, "Print JSON lines", 0 },
+	{ 0 },
+};
+
+static error_t parse_option(int key, char *value, struct argp_state *state)
+{
+	struct stacks_options *chosen = state->input;
+
+	switch (key) {
+	case ARGP_KEY_INIT:
+		state->child_inputs[0] = &chosen->target;
+		return 0;
+	case 'a':
+		chosen->tree.all_threads = true;
+		return 0;
+	case 'n':
+		chosen->tree.native = true;
+		return 0;
+	case 'j':
+		chosen->json = true;
+		return 0;
+	case ARGP_KEY_ARG:
+		*vec_push(&chosen->files) = value;
+		return 0;
+	case ARGP_KEY_END:
+		refuse_target_with_files("stacks", &chosen->target, &chosen->files);
+		return 0;
+	default:
+		return ARGP_ERR_UNKNOWN;
+	}
+}
+
+static const struct argp argp = {
+	.options = options,
+	.parser = parse_option,
+	.args_doc = "[FILE...]",
+	.doc = "Show the Python and native stacks of a job as a tree, with ranks that are in the same place merged: on this node, or from the output of `ncclbpf snapshot` (a folder is read with all that is below it; - is standard input). No thread is stopped. With -p, a process need not use NCCL."
+	       "\vExamples:\n"
+	       "  sudo ncclbpf stacks\n"
+	       "  sudo ncclbpf stacks -p 8515 --all-threads --native\n"
+	       "  srun ncclbpf snapshot --wait 0 | ncclbpf stacks -",
+	.children = (const struct argp_child[]){ { .argp = &target_argp }, { 0 } },
+};
+
+static int merge_and_print(struct fleet *fleet, const struct input *input,
+			   const struct stacks_options *chosen)
+{
+	fleet_finish(fleet, NULL);
+
+	size_t shown = print_stacks(stdout, fleet, &chosen->tree, chosen->json);
+	if (chosen->json && !fleet->local) {
+		struct json *record = json_record("input");
+
+		json_put_int(record, "snapshots", fleet->runs.len);
+		input_put_json(record, input);
+		json_print_record(stdout, record);
+	}
+	if (!fleet->process_count)
+		log_error("the snapshots have no process; take them on the nodes of the job");
+	else if (!shown)
+		log_error("no process has a stack; the output says why");
+	return shown ? EXIT_OK : EXIT_ERROR;
+}
+
+int command_stacks(int argc, char **argv)
+{
+	struct stacks_options chosen = { 0 };
+	struct fleet fleet = { .kind = RUN_OF_SNAPSHOT };
+	struct input input = fleet_input(&fleet);
+	int status = EXIT_ERROR;
+	bool all_read = true;
+
+	parse_arguments(&argp, argc, argv, &chosen);
+	chosen.target.any_program = chosen.target.pids.len;
+	if (chosen.files.len ? load_files(&chosen.files, &input, &fleet, &all_read)
+			     : load_this_node("stacks", &chosen.target, 0, &fleet))
+		status = merge_and_print(&fleet, &input, &chosen);
+	fleet_free(&fleet);
+	input_free(&input);
+	vec_free(&chosen.files);
+	vec_free(&chosen.target.pids);
+	return finish_output(stdout, "standard output", all_read ? status : EXIT_ERROR);
+}
