@@ -1,6 +1,6 @@
 /* The merged stacks of a fleet's jobs, as trees for people or as JSON lines. */
 #pragma once
-#include "analysis/stack_tree.h"
+#include "analysis/stacks/tree.h"
 #include <stdio.h>
 
 /* The fleet must be finished. Returns the number of threads that had a stack to show. */

@@ -1,4 +1,4 @@
-#include "analysis/stack_jobs.h"
+#include "analysis/stacks/jobs.h"
 
 struct entry {
 	const struct seen_process *seen;

@@ -1,4 +1,4 @@
-#include "analysis/stack_tree.h"
+#include "analysis/stacks/tree.h"
 #include "model/whereabouts.h"
 #include <ctype.h>
 

@@ -1,6 +1,6 @@
 /* Merges the stacks of one job, from the outermost frame inwards, into trees. */
 #pragma once
-#include "analysis/stack_jobs.h"
+#include "analysis/stacks/jobs.h"
 
 struct tree_options {
 	bool all_threads; /* not only main threads */
