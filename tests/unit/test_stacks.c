@@ -191,17 +191,18 @@ static void any_text_fits_a_line(UNUSED void **state)
 
 		struct call_stack *stack = call_stack_new(&frames, true);
 		for (pid_t tid = INT32_MAX; tid > INT32_MAX - 30; tid--)
-			*vec_push(&process->stacks) =
-				(struct thread_stack){ tid,
-						       repeated(units[i], 999),
-						       call_stack_share(stack),
-						       call_stack_share(stack),
-						       INT32_MAX,
-						       true,
-						       true,
-						       true,
-						       repeated(units[i], 999),
-						       repeated(units[i], 5000) };
+			*vec_push(&process->stacks) = (struct thread_stack){
+				.tid = tid,
+				.name = repeated(units[i], 999),
+				.python = call_stack_share(stack),
+				.native = call_stack_share(stack),
+				.waits_for = INT32_MAX,
+				.running = true,
+				.holds_gil = true,
+				.torn = true,
+				.system_call = repeated(units[i], 999),
+				.object = repeated(units[i], 5000),
+			};
 		call_stack_release(stack);
 	}
 	snapshot_write(run, check_line, &records);

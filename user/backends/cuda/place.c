@@ -5,7 +5,7 @@
 enum { MIN_LOOKS = 2 };
 
 /* What one stack says. */
-struct sighting {
+struct stack_sighting {
 	enum thread_role role;
 	enum cpu_place place;
 	const char *function; /* the outermost public one of that place, or NULL */
@@ -55,10 +55,12 @@ static enum thread_role role_of(const struct thread_stack *thread, pid_t pid)
 	return THREAD_ROLE_UNKNOWN;
 }
 
-static struct sighting sight(const struct thread_stack *thread, pid_t pid, enum thread_role known)
+static struct stack_sighting sight(const struct thread_stack *thread, pid_t pid,
+				   enum thread_role known)
 {
 	const struct call_stack *stack = native_of(thread);
-	struct sighting seen = { .role = known ?: role_of(thread, pid), .place = CPU_ELSEWHERE };
+	struct stack_sighting seen = { .role = known ?: role_of(thread, pid),
+				       .place = CPU_ELSEWHERE };
 	bool has_other_caller = false;
 
 	for (size_t i = stack->frames.len; i--;) {
@@ -95,7 +97,7 @@ static struct thread_history *find_thread(const struct place_log *log, pid_t tid
 }
 
 static struct note explain_doubt(pid_t pid, const struct thread_stack *stack,
-				 const struct sighting *seen)
+				 const struct stack_sighting *seen)
 {
 	const frame_list *frames = &native_of(stack)->frames;
 	const struct stack_frame *last = frames->len ? &frames->items[frames->len - 1] : NULL;
@@ -131,7 +133,7 @@ static void keep_main_function(struct place_log *log, const struct thread_stack 
 static void add_stack(struct place_log *log, const struct thread_stack *stack)
 {
 	struct thread_history *thread = find_thread(log, stack->tid) ?: vec_push(&log->threads);
-	struct sighting seen = sight(stack, log->pid, thread->role);
+	struct stack_sighting seen = sight(stack, log->pid, thread->role);
 
 	thread->tid = stack->tid;
 	thread->role = seen.role;
