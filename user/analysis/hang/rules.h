@@ -70,7 +70,8 @@ rule rule_unstarted, rule_unfinished;	  /* progress.c */
 rule rule_timed_out;			  /* aborting.c */
 rule rule_late_rank, rule_rendezvous;	  /* rendezvous.c */
 rule rule_pending_work;			  /* pending_work.c */
-rule rule_unlike_work, rule_crossed_work; /* unlike_work.c */
+rule rule_unlike_work; /* unlike_work.c */
+rule rule_crossed_work; /* crossed_work.c */
 rule rule_stuck_work;			  /* stuck_work.c */
 rule rule_deadlock;			  /* deadlock.c */
 
