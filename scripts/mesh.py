@@ -62,7 +62,9 @@ class Mesh:
         """Until nothing can move."""
         while True:
             for rank in self.ranks:
-                while rank.made not in (rank.cpu_stops_at, len(rank.calls)) and not rank.cpu_waits():
+                while (
+                    rank.made not in (rank.cpu_stops_at, len(rank.calls)) and not rank.cpu_waits()
+                ):
                     rank.made += 1
             inside: dict[Call, list[Rank]] = {}
             for rank in self.ranks:

@@ -59,21 +59,21 @@ struct verdict {
 
 /* Each returns whether it applies, and has then filled in the verdict. */
 typedef bool rule(const struct cluster *cluster, struct verdict *verdict);
-rule rule_stopped;			  /* stopped.c */
-rule rule_proxy_error;			  /* proxy_error.c */
-rule rule_mismatch;			  /* mismatch.c */
-rule rule_network;			  /* network.c */
-rule rule_died, rule_unseen;		  /* absent.c */
-rule rule_root;				  /* roots.c */
-rule rule_unexplained, rule_all_waiting;  /* unexplained.c */
-rule rule_unstarted, rule_unfinished;	  /* progress.c */
-rule rule_timed_out;			  /* aborting.c */
-rule rule_late_rank, rule_rendezvous;	  /* rendezvous.c */
-rule rule_pending_work;			  /* pending_work.c */
-rule rule_unlike_work; /* unlike_work.c */
-rule rule_crossed_work; /* crossed_work.c */
-rule rule_stuck_work;			  /* stuck_work.c */
-rule rule_deadlock;			  /* deadlock.c */
+rule rule_stopped;			 /* stopped.c */
+rule rule_proxy_error;			 /* proxy_error.c */
+rule rule_mismatch;			 /* mismatch.c */
+rule rule_network;			 /* network.c */
+rule rule_died, rule_unseen;		 /* absent.c */
+rule rule_root;				 /* roots.c */
+rule rule_unexplained, rule_all_waiting; /* unexplained.c */
+rule rule_unstarted, rule_unfinished;	 /* progress.c */
+rule rule_timed_out;			 /* aborting.c */
+rule rule_late_rank, rule_rendezvous;	 /* rendezvous.c */
+rule rule_pending_work;			 /* pending_work.c */
+rule rule_unlike_work;			 /* unlike_work.c */
+rule rule_crossed_work;			 /* crossed_work.c */
+rule rule_stuck_work;			 /* stuck_work.c */
+rule rule_deadlock;			 /* deadlock.c */
 
 /* Tells of the absent ranks of the verdict's communicator. If few, they are its first candidates.
  */
