@@ -24,14 +24,21 @@ struct call_stack {
 	struct call_stack *lender; /* an equal stack that owns the frames; or NULL */
 };
 
+/* How little a thread ran during a snapshot's watch. */
+enum stillness {
+	THREAD_MAY_HAVE_WORKED,
+	THREAD_DOZED, /* it woke only briefly, as one does that tries something again and again */
+	THREAD_SLEPT, /* it never ran, so its stack is where it was throughout */
+};
+
 /* One thread at one instant. It owns what it points to, and any of that may be NULL. */
 struct thread_stack {
 	pid_t tid;
 	char *name;
 	struct call_stack *python, *native;
 	pid_t waits_for; /* the thread that it joins, or whose mutex it wants; or 0 */
-	bool stayed;	 /* it was in this place at the start of the watch too */
-	bool running;	 /* it was on a CPU, or ready for one */
+	enum stillness stillness;
+	bool running; /* it was on a CPU, or ready for one */
 	bool holds_gil;
 	bool torn;	   /* it moved during every read, so a stack is left out */
 	char *system_call; /* in which it is blocked: "read" */

@@ -166,8 +166,8 @@ static bool same_stack(const struct call_stack *a, const struct call_stack *b)
 static bool share_a_record(const struct thread_stack *a, const struct thread_stack *b)
 {
 	return same_stack(a->python, b->python) && same_stack(a->native, b->native) &&
-	       a->waits_for == b->waits_for && a->running == b->running && a->stayed == b->stayed &&
-	       a->holds_gil == b->holds_gil && a->torn == b->torn &&
+	       a->waits_for == b->waits_for && a->running == b->running &&
+	       a->stillness == b->stillness && a->holds_gil == b->holds_gil && a->torn == b->torn &&
 	       !strcmp(a->name ?: "", b->name ?: "") &&
 	       !strcmp(a->system_call ?: "", b->system_call ?: "") &&
 	       !strcmp(a->object ?: "", b->object ?: "");
@@ -188,7 +188,8 @@ static void write_threads(const struct snapshot_writer *writer, const struct thr
 	write_call_stack(writer, record, "python", threads->python);
 	write_call_stack(writer, record, "native", threads->native);
 	json_put_flag(record, "running", threads->running);
-	json_put_flag(record, "stayed", threads->stayed);
+	json_put_flag(record, "slept", threads->stillness == THREAD_SLEPT);
+	json_put_flag(record, "dozed", threads->stillness == THREAD_DOZED);
 	json_put_flag(record, "gil", threads->holds_gil);
 	json_put_flag(record, "torn", threads->torn);
 	put_nonzero(record, "waits_for", threads->waits_for);
@@ -287,7 +288,9 @@ void read_stack(struct fleet *fleet, struct fields *fields)
 		.native = field_call_stack(fleet, fields, "native"),
 		.waits_for = field_optional(fields, "waits_for", INT_MAX, 0),
 		.running = field_flag(fields, "running"),
-		.stayed = field_flag(fields, "stayed"),
+		.stillness = field_flag(fields, "slept")   ? THREAD_SLEPT
+			     : field_flag(fields, "dozed") ? THREAD_DOZED
+							   : THREAD_MAY_HAVE_WORKED,
 		.holds_gil = field_flag(fields, "gil"),
 		.torn = field_flag(fields, "torn"),
 	};

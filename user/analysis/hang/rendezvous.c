@@ -63,6 +63,17 @@ static const struct comm_state *comm_in_set_up(const struct trainer_process *tra
 	return NULL;
 }
 
+/*
+ * A rank that meets the others at every step is seen there at most instants, so it must not have
+ * run at all. Only the first meeting is known to happen once, and there it may poll.
+ */
+static bool has_stayed(const struct trainer_process *trainer, const struct thread_stack *thread)
+{
+	return thread->stillness == THREAD_SLEPT ||
+	       (thread->stillness == THREAD_DOZED && !trainer->gpu &&
+		call_stack_find(thread->python, "init_process_group"));
+}
+
 static enum presence presence_of(const struct trainer_process *trainer)
 {
 	const struct process_state *process = &trainer->process->state;
@@ -74,7 +85,7 @@ static enum presence presence_of(const struct trainer_process *trainer)
 	if (!thread || trainer->process->incomplete)
 		return PRESENCE_UNKNOWN;
 	if (waits_for_other_cpus(trainer))
-		return thread->stayed ? PRESENCE_WAITING : PRESENCE_UNKNOWN;
+		return has_stayed(trainer, thread) ? PRESENCE_WAITING : PRESENCE_UNKNOWN;
 	const struct stack_frame *call = gpu_library_call(thread->native);
 	return call && place_of_name(call->function) == CPU_IN_NCCL ? PRESENCE_UNKNOWN
 								    : PRESENCE_AWAY;
