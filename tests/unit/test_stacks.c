@@ -198,6 +198,7 @@ static void any_text_fits_a_line(UNUSED void **state)
 				.native = call_stack_share(stack),
 				.waits_for = INT32_MAX,
 				.running = true,
+				.stillness = THREAD_SLEPT,
 				.holds_gil = true,
 				.torn = true,
 				.system_call = repeated(units[i], 999),

@@ -8,7 +8,7 @@ struct observation {
 
 struct observations {
 	VEC(struct observation) all;
-	bool moved;
+	enum watch_outcome outcome;
 	struct task *last_look;
 	pthread_mutex_t lock;		/* guards the next two */
 	const struct observation *busy; /* that the last look is in */
@@ -82,8 +82,12 @@ static void take_last_look(void *data)
 	struct observations *observations = data;
 
 	vec_for_each (each, &observations->all) {
-		if (turn_to(observations, each))
-			each->observer->finish(each->log, observations->moved);
+		if (!turn_to(observations, each))
+			break;
+		if (observations->outcome == ONLY_GLANCED_AT && each->observer->glance)
+			each->observer->glance(each->log);
+		else
+			each->observer->finish(each->log, observations->outcome == SEEN_TO_MOVE);
 	}
 	turn_to(observations, NULL);
 }
@@ -93,11 +97,11 @@ static void dispose(void *observations)
 	observations_free(observations);
 }
 
-void observations_finish(struct observations *observations, bool moved)
+void observations_finish(struct observations *observations, enum watch_outcome outcome)
 {
 	if (!observations)
 		return;
-	observations->moved = moved;
+	observations->outcome = outcome;
 	observations->last_look = task_start(take_last_look, dispose, observations);
 }
 

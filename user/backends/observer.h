@@ -18,6 +18,8 @@ struct observer {
 	 */
 	void (*read)(void *log);
 	void (*finish)(void *log, bool moved);
+	/* Optional: in place of `finish`, if the snapshot had no wait and found no work pending. */
+	void (*glance)(void *log);
 	/* Optional: whether it has seen progress; whether work has stood still since the start. */
 	bool (*has_moved)(const void *log);
 	bool (*has_standstill)(const void *log);

@@ -123,6 +123,14 @@ static int judge_and_print(struct fleet *fleet, const struct input *input, bool 
 	return status;
 }
 
+static bool read_node(const struct diagnose_options *chosen, struct fleet *fleet)
+{
+	return require_privileges("diagnose") && !target_check(&chosen->target) &&
+	       load_this_node(&chosen->target,
+			      watch_node(&chosen->target, chosen->wait_seconds * NS_PER_SEC),
+			      fleet);
+}
+
 int command_diagnose(int argc, char **argv)
 {
 	struct diagnose_options chosen = { .wait_seconds = DEFAULT_WAIT_SECONDS };
@@ -133,8 +141,7 @@ int command_diagnose(int argc, char **argv)
 
 	parse_arguments(&argp, argc, argv, &chosen);
 	if (chosen.files.len ? load_files(&chosen.files, &input, &fleet, &all_read)
-			     : load_this_node("diagnose", &chosen.target,
-					      chosen.wait_seconds * NS_PER_SEC, &fleet))
+			     : read_node(&chosen, &fleet))
 		status = judge_and_print(&fleet, &input, chosen.json);
 	fleet_free(&fleet);
 	input_free(&input);

@@ -1,5 +1,4 @@
 #include "commands/snapshot_input.h"
-#include "backends/nccl/watch.h"
 #include "base/log.h"
 
 void refuse_target_with_files(const char *command, const struct target *target,
@@ -11,13 +10,8 @@ void refuse_target_with_files(const char *command, const struct target *target,
 			command);
 }
 
-bool load_this_node(const char *command, const struct target *target, uint64_t wait_ns,
-		    struct fleet *fleet)
+bool load_this_node(const struct target *target, struct run *snapshot, struct fleet *fleet)
 {
-	if (!require_privileges(command) || target_check(target))
-		return false;
-
-	struct run *snapshot = watch_node(target, wait_ns);
 	if (!snapshot)
 		return false;
 	fleet_add_local(fleet, snapshot);

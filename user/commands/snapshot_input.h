@@ -9,8 +9,10 @@ typedef VEC(const char *) path_list;
 void refuse_target_with_files(const char *command, const struct target *target,
 			      const path_list *files);
 
-/* These two say why, and give false, if there is nothing to work on. */
-bool load_this_node(const char *command, const struct target *target, uint64_t wait_ns,
-		    struct fleet *fleet);
+/*
+ * These two say why, and give false, if there is nothing to work on. The first takes over what
+ * watch_node() gave for the target, which may be NULL.
+ */
+bool load_this_node(const struct target *target, struct run *snapshot, struct fleet *fleet);
 /* A file that cannot be read costs only its own hosts, and clears *all_read. */
 bool load_files(const path_list *files, struct input *input, struct fleet *fleet, bool *all_read);

@@ -1,5 +1,6 @@
 /* `ncclbpf stacks`: where the ranks of a job are, with those in the same place merged. */
 #include "views/stacks.h"
+#include "backends/nccl/watch.h"
 #include "base/log.h"
 #include "commands/commands.h"
 #include "commands/snapshot_input.h"
@@ -79,6 +80,12 @@ static int merge_and_print(struct fleet *fleet, const struct input *input,
 	return shown ? EXIT_OK : EXIT_ERROR;
 }
 
+static bool read_node(const struct stacks_options *chosen, struct fleet *fleet)
+{
+	return require_privileges("stacks") && !target_check(&chosen->target) &&
+	       load_this_node(&chosen->target, watch_stacks(&chosen->target), fleet);
+}
+
 int command_stacks(int argc, char **argv)
 {
 	struct stacks_options chosen = { 0 };
@@ -90,7 +97,7 @@ int command_stacks(int argc, char **argv)
 	parse_arguments(&argp, argc, argv, &chosen);
 	chosen.target.any_program = chosen.target.pids.len;
 	if (chosen.files.len ? load_files(&chosen.files, &input, &fleet, &all_read)
-			     : load_this_node("stacks", &chosen.target, 0, &fleet))
+			     : read_node(&chosen, &fleet))
 		status = merge_and_print(&fleet, &input, &chosen);
 	fleet_free(&fleet);
 	input_free(&input);

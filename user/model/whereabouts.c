@@ -166,13 +166,21 @@ static const struct thread_stack *likeliest_worker(const struct process_state *p
 	return is_tie ? NULL : best;
 }
 
-static const struct thread_stack *find_thread(const struct process_state *process, pid_t tid)
+struct thread_stack *thread_stacks_find(const thread_stack_list *threads, pid_t tid)
 {
-	vec_for_each (thread, &process->stacks) {
+	vec_for_each (thread, threads) {
 		if (thread->tid == tid)
-			return thread_call_stack(thread) ? thread : NULL;
+			return thread;
 	}
 	return NULL;
+}
+
+/* NULL unless it has a stack. */
+static const struct thread_stack *find_thread(const struct process_state *process, pid_t tid)
+{
+	const struct thread_stack *thread = thread_stacks_find(&process->stacks, tid);
+
+	return thread_call_stack(thread) ? thread : NULL;
 }
 
 /* The thread that this one only waits for, or NULL. */

@@ -8,6 +8,9 @@
  */
 const struct thread_stack *telling_thread(const struct process_state *process);
 
+/* NULL if the list has no such thread. */
+struct thread_stack *thread_stacks_find(const thread_stack_list *threads, pid_t tid);
+
 /* Its Python stack, else its native one; or NULL. Accepts NULL. */
 const struct call_stack *thread_call_stack(const struct thread_stack *thread);
 

@@ -55,6 +55,11 @@ static char *describe_row(const struct table *table, char *const *columns)
 {
 	enum { LOCAL = 1, REMOTE, STATE, UNIX_PATH = 7 };
 
+	/* The kernel shows each NUL of an abstract name as "@", and programs pad theirs with many.
+	 */
+	for (size_t end = table->family == AF_UNIX ? strlen(columns[UNIX_PATH] ?: "") : 0;
+	     end > 1 && columns[UNIX_PATH][end - 1] == '@';)
+		columns[UNIX_PATH][--end] = '\0';
 	if (table->family == AF_UNIX)
 		return columns[UNIX_PATH] ? xasprintf("Unix socket %s", columns[UNIX_PATH])
 					  : xstrdup("a Unix socket");

@@ -226,7 +226,8 @@ static void print_heading(FILE *stream, const struct stack_job *job)
 	fputc('\n', stream);
 }
 
-static void print_text(FILE *stream, const struct stack_job *job, const struct stack_trees *trees)
+static void print_text(FILE *stream, const struct stack_job *job,
+		       const struct tree_options *options, const struct stack_trees *trees)
 {
 	static const char *const headings[TREE_KIND_COUNT] = { "Main thread", "Other threads",
 							       "Loaders" };
@@ -243,7 +244,7 @@ static void print_text(FILE *stream, const struct stack_job *job, const struct s
 		print_crowd(stream, &crowd);
 		fputc('\n', stream);
 		print_branch(stream, "  ", &trees->roots[kind],
-			     kind != TREE_OTHER_THREADS && job->has_ranks);
+			     job->has_ranks && (kind == TREE_MAIN || !options->all_threads));
 	}
 	if (absent || trees->gaps.len)
 		fputc('\n', stream);
@@ -397,7 +398,7 @@ size_t print_stacks(FILE *stream, const struct fleet *fleet, const struct tree_o
 			print_json(stream, &jobs.items[i], i, &trees);
 		} else {
 			fputs(i ? "\n\n" : "", stream);
-			print_text(stream, &jobs.items[i], &trees);
+			print_text(stream, &jobs.items[i], options, &trees);
 		}
 		for (enum tree_kind kind = 0; kind < TREE_KIND_COUNT; kind++)
 			shown += trees.roots[kind].count;

@@ -38,6 +38,7 @@ struct watched_process {
 struct watch {
 	const struct target *target;
 	uint64_t wait_ns;
+	bool is_for_stacks;
 	VEC(struct watched_process) processes; /* by pid */
 };
 
@@ -348,6 +349,15 @@ static bool stands_still(const struct watched_process *watched)
 	return watched->reader && (!has_moved(watched) || has_standstill(watched));
 }
 
+static enum watch_outcome outcome_of(const struct watch *watch,
+				     const struct watched_process *watched)
+{
+	if (!stands_still(watched))
+		return SEEN_TO_MOVE;
+	return watch->wait_ns || watch->is_for_stacks || has_standstill(watched) ? SEEN_STILL
+										 : ONLY_GLANCED_AT;
+}
+
 /* A rank that waits for its data is explained by its loaders, so those get a look too. */
 static void start_last_looks(struct watch *watch)
 {
@@ -367,16 +377,16 @@ static void start_last_looks(struct watch *watch)
 		else if (loaders == MAX_LOADERS_SEEN + 1)
 			NOTE(&rank->state->stack_notes, rank->process->pid, "loaders-limit",
 			     "only the first %d loaders of its node have stacks", MAX_LOADERS_SEEN);
-		observations_finish(watched->last_look, false);
+		observations_finish(watched->last_look, SEEN_STILL);
 	}
 	vec_for_each (watched, &watch->processes) {
 		if (!watched->reader)
 			continue;
 
-		bool moved = !stands_still(watched);
+		enum watch_outcome outcome = outcome_of(watch, watched);
 		watched->last_look = watched->reader->observations;
 		watched->reader->observations = NULL;
-		observations_finish(watched->last_look, moved);
+		observations_finish(watched->last_look, outcome);
 	}
 }
 
@@ -397,7 +407,7 @@ static void describe(const struct watch *watch, const struct watched_process *wa
 		process_reader_describe(watched->reader, watch->wait_ns > 0, state);
 }
 
-static void finish(struct watch *watch)
+static void finish(struct watch *watch, struct run *snapshot)
 {
 	vec_for_each (watched, &watch->processes)
 		describe(watch, watched);
@@ -408,14 +418,16 @@ static void finish(struct watch *watch)
 	}
 
 	uint64_t deadline_ns = now_ns() + READING_NS;
+	hardware_read(snapshot);
+	host_ips_read(snapshot);
 	vec_for_each (watched, &watch->processes)
 		observations_end(watched->last_look, deadline_ns, watched->state);
 	vec_free(&watch->processes);
 }
 
-struct run *watch_node(const struct target *target, uint64_t wait_ns)
+static struct run *take_snapshot(const struct target *target, uint64_t wait_ns, bool is_for_stacks)
 {
-	struct watch watch = { .target = target, .wait_ns = wait_ns };
+	struct watch watch = { target, wait_ns, .is_for_stacks = is_for_stacks };
 	process_list found = { 0 };
 	int error = target_discover(target, DISCOVERY_NS, &found);
 
@@ -443,10 +455,18 @@ struct run *watch_node(const struct target *target, uint64_t wait_ns)
 	uint64_t start_ns = now_ns();
 	run_rounds(&watch);
 	snapshot->watched_ns = MIN(now_ns() - start_ns, wait_ns);
-	finish(&watch);
-	hardware_read(snapshot);
+	finish(&watch, snapshot);
 	snapshot->wall_ns = wall_ns();
-	host_ips_read(snapshot);
 	process_list_free(&found);
 	return snapshot;
+}
+
+struct run *watch_node(const struct target *target, uint64_t wait_ns)
+{
+	return take_snapshot(target, wait_ns, false);
+}
+
+struct run *watch_stacks(const struct target *target)
+{
+	return take_snapshot(target, 0, true);
 }

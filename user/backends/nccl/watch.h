@@ -11,3 +11,5 @@
  * NULL, after saying why, if the processes could not be listed.
  */
 struct run *watch_node(const struct target *target, uint64_t wait_ns);
+/* The same with no wait, and with the stack of every thread whatever that costs. */
+struct run *watch_stacks(const struct target *target);

@@ -1,15 +1,26 @@
-/* Takes the stacks of a process's threads once, at the end of a snapshot. */
+/* Takes the stacks of a process's threads at the end of a snapshot. */
 #include "backends/observer.h"
 #include "backends/python/interpreter.h"
+#include "model/whereabouts.h"
 #include "proc/launcher.h"
 #include "proc/system_call.h"
 #include "trace/stacks.h"
 #include <errno.h>
+#include <sys/syscall.h>
 
 enum { MAX_THREADS = 1024 };
 
 /* For how long threads that are ready to run are waited for, until they get a CPU. */
 #define SAMPLING_NS NS_PER_SEC
+
+/* Which threads are unwound. The main thread and Python's always get their system calls. */
+enum look_depth {
+	DEPTH_FULL,
+	/* In a process without Python, only the main thread and those that run. */
+	DEPTH_GLANCE,
+	/* The main thread, if Python says nothing of it. For a process that moves, and a loader. */
+	DEPTH_BRIEF,
+};
 
 struct stacks_log {
 	pid_t pid;
@@ -35,15 +46,6 @@ static void *start_loader(const struct process *process)
 
 	log->is_loader = true;
 	return log;
-}
-
-static struct thread_stack *find_thread(const thread_stack_list *threads, pid_t tid)
-{
-	vec_for_each (thread, threads) {
-		if (thread->tid == tid)
-			return thread;
-	}
-	return NULL;
 }
 
 /* ---- Native frames and system calls ---- */
@@ -85,8 +87,8 @@ static void take_native(struct stacks_log *log, const struct address_space *spac
 static void take_call(struct stacks_log *log, struct memory *memory, pid_t tid)
 {
 	struct system_call call;
-	int error =
-		find_thread(&log->threads, tid) ? -EEXIST : system_call_read(log->pid, tid, &call);
+	int error = thread_stacks_find(&log->threads, tid) ? -EEXIST
+							   : system_call_read(log->pid, tid, &call);
 
 	if (error == -EEXIST || error == -ESRCH)
 		return;
@@ -98,21 +100,34 @@ static void take_call(struct stacks_log *log, struct memory *memory, pid_t tid)
 		system_call_describe(memory, &call, thread);
 }
 
-/*
- * A brief look is for a process that moves, and for a loader. It covers the main thread and those
- * of Python, and unwinds the main thread only if Python says nothing of it.
- */
-static void take_threads(struct stacks_log *log, const struct address_space *space,
-			 const thread_stack_list *python, bool is_brief)
+/* A main thread in futex() may have left the work to any other, so then all are kept. */
+static void keep_main_and_running(pid_t pid, pid_list *tids)
 {
-	const struct thread_stack *main_thread = find_thread(python, log->pid);
+	struct system_call call;
+	size_t kept = 0;
+
+	if (!system_call_read(pid, pid, &call) && call.number == SYS_futex)
+		return;
+	vec_for_each (tid, tids) {
+		if (*tid == pid || system_call_read(pid, *tid, &call) == -EAGAIN)
+			tids->items[kept++] = *tid;
+	}
+	tids->len = kept;
+}
+
+static void take_threads(struct stacks_log *log, const struct address_space *space,
+			 const thread_stack_list *python, enum look_depth depth)
+{
+	const struct thread_stack *main_thread = thread_stacks_find(python, log->pid);
 	struct memory memory = { .pid = log->pid };
 	pid_list tids = { 0 };
 
-	if (!is_brief)
+	if (depth != DEPTH_BRIEF)
 		threads_list(log->pid, &tids);
 	else if (!main_thread || !main_thread->python)
 		*vec_push(&tids) = log->pid;
+	if (depth == DEPTH_GLANCE && !python->len)
+		keep_main_and_running(log->pid, &tids);
 	if (tids.len > MAX_THREADS) {
 		NOTE(&log->notes, log->pid, "stacks-limit",
 		     "only the first %d of its %zu threads have native stacks", MAX_THREADS,
@@ -156,7 +171,8 @@ static void add_python(struct thread_stack *thread, const struct thread_stack *b
 	thread->running = true;
 }
 
-static void take_stacks(struct stacks_log *log, const struct address_space *space, bool is_brief)
+static void take_stacks(struct stacks_log *log, const struct address_space *space,
+			enum look_depth depth)
 {
 	thread_stack_list before = { 0 }, after = { 0 };
 	struct note problem;
@@ -167,12 +183,12 @@ static void take_stacks(struct stacks_log *log, const struct address_space *spac
 		problem = interpreter_threads(interpreter, &before);
 		note_free(&problem);
 	}
-	take_threads(log, space, &before, is_brief);
+	take_threads(log, space, &before, depth);
 	if (interpreter)
 		notes_append(&log->notes, interpreter_threads(interpreter, &after));
 	vec_for_each (thread, &log->threads)
-		add_python(thread, find_thread(&before, thread->tid),
-			   find_thread(&after, thread->tid));
+		add_python(thread, thread_stacks_find(&before, thread->tid),
+			   thread_stacks_find(&after, thread->tid));
 	interpreter_close(interpreter);
 	thread_stacks_free(&before);
 	thread_stacks_free(&after);
@@ -180,9 +196,8 @@ static void take_stacks(struct stacks_log *log, const struct address_space *spac
 
 /* ---- The observer ---- */
 
-static void finish(void *data, bool moved)
+static void look(struct stacks_log *log, enum look_depth depth)
 {
-	struct stacks_log *log = data;
 	struct address_space space;
 	struct process_stat stat;
 	int error = address_space_read(&space, log->pid);
@@ -191,7 +206,7 @@ static void finish(void *data, bool moved)
 		NOTE(&log->notes, log->pid, "stack-unread",
 		     "no stacks: its mappings cannot be read: %s", strerror(-error));
 	else
-		take_stacks(log, &space, moved || log->is_loader);
+		take_stacks(log, &space, depth);
 	address_space_free(&space);
 	vec_for_each (thread, &log->threads)
 		thread->name =
@@ -199,6 +214,18 @@ static void finish(void *data, bool moved)
 	thread_stacks_sort(&log->threads, log->pid);
 	if (log->needs_trainer)
 		log->trainer = launcher_read(log->pid);
+}
+
+static void finish(void *data, bool moved)
+{
+	struct stacks_log *log = data;
+
+	look(log, moved || log->is_loader ? DEPTH_BRIEF : DEPTH_FULL);
+}
+
+static void glance(void *log)
+{
+	look(log, DEPTH_GLANCE);
 }
 
 static void describe(void *data, struct process_state *state)
@@ -225,6 +252,7 @@ const struct observer stacks_observer = {
 	.start = start,
 	.start_loader = start_loader,
 	.finish = finish,
+	.glance = glance,
 	.describe = describe,
 	.free = free_log,
 };
