@@ -1,8 +1,10 @@
 #include "elf/binary.h"
 #include <errno.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
-enum { MAX_STRING = 1024 };
+enum { MAX_STRING = 1024, SYMBOLS_BETWEEN_RELEASES = 1 << 15 };
 
 /* Sections may lie at any offset of a damaged file, so nothing is read in place. */
 static uint32_t word_at(const uint8_t *bytes)
@@ -204,6 +206,20 @@ bool binary_exports(const struct binary *binary, const char *name)
 	return has_dynamic(binary, name, true);
 }
 
+/*
+ * libtorch has 70 MB of names, and a pass over them would keep all of those pages mapped. Pages
+ * that are let go come back from the page cache when they are next read.
+ */
+static void release_pages(const struct binary *binary)
+{
+	size_t size;
+	char *file = elf_rawfile(binary->elf, &size);
+
+	/* Where libelf could not map the file it has a copy on the heap, which starts no page. */
+	if (file && (uintptr_t)file % getpagesize() == 0)
+		madvise(file, size, MADV_DONTNEED);
+}
+
 bool binary_next_symbol(const struct binary *binary, const char *prefix, size_t *cursor,
 			struct symbol *symbol)
 {
@@ -212,6 +228,10 @@ bool binary_next_symbol(const struct binary *binary, const char *prefix, size_t 
 
 	for (;;) {
 		size_t index = (*cursor)++;
+
+		if (index && index % SYMBOLS_BETWEEN_RELEASES == 0)
+			release_pages(binary);
+
 		const char *name = index < first
 					   ? symbol_at(&binary->symbols, index, &entry)
 					   : symbol_at(&binary->dynamic, index - first, &entry);

@@ -1,34 +1,25 @@
 #include "elf/frame_names.h"
 #include "base/hashmap.h"
-#include "base/task.h"
 #include "base/text.h"
+#include "base/turn.h"
 #include "elf/sandbox.h"
 #include "elf/symbolizer.h"
-#include <errno.h>
-#include <sys/stat.h>
+#include "proc/file_version.h"
+#include <pthread.h>
 
 enum { MAX_REMEMBERED = 1 << 14 };
 
 #define NAMING_LIMIT_NS (10 * NS_PER_SEC)
-/* For how long to wait for another thread that asks about the same file. It may never return. */
-#define TURN_NS NS_PER_SEC
-
-/* All zeros for the vDSO. */
-struct file_version {
-	uint64_t device, inode, size, changed_ns;
-};
 
 struct name_key {
-	struct file_version file;
+	struct file_version file; /* all zeros for the vDSO */
 	uint64_t address;
 };
 
 static struct {
 	pthread_mutex_t lock;
-	pthread_cond_t turn_ended;
 	struct hashmap frames; /* struct name_key -> struct stack_frame */
-	struct hashmap busy;   /* a set of the files that are in a sandbox now */
-} known = { .lock = PTHREAD_MUTEX_INITIALIZER, .turn_ended = PTHREAD_COND_INITIALIZER };
+} known = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 typedef VEC(struct frame_query) query_list;
 
@@ -124,50 +115,29 @@ static int ask(int fd, const struct file_version *file, query_list *queries)
 	return error;
 }
 
-/* Whoever has the turn is likely to ask the same. True if the caller now has it, and needs it. */
-static bool take_turn(const struct file_version *file, query_list *queries)
+/* False if it has answered all. */
+static bool needs_asking(const struct file_version *file, query_list *queries)
 {
-	uint64_t deadline_ns = now_ns() + TURN_NS;
-
 	pthread_mutex_lock(&known.lock);
 	recall(file, queries);
-	while (queries->len && hashmap_get(&known.busy, KEY(*file)) && now_ns() < deadline_ns) {
-		condition_wait(&known.turn_ended, &known.lock, deadline_ns);
-		recall(file, queries);
-	}
-
-	bool has_turn = queries->len && hashmap_add(&known.busy, KEY(*file));
 	pthread_mutex_unlock(&known.lock);
-	return has_turn;
-}
-
-static void end_turn(const struct file_version *file)
-{
-	pthread_mutex_lock(&known.lock);
-	hashmap_remove(&known.busy, KEY(*file));
-	pthread_cond_broadcast(&known.turn_ended);
-	pthread_mutex_unlock(&known.lock);
+	return queries->len;
 }
 
 int frames_name(int fd, const struct frame_query *queries, size_t count)
 {
-	struct stat status = { 0 };
+	struct file_version file = { 0 };
 	query_list open = { 0 };
-	int error = 0;
+	int error = fd < 0 ? 0 : file_version_read(fd, &file);
 
-	if (fd >= 0 && fstat(fd, &status))
-		return -errno;
-
-	struct file_version file = { status.st_dev, status.st_ino, status.st_size,
-				     status.st_ctim.tv_sec * NS_PER_SEC + status.st_ctim.tv_nsec };
 	for (size_t i = 0; i < count; i++)
 		*vec_push(&open) = queries[i];
 
-	bool has_turn = take_turn(&file, &open);
-	while (!error && open.len)
+	bool has_turn = !error && needs_asking(&file, &open) && turn_take(KEY(file));
+	while (!error && needs_asking(&file, &open))
 		error = ask(fd, &file, &open);
 	if (has_turn)
-		end_turn(&file);
+		turn_end(KEY(file));
 	vec_free(&open);
 	return error;
 }

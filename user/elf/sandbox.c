@@ -114,6 +114,7 @@ static int filter_system_calls(void)
 		ALLOW(mremap),
 		ALLOW(mprotect),
 		ALLOW(munmap),
+		ALLOW(madvise),
 		ALLOW(brk),
 		ALLOW(fstat),
 		ALLOW(newfstatat),

@@ -11,6 +11,9 @@ static bool has_prefix(const char *function, const char *prefix)
 
 enum cpu_place place_of_name(const char *function)
 {
+	/* Whole symbol tables pass through here, and nearly all of their names are C++'s. */
+	if (function[0] == '_' && function[1] == 'Z')
+		return CPU_ELSEWHERE;
 	if (has_prefix(function, "nccl"))
 		return CPU_IN_NCCL;
 	if (has_prefix(function, "cu") || has_prefix(function, "cuda") ||

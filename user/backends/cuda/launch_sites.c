@@ -1,12 +1,16 @@
 #include "backends/cuda/launch_sites.h"
 #include "backends/cuda/functions.h"
+#include "base/hashmap.h"
+#include "base/turn.h"
 #include "elf/binary.h"
 #include "elf/sandbox.h"
+#include "proc/file_version.h"
 #include <errno.h>
+#include <pthread.h>
 #include <string.h>
 #include <unistd.h>
 
-enum { FILES_PER_SCAN = 32, MAX_FILE_SITES = 96, MAX_LAUNCH_FILES = 32 };
+enum { FILES_PER_SCAN = 32, MAX_FILE_SITES = 96, MAX_LAUNCH_FILES = 32, MAX_KNOWN_SCANS = 64 };
 
 #define SCAN_LIMIT_NS (10 * NS_PER_SEC)
 
@@ -146,11 +150,47 @@ static void keep_file(struct site_search *search, const struct code_range *code,
 	close(fd);
 }
 
-static int scan_batch(struct site_search *search)
+/*
+ * The ranks of a node map the same files, and share the scans of them. The key is a whole batch, so
+ * that a hostile file can spoil the sites only of processes that map it.
+ */
+struct scan_key {
+	struct {
+		struct file_version version;
+		uint64_t library; /* enum cpu_place, by its name */
+	} files[FILES_PER_SCAN];
+};
+
+static struct {
+	pthread_mutex_t lock;
+	struct hashmap scans; /* struct scan_key -> FILES_PER_SCAN of struct scanned_file */
+} known = { .lock = PTHREAD_MUTEX_INITIALIZER };
+
+static bool recall(const struct scan_key *key, struct scanned_file *files)
 {
-	struct scanned_file *files = xcalloc(FILES_PER_SCAN, sizeof(*files));
-	struct scan_input *batch = &search->batch;
-	int error = sandbox_run(&(struct sandbox_job){
+	pthread_mutex_lock(&known.lock);
+	const struct scanned_file *found = hashmap_get(&known.scans, KEY(*key));
+	if (found)
+		memcpy(files, found, FILES_PER_SCAN * sizeof(*files));
+	pthread_mutex_unlock(&known.lock);
+	return found;
+}
+
+static void remember(const struct scan_key *key, const struct scanned_file *files)
+{
+	pthread_mutex_lock(&known.lock);
+	if (known.scans.len == MAX_KNOWN_SCANS)
+		hashmap_free(&known.scans, free);
+
+	void **slot = hashmap_slot(&known.scans, KEY(*key));
+	*slot = memcpy(*slot ?: xcalloc(FILES_PER_SCAN, sizeof(*files)), files,
+		       FILES_PER_SCAN * sizeof(*files));
+	pthread_mutex_unlock(&known.lock);
+}
+
+static int scan_in_sandbox(const struct scan_input *batch, struct scanned_file *files)
+{
+	return sandbox_run(&(struct sandbox_job){
 		.run = scan,
 		.input = batch,
 		.result = files,
@@ -159,6 +199,31 @@ static int scan_batch(struct site_search *search)
 		.fd_count = batch->count,
 		.deadline_ns = now_ns() + SCAN_LIMIT_NS,
 	});
+}
+
+static int scan_once(const struct scan_input *batch, struct scanned_file *files)
+{
+	struct scan_key key = { 0 };
+	int error = 0;
+
+	for (size_t i = 0; !error && i < batch->count; i++) {
+		error = file_version_read(batch->fds[i], &key.files[i].version);
+		key.files[i].library = place_of_module(batch->code[i]->name);
+	}
+
+	bool has_turn = !error && turn_take(KEY(key));
+	if (!error && !recall(&key, files) && !(error = scan_in_sandbox(batch, files)))
+		remember(&key, files);
+	if (has_turn)
+		turn_end(KEY(key));
+	return error;
+}
+
+static int scan_batch(struct site_search *search)
+{
+	struct scanned_file *files = xcalloc(FILES_PER_SCAN, sizeof(*files));
+	struct scan_input *batch = &search->batch;
+	int error = scan_once(batch, files);
 
 	for (size_t i = 0; i < batch->count; i++) {
 		if (error)
@@ -171,6 +236,13 @@ static int scan_batch(struct site_search *search)
 	return error;
 }
 
+static int compare_files(const void *left, const void *right)
+{
+	const struct code_range *a = left, *b = right;
+
+	return COMPARE(a->inode, b->inode) ?: COMPARE(a->offset, b->offset);
+}
+
 int launch_sites_find(pid_t pid, struct launch_sites *sites)
 {
 	struct site_search search = { .sites = sites };
@@ -179,6 +251,7 @@ int launch_sites_find(pid_t pid, struct launch_sites *sites)
 	int error = address_space_read(&space, pid);
 
 	*sites = (struct launch_sites){ 0 };
+	vec_sort(&space.code, compare_files); /* so that every rank has the same batches */
 	vec_for_each (code, &space.code) {
 		if (error || !code->inode)
 			continue;
