@@ -50,6 +50,8 @@ EXCEPTIONS = {
     ("backends/rocm", "bpf/rocm_api.h"): "the functions that it and its programs number alike",
     ("backends/cuda", "bpf/launches.h"): "the keys of its program's maps",
     ("backends/nccl", "backends/cuda/cpu_watch.h"): "a snapshot looks at the CPUs of still ranks",
+    ("backends/nccl", "backends/torch/reader.h"): "traced ranks take PyTorch's numbers and names",
+    ("commands", "backends/torch/reader.h"): "`list` shows PyTorch's numbers and names",
     ("commands/doctor", "elf/sandbox.h"): "it tries the sandbox",
     ("commands/doctor", "trace/calibrate.h"): "it tries a probe and measures its cost",
     ("commands", "trace/tracer.h"): "the tracer's public side",

@@ -63,7 +63,7 @@ static void selects_by_any_of_its_names(UNUSED void **state)
 	static const char *const others[] = {
 		"", "8", "881", "88.0", "88.", "0a1b2c3d", "0123456789a", OTHER_ID, "docker://",
 	};
-	const struct job job = { "88", "batch", POD, ID, false }, none = { 0 };
+	const struct job job = { "88", "batch", POD, ID, "", false }, none = { 0 };
 
 	for (size_t i = 0; i < ARRAY_LEN(selecting); i++) {
 		assert_true(job_matches(&job, selecting[i]));
@@ -73,11 +73,25 @@ static void selects_by_any_of_its_names(UNUSED void **state)
 		assert_false(job_matches(&job, others[i]) || job_matches(&none, others[i]));
 }
 
+static void a_run_id_names_a_job_that_has_no_other_name(UNUSED void **state)
+{
+	const struct job bare = { .run_id = POD }, brief = { .run_id = "42" };
+	const struct job contained = { .container = ID, .run_id = "42" };
+
+	assert_string_equal(job_name(&bare), POD);
+	assert_string_equal(job_name(&contained), ID);
+	assert_true(job_matches(&bare, POD) && job_matches(&bare, "0a1b2c3d-111"));
+	assert_true(job_matches(&brief, "42") && job_matches(&contained, "42"));
+	assert_false(job_matches(&bare, "0a1b") || job_matches(&bare, POD "0") ||
+		     job_matches(&brief, "4") || job_matches(&brief, "421"));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(names_the_job_of_a_cgroup),
 		cmocka_unit_test(selects_by_any_of_its_names),
+		cmocka_unit_test(a_run_id_names_a_job_that_has_no_other_name),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,5 @@
 /* The one rule for a rank's number in its job. */
+#include "model/finding.h"
 #include "model/reading.h"
 #include "unit.h"
 
@@ -61,11 +62,38 @@ static void each_gpu_has_its_number_in_the_world_in_any_order(UNUSED void **stat
 	}
 }
 
+static void a_phrase_never_mixes_two_numberings(UNUSED void **state)
+{
+	struct rank_list ranks = { 0 };
+
+	for (int rank = 0; rank < 2; rank++) {
+		struct rank_id who = rank_id_of("n1", 811 + rank);
+
+		who.comm = UINT64_C(0xabcd1234) << 32;
+		who.rank = who.gpu = rank;
+		who.group = "mesh_tp";
+		rank_id_set_trainer(&who,
+				    &(struct trainer){ RANK_FROM_GROUP, 516 + rank, 1024, 0 });
+		rank_list_add(&ranks, who);
+	}
+
+	struct rank_id *last = &ranks.listed.items[1];
+	assert_string_equal(rank_phrase(last).text, "rank 517 (n1, GPU 1, pid 812)");
+	assert_string_equal(ranks_phrase(&ranks).text, "ranks 516-517 on n1");
+	rank_id_set_trainer(last, &(struct trainer){ 0 });
+	assert_string_equal(rank_phrase(last).text, "rank 1 of mesh_tp (n1, pid 812, GPU 1)");
+	assert_string_equal(ranks_phrase(&ranks).text, "ranks 0-1 of mesh_tp on n1");
+	ranks.listed.items[0].group = last->group = NULL;
+	assert_string_equal(ranks_phrase(&ranks).text, "ranks 0-1 of communicator abcd1234 on n1");
+	vec_free(&ranks.listed);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(the_largest_comes_first_then_the_oldest_then_by_hash),
 		cmocka_unit_test(each_gpu_has_its_number_in_the_world_in_any_order),
+		cmocka_unit_test(a_phrase_never_mixes_two_numberings),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

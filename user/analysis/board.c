@@ -60,7 +60,8 @@ static struct board_entry *entry_for(struct board *board, const struct row *libr
 
 	*any = (struct board_entry){ .library = library,
 				     .gpu = gpu,
-				     .rank = numbered ? numbered->who.rank : NOT_KNOWN };
+				     .rank = numbered ? leading_rank(&numbered->who)
+						      : library->who.global_rank };
 	return any;
 }
 
@@ -186,6 +187,7 @@ static void keep(struct board *board, const struct reading *reading)
 
 		*copy = *row;
 		copy->histogram = (struct histogram){ 0 };
+		copy->who.group = NULL;
 	}
 }
 

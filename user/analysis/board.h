@@ -20,7 +20,7 @@ enum status {
 /* One GPU of a process with NCCL, or another library whose threads have states. */
 struct board_entry {
 	const struct row *library; /* in the latest reading */
-	int gpu, rank;		   /* -1 if not known; the rank is its number in the job */
+	int gpu, rank; /* -1 if not known; the rank is the trainer's, else its job rank */
 	enum status status;
 	/* What happened in the last refresh. */
 	VEC(const struct row *) rows;

@@ -99,9 +99,10 @@ void add_mismatch(const struct mismatch *mismatch, finding_list *findings)
 	rank_list_add(&finding->culprits, fewer->first);
 	if (fewer->ranks == more->ranks) /* no majority says which is wrong */
 		rank_list_add(&finding->culprits, more->first);
-	finding->summary = xasprintf("Ranks disagree on %s number %" PRIu64 ": %s, but %s. %" PRIu64
-				     " call%s seen to differ.",
+	finding->summary = xasprintf("Ranks disagree on %s number %" PRIu64
+				     "%s%s: %s, but %s. %" PRIu64 " call%s seen to differ.",
 				     nccl_function_name(mismatch->function), mismatch->sequence,
+				     fewer->first.group ? " of " : "", fewer->first.group ?: "",
 				     variant_phrase(fewer).text, variant_phrase(more).text,
 				     mismatch->calls, mismatch->calls == 1 ? " was" : "s were");
 	finding->advice = xstrdup(

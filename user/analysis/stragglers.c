@@ -68,6 +68,7 @@ static struct phrase candidates_phrase(const struct rank_list *candidates)
 		struct rank_id who = *each;
 
 		who.rank = who.job_rank;
+		who.group = NULL;
 		rank_list_add(&in_job, who);
 	}
 
@@ -105,6 +106,7 @@ static void add_finding(struct inquiry *inquiry, struct finding finding,
 {
 	double delay = blame->ns / MAX(blame->times ?: verdict->collectives, 1);
 	double loss = loss_of(verdict, blame);
+	const char *group = verdict->ranks[0]->who.group;
 	struct label often = blame->times ? text_label("%" PRIu64 " of the last %" PRIu64,
 						       blame->times, verdict->collectives)
 					  : text_label("%" PRIu64, verdict->collectives);
@@ -114,8 +116,9 @@ static void add_finding(struct inquiry *inquiry, struct finding finding,
 	finding.straggler = (struct straggler_evidence){ verdict->rotating, blame->times,
 							 verdict->collectives, delay, loss };
 	finding.summary = xasprintf(
-		"%s came late to %s collectives, by %s on average; the others waited for %.0f %% of the time.",
-		subject_of(&finding).text, often.text, text_duration(delay).text, 100 * loss);
+		"%s came late to %s collectives%s%s, by %s on average; the others waited for %.0f %% of the time.",
+		subject_of(&finding).text, often.text, group ? " of " : "", group ?: "",
+		text_duration(delay).text, 100 * loss);
 	finding.advice = xstrdup(advice_for(&finding, verdict->by_calls));
 	*vec_push(inquiry->findings) = finding;
 }

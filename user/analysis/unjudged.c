@@ -42,7 +42,7 @@ static const double MOSTLY = 0.75, OFTEN = 0.25;
 struct comm_count {
 	pid_t pid;
 	enum reason reason;
-	uint64_t first;
+	const struct rank_id *first;
 	size_t count;
 };
 
@@ -62,7 +62,7 @@ static void count_comm(struct doubt_search *survey, enum reason reason, const st
 			return;
 		}
 	}
-	*vec_push(&survey->counts) = (struct comm_count){ who->pid, reason, who->comm, 1 };
+	*vec_push(&survey->counts) = (struct comm_count){ who->pid, reason, who, 1 };
 }
 
 static bool is_excused(const struct rank_timing *timing)
@@ -99,11 +99,14 @@ static void survey_rank(struct doubt_search *survey, const struct rank_timing *t
 	int gpu[] = { who->pid, who->gpu };
 	bool is_called = hashmap_get(&survey->called, KEY(who->comm));
 
+	/* A group of one rank waits for nobody. */
+	if (timing->comm_size == 1)
+		return;
 	if (timing->comm_nodes == 1) {
 		if (is_called && !hashmap_get(&survey->networked, KEY(who->comm)))
 			count_comm(survey, REASON_COMPLETION, who);
 		/* A communicator that seems unused may be replaying a graph. */
-		if (timing->comm_size > 1 && !hashmap_get(&survey->spanning, KEY(gpu)))
+		if (!hashmap_get(&survey->spanning, KEY(gpu)))
 			count_comm(survey, REASON_ONE_NODE, who);
 	}
 	if (timing_collectives(timing) < MIN_LATE)
@@ -132,8 +135,10 @@ void explain_unjudged(struct reading *reading)
 	vec_for_each (timing, &reading->timings)
 		survey_rank(&survey, timing);
 	vec_for_each (comms, &survey.counts)
-		NOTE(&reading->notes, comms->pid, reasons[comms->reason].code,
-		     "communicator %016" PRIx64 "%s %s", comms->first,
+		NOTE(&reading->notes, comms->pid, reasons[comms->reason].code, "%s%s %s",
+		     (comms->first->group ? phrase("group %s", comms->first->group)
+					  : phrase("communicator %016" PRIx64, comms->first->comm))
+			     .text,
 		     comms->count > 1 ? text_label(" (like %zu more)", comms->count - 1).text : "",
 		     reasons[comms->reason].text);
 	vec_free(&survey.counts);

@@ -161,8 +161,24 @@ static int conclude(struct attachment *run)
 	return finish_output(run->stream, options->output ? options->output : "the output", status);
 }
 
+/* Workers that a trainer spawns load its libraries too, and are traced in case they use them. */
+static struct label traced_phrase(const struct reading *reading, size_t processes)
+{
+	struct hashmap pids = { 0 };
+
+	vec_for_each (timing, &reading->timings)
+		hashmap_add(&pids, KEY(timing->who.pid));
+
+	size_t users = pids.len ? MIN(pids.len, processes) : processes;
+	hashmap_free(&pids, NULL);
+	return text_label("%zu process%s%s", users, users == 1 ? "" : "es",
+			  users < processes
+				  ? text_label(", and %zu without a rank", processes - users).text
+				  : "");
+}
+
 /* Says what is being traced. False if there is nothing, and no reason to wait for it. */
-static bool announce(struct attachment *run)
+static bool announce(struct attachment *run, const struct reading *first)
 {
 	const struct attach_options *options = run->options;
 	size_t count = tracer_process_count(run->tracer);
@@ -170,9 +186,9 @@ static bool announce(struct attachment *run)
 	if (options->command)
 		return true;
 	if (count) {
-		log_status("tracing %zu process%s%s", count, count == 1 ? "" : "es",
+		log_status("tracing %s%s", traced_phrase(first, count).text,
 			   options->duration_ns ? "" : "; Ctrl-C prints the summary");
-	} else if (!options->target.pids.len) {
+	} else if (!options->target.pids.len || tracer_expects_ranks(run->tracer)) {
 		log_status("no NCCL here yet; waiting for a process to load it");
 	} else if (options->duration_ns) {
 		log_error(
@@ -205,12 +221,12 @@ static int run_tracer(struct attachment *run)
 	timeline_start(run->timeline, run->tracer);
 	tracer_read(run->tracer, &first);
 	uint64_t began_ns = now_ns() - first.elapsed_ns;
-	reading_free(&first);
 
 	if (run->options->command)
 		workload_release(&run->workload);
-	if (!announce(run))
+	if (!announce(run, &first))
 		stopper_request(&run->stopper);
+	reading_free(&first);
 	stopper_begin(&run->stopper, run->tracer,
 		      options->duration_ns ? began_ns + options->duration_ns : UINT64_MAX);
 	trace(run, began_ns);

@@ -1,93 +1,18 @@
 /* `ncclbpf list`: the ranks on this node, and what can be traced in each. It sets no probe. */
-#include "backends/nccl/collector.h"
 #include "base/log.h"
-#include "base/task.h"
 #include "commands/commands.h"
-#include "proc/discovery/examination.h"
+#include "commands/inventory.h"
 #include "records/records.h"
 #include "views/summary.h"
-#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
-
-static const uint64_t TIMEOUT_NS = 3 * NS_PER_SEC;
 
 struct list_options {
 	struct target target;
 	bool json;
 };
 
-/* One library in one process. */
-struct listed_library {
-	const struct process *process;
-	const struct module *module;
-	struct collector *collector; /* if it has a layout */
-	struct task *task;	     /* which reads its memory */
-	int error;
-};
-
-static void read_memory(void *data)
-{
-	struct listed_library *entry = data;
-	uint64_t deadline_ns = now_ns() + TIMEOUT_NS / 3;
-
-	do
-		entry->error = collector_search(entry->collector);
-	while (!entry->error && collector_state(entry->collector)->searching &&
-	       now_ns() < deadline_ns);
-	if (!entry->error && !collector_state(entry->collector)->layout_refuted)
-		entry->error = collector_read_all(entry->collector, READ_SAMPLE);
-	collector_prune(entry->collector);
-	collector_pause(entry->collector);
-}
-
-static void free_entry(void *data)
-{
-	struct listed_library *entry = data;
-
-	collector_free(entry->collector);
-	free(entry);
-}
-
-static struct listed_library *start_entry(const struct process *process,
-					  const struct module *module)
-{
-	struct listed_library *entry = xcalloc(1, sizeof(*entry));
-
-	*entry = (struct listed_library){ process, module,
-					  .collector = collector_new(process->pid, module) };
-	/* A data loader has no communicator of its own, and there can be hundreds. */
-	if (entry->collector && !process->is_loader &&
-	    !(entry->task = task_start(read_memory, free_entry, entry)))
-		entry->error = -EAGAIN;
-	return entry;
-}
-
-/* The state if it could be read; otherwise NULL, and notes say why. */
-static const struct nccl_state *finish_entry(const struct listed_library *entry,
-					     uint64_t deadline_ns, note_list *notes)
-{
-	const struct image *image = entry->module->image;
-	pid_t pid = entry->process->pid;
-
-	if (image->no_edges[0])
-		NOTE(notes, pid, "no-state-sites", "no thread states: %s", image->no_edges);
-	if (image->no_calls[0])
-		NOTE(notes, pid, "no-call-sites", "no calls: %s", image->no_calls);
-	if (image->no_layout[0])
-		NOTE(notes, pid, "no-layout", "no snapshots: %s", image->no_layout);
-	if (!entry->collector)
-		return NULL;
-
-	int error = entry->task && !task_wait(entry->task, deadline_ns) ? -ETIMEDOUT : entry->error;
-	notes_append(notes,
-		     error ? unreadable_note(pid, error) : collector_limitation(entry->collector));
-	return error || collector_state(entry->collector)->layout_refuted
-		       ? NULL
-		       : collector_state(entry->collector);
-}
-
-enum { MAX_FEATURES = 4 };
+enum { MAX_FEATURES = 4, MAX_NAMED_GROUPS = 3 };
 
 /* Gives their number. */
 static size_t list_features(const struct image *image, bool has_state,
@@ -106,105 +31,166 @@ static size_t list_features(const struct image *image, bool has_state,
 	return count;
 }
 
-static int compare_comms(const void *a, const void *b)
+/* ---- JSON ---- */
+
+static void put_comms(struct json *record, const struct listed_library *library)
 {
-	return comm_key_compare((*(const struct nccl_comm *const *)a)->state.key,
-				(*(const struct nccl_comm *const *)b)->state.key);
-}
-
-typedef VEC(const struct nccl_comm *) comm_refs;
-
-/* Those that are initialised, with the one that numbers its rank in the job first. */
-static comm_refs ready_comms(const struct nccl_state *state)
-{
-	comm_refs comms = { 0 };
-
-	for (size_t i = 0; state && i < state->comms.len; i++) {
-		if (!state->comms.items[i]->initializing)
-			*vec_push(&comms) = state->comms.items[i];
-	}
-	vec_sort(&comms, compare_comms);
-	return comms;
-}
-
-static void put_comms(struct json *record, const struct nccl_state *state)
-{
-	comm_refs comms = ready_comms(state);
-
 	json_begin_array(record, "comms");
-	vec_for_each (each, &comms) {
-		const struct nccl_comm *comm = *each;
-
+	vec_for_each (comm, &library->comms) {
 		json_begin_object(record, NULL);
-		json_put_int(record, "rank", comm->state.rank);
-		json_put_int(record, "size", comm->state.key.size);
-		json_put_int(record, "gpu", comm->state.gpu);
-		json_put_known(record, "proxy_tid",
-			       comm->proxy && comm->proxy->state.tid ? comm->proxy->state.tid
-								     : NOT_KNOWN);
-		json_put_hash(record, "comm", comm->state.key.hash);
+		json_put_int(record, "rank", comm->rank);
+		json_put_int(record, "size", comm->key.size);
+		json_put_int(record, "gpu", comm->gpu);
+		json_put_known(record, "proxy_tid", comm->proxy_tid ?: NOT_KNOWN);
+		json_put_hash(record, "comm", comm->key.hash);
+		if (comm->group)
+			json_put_text(record, "group", comm->group);
 		json_end(record);
 	}
 	json_end(record);
-	json_put_known(record, "job_rank", comms.len ? comms.items[0]->state.rank : NOT_KNOWN);
-	vec_free(&comms);
+	json_put_known(record, "job_rank",
+		       library->comms.len ? library->comms.items->rank : NOT_KNOWN);
+	if (library->initializing)
+		json_put_int(record, "initializing", library->initializing);
 }
 
-static void print_json(const struct listed_library *entry, const struct nccl_state *state)
+static void put_library(struct json *record, const struct listed_library *library)
 {
-	const struct image *image = entry->module->image;
-	struct json *record = json_record("process");
+	const struct image *image = library->module->image;
 	const char *features[MAX_FEATURES];
-	size_t count = list_features(image, state, features);
+	size_t count = list_features(image, library->was_read, features);
 
-	json_put_text(record, "host", host_name());
-	json_put_int(record, "pid", entry->process->pid);
-	json_put_text(record, "name", entry->process->name);
-	job_put_json(record, &entry->process->job);
 	json_put_text(record, "library", image->library->type->name);
 	json_put_text(record, "version", image->version[0] ? image->version : NULL);
-	json_put_text(record, "path", entry->module->path);
+	json_put_text(record, "path", library->module->path);
 	json_begin_array(record, "traceable");
 	for (size_t i = 0; i < count; i++)
 		json_put_text(record, NULL, features[i]);
 	json_end(record);
-	if (state)
-		put_comms(record, state);
+	if (library->was_read)
+		put_comms(record, library);
 	else
 		json_put_null(record, "comms");
+}
+
+static void print_json(const struct listed_library *library)
+{
+	struct json *record = json_record(library->module ? "process" : "early-rank");
+
+	trainer_put_json(record, &library->trainer);
+	json_put_text(record, "host", host_name());
+	json_put_int(record, "pid", library->process->pid);
+	json_put_text(record, "name", library->process->name);
+	job_put_json(record, &library->process->job);
+	json_put_flag(record, "launcher", library->process->told.is_launcher);
+	if (library->module)
+		put_library(record, library);
 	json_print_record(stdout, record);
 }
 
-#define TEXT_COLUMNS "%7s  %-15s  %-12s  %-22s  %-11s  %-3s  %-10s  "
+/* ---- Text ---- */
 
-static void print_text(const struct listed_library *entry, const struct nccl_state *state)
+enum list_column { RANK, FROM, PID, NAME, JOB, LIBRARY, GPU, COMM, TRACEABLE, COLUMN_COUNT };
+
+struct list_line {
+	struct phrase cells[COLUMN_COUNT];
+};
+
+static struct phrase rank_cell(const struct listed_library *library)
 {
-	const struct image *image = entry->module->image;
-	comm_refs comms = ready_comms(state);
-	const char *job = job_name(&entry->process->job), *features[MAX_FEATURES];
-	size_t count = list_features(image, state, features);
-	struct label rank = text_label(state				 ? "unused"
-				       : image->library->type->has_ranks ? "?"
-									 : "-"),
-		     gpu = text_label("-"), comm = gpu;
+	const struct listed_comm *first = library->comms.items;
 
-	if (comms.len) {
-		const struct comm_state *first = &comms.items[0]->state;
-
-		rank = text_label("%d of %d", first->rank, first->key.size);
-		gpu = text_label("%d", first->gpu);
-		comm = text_label(comms.len > 1 ? "%08" PRIx64 "+%zu" : "%08" PRIx64,
-				  first->key.hash >> 32, comms.len - 1);
-	}
-	printf(TEXT_COLUMNS, text_label("%d", entry->process->pid).text, entry->process->name,
-	       *job ? text_label("%.12s", job).text : "-",
-	       text_label("%s %s", image->library->type->name, image->version).text, rank.text,
-	       gpu.text, comm.text);
-	for (size_t i = 0; i < count; i++)
-		printf("%s%s", i ? "," : "", features[i]);
-	puts(count ? "" : "nothing");
-	vec_free(&comms);
+	if (library->trainer.source)
+		return phrase("%d of %d", library->trainer.rank, library->trainer.world_size);
+	if (first)
+		return phrase("%d of %d", first->rank, first->key.size);
+	if (library->process->told.is_launcher || library->is_loader)
+		return phrase("%s", library->is_loader ? "loader" : "launcher");
+	if (!library->module || !library->module->image->library->type->has_ranks)
+		return phrase("-");
+	return phrase("%s", library->was_read && !library->initializing ? "unused" : "?");
 }
+
+static struct phrase source_cell(const struct listed_library *library)
+{
+	enum rank_source source = library->trainer.source;
+
+	if (source && source != RANK_FROM_GROUP)
+		return phrase("%s env", rank_source_names[source]);
+	return phrase("%s", source ? "PyTorch" : library->comms.len ? "NCCL" : "-");
+}
+
+/* "default_pg,mesh_tp+2": the first few groups, or else the first hash, and how many are left. */
+static struct phrase comm_cell(const struct listed_library *library)
+{
+	struct phrase cell = { "" };
+	size_t shown = 0;
+
+	vec_for_each (comm, &library->comms) {
+		if (comm->group && shown < MAX_NAMED_GROUPS)
+			cell = phrase("%s%s%.24s", cell.text, shown++ ? "," : "", comm->group);
+	}
+	if (!shown && library->comms.len) {
+		cell = phrase("%08" PRIx64, library->comms.items->key.hash >> 32);
+		shown++;
+	}
+	if (shown < library->comms.len)
+		cell = phrase("%s+%zu", cell.text, library->comms.len - shown);
+	if (library->initializing)
+		cell = phrase("%s%sinitializing", cell.text, shown ? "," : "");
+	return *cell.text ? cell : phrase("-");
+}
+
+static struct list_line line_of(const struct listed_library *library)
+{
+	const struct image *image = library->module ? library->module->image : NULL;
+	const char *job = job_name(&library->process->job), *features[MAX_FEATURES];
+	size_t count = image ? list_features(image, library->was_read, features) : 0;
+	struct list_line line = { {
+		[RANK] = rank_cell(library),
+		[FROM] = source_cell(library),
+		[PID] = phrase("%d", library->process->pid),
+		[NAME] = phrase("%s", library->process->name),
+		[JOB] = phrase("%.12s", *job ? job : "-"),
+		[LIBRARY] = image ? phrase("%s %s", image->library->type->name, image->version)
+				  : phrase("not loaded"),
+		[GPU] = library->comms.len ? phrase("%d", library->comms.items->gpu) : phrase("-"),
+		[COMM] = comm_cell(library),
+		[TRACEABLE] = phrase("%s", count ? features[0] : "nothing"),
+	} };
+
+	for (size_t i = 1; i < count; i++)
+		line.cells[TRACEABLE] = phrase("%s,%s", line.cells[TRACEABLE].text, features[i]);
+	return line;
+}
+
+static void print_table(const struct inventory *inventory)
+{
+	static const char *const titles[COLUMN_COUNT] = { "RANK", "FROM", "PID",
+							  "NAME", "JOB",  "LIBRARY",
+							  "GPU",  "COMM", "TRACEABLE" };
+	VEC(struct list_line) lines = { 0 };
+	int widths[COLUMN_COUNT] = { 0 };
+
+	vec_push(&lines);
+	for (enum list_column column = 0; column < COLUMN_COUNT; column++)
+		lines.items->cells[column] = phrase("%s", titles[column]);
+	vec_for_each (library, &inventory->libraries)
+		*vec_push(&lines) = line_of(library);
+	vec_for_each (line, &lines) {
+		for (enum list_column column = 0; column < TRACEABLE; column++)
+			widths[column] = MAX(widths[column], (int)strlen(line->cells[column].text));
+	}
+	vec_for_each (line, &lines) {
+		for (enum list_column column = 0; column < TRACEABLE; column++)
+			printf(column == PID ? "%*s  " : "%-*s  ", widths[column],
+			       line->cells[column].text);
+		puts(line->cells[TRACEABLE].text);
+	}
+	vec_free(&lines);
+}
+
+/* ---- The command ---- */
 
 static void print_list_notes(const note_list *notes, bool json)
 {
@@ -223,28 +209,15 @@ static void print_list_notes(const note_list *notes, bool json)
 
 static void print_list(const process_list *processes, bool json)
 {
-	VEC(struct listed_library *) entries = { 0 };
-	uint64_t deadline = now_ns() + TIMEOUT_NS;
-	note_list notes = { 0 };
+	struct inventory inventory;
 
-	vec_for_each (process, processes) {
-		notes_append(&notes, note_copy(&process->problem));
-		vec_for_each (module, &process->modules)
-			*vec_push(&entries) = start_entry(process, module);
-	}
-	if (!json && entries.len)
-		printf(TEXT_COLUMNS "%s\n", "PID", "NAME", "JOB", "LIBRARY", "RANK", "GPU", "COMM",
-		       "TRACEABLE");
-	vec_for_each (entry, &entries) {
-		(json ? print_json : print_text)(*entry, finish_entry(*entry, deadline, &notes));
-		if ((*entry)->task)
-			task_release((*entry)->task);
-		else
-			free_entry(*entry);
-	}
-	print_list_notes(&notes, json);
-	notes_free(&notes);
-	vec_free(&entries);
+	inventory_take(&inventory, processes);
+	for (size_t i = 0; json && i < inventory.libraries.len; i++)
+		print_json(&inventory.libraries.items[i]);
+	if (!json && inventory.libraries.len)
+		print_table(&inventory);
+	print_list_notes(&inventory.notes, json);
+	inventory_free(&inventory);
 }
 
 static error_t parse_option(int key, UNUSED char *value, struct argp_state *state)
@@ -273,7 +246,7 @@ int command_list(int argc, char **argv)
 		.options = option_list,
 		.parser = parse_option,
 		.children = children,
-		.doc = "Show the processes that have a traceable library, their rank in their largest communicator, and what can be traced in each. No probe is set."
+		.doc = "Show the processes that have a traceable library, their ranks and process groups, and what can be traced in each. No probe is set."
 		       "\vExamples:\n  ncclbpf list\n  ncclbpf list --job 8812 -j",
 	};
 	struct list_options options = { 0 };
@@ -283,7 +256,7 @@ int command_list(int argc, char **argv)
 	if (target_check(&options.target) || !require_privileges("list"))
 		return EXIT_ERROR;
 
-	int error = target_discover(&options.target, TIMEOUT_NS, &processes);
+	int error = target_discover(&options.target, INVENTORY_TIMEOUT_NS, &processes);
 	if (error) {
 		log_error(
 			"cannot list the processes: %s; raise the limits on open files and threads",

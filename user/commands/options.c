@@ -9,7 +9,8 @@ enum { OPTION_CGROUP = 0x1000, OPTION_JOB, OPTION_DEBUG_FILE, OPTION_BUDGET, OPT
 static const struct argp_option target_options[] = {
 	{ "pid", 'p', "PID,...", 0, "These processes and their descendants", 0 },
 	{ "cgroup", OPTION_CGROUP, "PATH", 0, "The processes in this cgroup folder and below", 0 },
-	{ "job", OPTION_JOB, "ID", 0, "A Slurm job or job.step, a pod UID or a container id", 0 },
+	{ "job", OPTION_JOB, "ID", 0,
+	  "A Slurm job or job.step, a pod UID, a container id or a run id", 0 },
 	{ "debug-file", OPTION_DEBUG_FILE, "FILE", 0, "Debug information for a stripped NCCL", 0 },
 	{ "verbose", 'v', NULL, 0, "Explain each step on standard error", 0 },
 	{ 0 },

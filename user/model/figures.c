@@ -165,6 +165,7 @@ static const struct row *add_up(struct figures *figures, const struct row **rows
 	struct row *sum = keep_sum(figures, row_new_sum(rows[0]));
 
 	sum->who.comm = comm_of_total(rows[0], brief);
+	sum->who.group = sum->who.comm ? rows[0]->who.group : NULL;
 	sum->job = rows[0]->job;
 	sum->library = rows[0]->library;
 	for (size_t i = 0; i < count; i++) {
@@ -174,6 +175,8 @@ static const struct row *add_up(struct figures *figures, const struct row **rows
 			sum->job.slurm_step[0] = '\0';
 		if (strcmp(rows[i]->job.container, sum->job.container) != 0)
 			sum->job.container[0] = '\0';
+		if (strcmp(rows[i]->job.run_id, sum->job.run_id) != 0)
+			sum->job.run_id[0] = '\0';
 		if (row_has(rows[i], counter->needs)) {
 			row_add(sum, rows[i]);
 			sum->library = NULL;
@@ -279,7 +282,8 @@ static void add_absent(struct figures *figures, const struct reading *reading,
 static int compare_for_listing(const void *left, const void *right)
 {
 	const struct row *a = *(const struct row **)left, *b = *(const struct row **)right;
-	int order = COMPARE(a->who.rank, b->who.rank) ?: COMPARE(a->who.pid, b->who.pid);
+	int order = COMPARE(leading_rank(&a->who), leading_rank(&b->who))
+			    ?: COMPARE(a->who.pid, b->who.pid);
 
 	if (a->type == &peer_rows)
 		order = order ?: COMPARE(a->tags[PEER_RANK], b->tags[PEER_RANK]);

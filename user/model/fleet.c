@@ -1,6 +1,7 @@
 #include "model/fleet.h"
 #include "model/row_type.h"
 #include "model/shrunk.h"
+#include "model/twins.h"
 
 struct run *fleet_run(struct fleet *fleet, uint64_t id)
 {
@@ -199,6 +200,15 @@ static pid_t first_culprit(const struct finding *finding)
 	return finding->culprits.listed.len ? finding->culprits.listed.items->pid : 0;
 }
 
+void run_number_ranks(struct run *run)
+{
+	reading_number_ranks(&run->reading);
+	vec_for_each (finding, &run->findings) {
+		vec_for_each (culprit, &finding->culprits.listed)
+			reading_identify(&run->reading, culprit);
+	}
+}
+
 /* Stored rows and timings name only their library's row, which has the process and the job. */
 static void choose_job(struct run *run, const char *job)
 {
@@ -220,11 +230,7 @@ static void choose_job(struct run *run, const char *job)
 		vec_free(&item->stretches));
 	KEEP_IF(&reading->notes, has_pid(&pids, job, item->pid), note_free(item));
 	KEEP_IF(&run->findings, has_pid(&pids, job, first_culprit(item)), finding_free(item));
-	reading_number_ranks(reading);
-	vec_for_each (finding, &run->findings) {
-		vec_for_each (culprit, &finding->culprits.listed)
-			reading_identify(reading, culprit);
-	}
+	run_number_ranks(run);
 	run->traced = pids.len;
 	run->complete = run->in_order + (int64_t)run->others.len + 1 == run->promised;
 	hashmap_free(&libraries, free);
@@ -283,6 +289,7 @@ void fleet_finish(struct fleet *fleet, const char *job)
 						: supersede_traces)(runs + first, end - first);
 	}
 	drop_shrunk_comms(fleet);
+	drop_twin_ranks(fleet);
 }
 
 void run_free(struct run *run)

@@ -78,6 +78,8 @@ struct seen_process *run_add_process(struct run *run, pid_t pid);
  */
 void fleet_finish(struct fleet *fleet, const char *job);
 
+/* Gives the timings and the findings of a trace their numbers in the job and the trainer's. */
+void run_number_ranks(struct run *run);
 void run_free(struct run *run);
 void fleet_free(struct fleet *fleet);
 

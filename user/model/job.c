@@ -1,11 +1,14 @@
 #include "model/job.h"
 #include <string.h>
 
-enum { SHORT_CONTAINER_ID = 12 };
+enum { SHORT_ID = 12 }; /* as much of a long id as `list` shows */
 
 const char *job_name(const struct job *job)
 {
-	return job->slurm_job[0] ? job->slurm_job : job->pod[0] ? job->pod : job->container;
+	return job->slurm_job[0]   ? job->slurm_job
+	       : job->pod[0]	   ? job->pod
+	       : job->container[0] ? job->container
+				   : job->run_id;
 }
 
 bool job_matches(const struct job *job, const char *id)
@@ -20,6 +23,10 @@ bool job_matches(const struct job *job, const char *id)
 	    (!id[job_length] ||
 	     (id[job_length] == '.' && !strcasecmp(id + job_length + 1, job->slurm_step))))
 		return true;
-	return length && (!strcasecmp(id, job->pod) || (length >= SHORT_CONTAINER_ID &&
-							!strncasecmp(id, job->container, length)));
+	if (job->run_id[0] &&
+	    (length >= SHORT_ID ? !strncmp(id, job->run_id, MIN(length, sizeof(job->run_id) - 1))
+				: !strcmp(id, job->run_id)))
+		return true;
+	return length && (!strcasecmp(id, job->pod) ||
+			  (length >= SHORT_ID && !strncasecmp(id, job->container, length)));
 }

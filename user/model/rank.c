@@ -1,5 +1,6 @@
 #include "model/rank.h"
 #include "base/text.h"
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -13,6 +14,13 @@ struct phrase phrase(const char *format, ...)
 	va_end(args);
 	text_clean_into(whole.text, sizeof(whole.text), raw.text); /* a cut may split a character */
 	return whole;
+}
+
+struct phrase comm_name_of(const struct rank_id *who)
+{
+	if (who->group)
+		return phrase("%s", who->group);
+	return who->comm ? phrase("%08" PRIx64, who->comm >> 32) : (struct phrase){ "" };
 }
 
 struct phrase rank_phrase(const struct rank_id *who)

@@ -39,6 +39,12 @@ static inline void rank_id_set_trainer(struct rank_id *who, const struct trainer
 	who->rank_source = trainer->source;
 }
 
+/* The one number that stands for a GPU: the trainer's, else its rank in `comm`. */
+static inline int leading_rank(const struct rank_id *who)
+{
+	return who->global_rank != NOT_KNOWN ? who->global_rank : who->rank;
+}
+
 /* What decides which of a rank's communicators stands for the job. */
 struct comm_key {
 	int size;
@@ -62,6 +68,8 @@ struct phrase {
 
 /* Formats and cleans. */
 struct phrase phrase(const char *format, ...) PRINTF(1);
+/* The name of its group, or else the first 8 digits of its communicator's hash; "" for none. */
+struct phrase comm_name_of(const struct rank_id *who);
 /*
  * "rank 517 (n1, GPU 0, pid 811)" by the trainer's number. Where that is not known, "rank 2 (n1,
  * pid 811, GPU 0)" by the communicator's, with its group, and its job rank if that is another.

@@ -30,6 +30,13 @@ void reading_add_history(struct reading *reading, const struct slow_history *his
 		*vec_push(&copy->collectives) = *collective;
 }
 
+void reading_name_group(struct reading *reading, uint64_t comm, const char *name)
+{
+	void **slot = hashmap_slot(&reading->group_of_comm, KEY(comm));
+
+	*slot = *slot ?: xstrdup(name);
+}
+
 /* ---- Timings ---- */
 
 /* Keeps the slow collectives that began within the timing's stretch. */
@@ -94,10 +101,33 @@ static bool numbers_before(const struct rank_timing *a, const struct rank_timing
 	return !b || comm_key_compare(timing_comm_key(a), timing_comm_key(b)) < 0;
 }
 
+static void name_as_trainer(const struct reading *reading, const struct hashmap *trainers,
+			    uint64_t library, struct rank_id *who)
+{
+	rank_id_set_trainer(who, hashmap_get(trainers, KEY(library)) ?: &(struct trainer){ 0 });
+	who->group = hashmap_get(&reading->group_of_comm, KEY(who->comm));
+}
+
+static void name_all_as_trainer(struct reading *reading)
+{
+	struct hashmap trainers = { 0 }; /* by the id of a library's row */
+
+	vec_for_each (row, &reading->rows) {
+		if (row->trainer.source)
+			*hashmap_slot(&trainers, KEY(row->parent)) = &row->trainer;
+	}
+	vec_for_each (row, &reading->rows)
+		name_as_trainer(reading, &trainers, row->parent, &row->who);
+	vec_for_each (timing, &reading->timings)
+		name_as_trainer(reading, &trainers, timing->parent, &timing->who);
+	hashmap_free(&trainers, NULL);
+}
+
 void reading_number_ranks(struct reading *reading)
 {
 	struct hashmap first_of_gpu = { 0 };
 
+	name_all_as_trainer(reading);
 	vec_for_each (timing, &reading->timings) {
 		int gpu[] = { timing->who.pid, timing->who.gpu };
 		void **first = hashmap_slot(&first_of_gpu, KEY(gpu));
@@ -132,8 +162,15 @@ void reading_identify(const struct reading *reading, struct rank_id *who)
 	vec_for_each (timing, &reading->timings) {
 		const struct rank_id *known = &timing->who;
 
-		if (known->pid == who->pid && known->comm == who->comm && known->rank == who->rank)
+		if (known->pid != who->pid)
+			continue;
+		who->global_rank = known->global_rank;
+		who->rank_source = known->rank_source;
+		if (known->comm == who->comm && known->rank == who->rank) {
 			who->job_rank = known->job_rank;
+			who->group = known->group;
+			return;
+		}
 	}
 }
 
@@ -200,6 +237,8 @@ void reading_subtract(struct reading *difference, const struct reading *later,
 			continue;
 
 		struct row *rest = reading_add_row(difference, row);
+		if (row->who.group)
+			reading_name_group(difference, row->who.comm, row->who.group);
 		if (before)
 			row_subtract(rest, before);
 	}
@@ -225,6 +264,7 @@ void reading_free(struct reading *reading)
 	vec_for_each (reason, &reading->derivation.reasons)
 		free(*reason);
 	notes_free(&reading->notes);
+	hashmap_free(&reading->group_of_comm, free);
 	free(reading->rows.items);
 	free(reading->timings.items);
 	free(reading->histories.items);

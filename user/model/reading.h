@@ -3,6 +3,7 @@
  * its own previous reading, so nothing goes negative and readers cannot disturb each other.
  */
 #pragma once
+#include "base/hashmap.h"
 #include "model/calls.h"
 #include "model/note.h"
 #include "model/row.h"
@@ -36,6 +37,8 @@ struct reading {
 	VEC(struct row) rows;
 	note_list notes;
 	timing_list timings; /* one for each rank of each communicator */
+	struct hashmap
+		group_of_comm; /* the names that the `who` of its rows and timings point to */
 
 	/* Evidence for findings. It is not subtracted, and covers the latest collectives. */
 	VEC(struct slow_history) histories;
@@ -61,17 +64,22 @@ const struct row *reading_find(const struct reading *reading, uint64_t id);
 /* Adds a copy, and gives its address, which lasts until the next is added. */
 struct row *reading_add_row(struct reading *reading, const struct row *row);
 void reading_add_history(struct reading *reading, const struct slow_history *history);
+/* Keeps a copy of the name. The first that a communicator is given stays. */
+void reading_name_group(struct reading *reading, uint64_t comm, const char *name);
 
 /*
  * Sorts the rows, gives those without a time of their own their library's, and works out the
  * timings and the derived rows.
  */
 void reading_finish(struct reading *reading);
-/* Gives each timing its rank's number in the job. reading_finish() does this too. */
+/*
+ * Gives each timing its rank's number in the job, and each row and timing its trainer's rank and
+ * its group. reading_finish() does this too.
+ */
 void reading_number_ranks(struct reading *reading);
 /* The timing that numbers this GPU of the process, or with NOT_KNOWN its first; or NULL. */
 const struct rank_timing *reading_job_rank(const struct reading *reading, pid_t pid, int gpu);
-/* Fills in the job_rank of one of the reading's ranks, where it is known. */
+/* Fills in the job_rank, the trainer's rank and the group of one of the reading's ranks. */
 void reading_identify(const struct reading *reading, struct rank_id *who);
 
 /* What happened between two readings. Rows that had ended before the first are left out. */

@@ -104,6 +104,7 @@ struct row {
 	struct rank_id who;
 	pid_t tid; /* or 0 */
 	struct job job;
+	struct trainer trainer; /* of a library; the reading gives its other rows the rank */
 	/* What tells it from its subject's other rows. Its type says what these mean. */
 	int64_t tags[MAX_TAGS];
 	char name[ROW_NAME_SIZE]; /* of a port or a hardware counter; cleaned */

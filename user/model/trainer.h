@@ -26,6 +26,15 @@ struct trainer {
 
 extern const char *const rank_source_names[RANK_SOURCE_COUNT];
 
+/* For people: "torchrun's environment". */
+const char *rank_source_text(enum rank_source source);
+
+/* Of two that may be RANK_FROM_NOTHING, the less trusted that is not. */
+static inline enum rank_source weaker_source(enum rank_source a, enum rank_source b)
+{
+	return a && b ? MIN(a, b) : a ?: b;
+}
+
 static inline bool trainer_equals(const struct trainer *a, const struct trainer *b)
 {
 	return a->source == b->source && a->rank == b->rank && a->world_size == b->world_size &&

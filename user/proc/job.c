@@ -71,7 +71,8 @@ void job_from_cgroup(pid_t pid, struct job *job)
 
 void job_identify(pid_t pid, struct job *job)
 {
-	static const char *const names[] = { "SLURM_JOB_ID", "SLURM_STEP_ID" };
+	static const char *const names[] = { "SLURM_JOB_ID", "SLURM_STEP_ID",
+					     "TORCHELASTIC_RUN_ID" };
 	char *values[ARRAY_LEN(names)];
 
 	job_from_cgroup(pid, job);
@@ -82,6 +83,9 @@ void job_identify(pid_t pid, struct job *job)
 	job->from_environment = job->slurm_job[0];
 	if (job->from_environment)
 		text_clean_into(job->slurm_step, sizeof(job->slurm_step), values[1] ?: "");
-	free(values[0]);
-	free(values[1]);
+	else if (values[2] && strcmp(values[2], "none") != 0) /* which is torchrun's default */
+		text_clean_into(job->run_id, sizeof(job->run_id), values[2]);
+	job->from_environment |= job->run_id[0] && job_name(job) == job->run_id;
+	for (size_t i = 0; i < ARRAY_LEN(names); i++)
+		free(values[i]);
 }

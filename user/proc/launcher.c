@@ -99,10 +99,9 @@ static uint64_t name_by_master(struct environment environment, struct launcher_w
 
 	uint64_t hash = mix(0, word->on_loopback ? "" : address);
 	hash = mix(hash, value_of(environment, "MASTER_PORT"));
+	hash = mix(hash, run_id);
 	/* An elastic launch, or a heterogeneous job, can span several of Slurm's job numbers. */
-	if (has_run_id)
-		return mix(hash, run_id);
-	return *value_of(environment, "SLURM_HET_SIZE")
+	return has_run_id || *value_of(environment, "SLURM_HET_SIZE")
 		       ? hash
 		       : mix(hash, value_of(environment, "SLURM_JOB_ID"));
 }
@@ -155,6 +154,8 @@ struct launcher_word launcher_parse(const char *text, size_t length)
 		word.trainer = (struct trainer){ convention->source, rank, size, 0 };
 		word.on_one_node =
 			size == 1 || number_of(environment, convention->local_size) == size;
+		word.by_torchrun = convention->source == RANK_FROM_TORCHRUN &&
+				   *value_of(environment, "TORCHELASTIC_RUN_ID");
 		word.trainer.launch = name_launch(environment, &word);
 		break;
 	}
@@ -171,34 +172,71 @@ static struct launcher_word read_word(pid_t pid)
 	return word;
 }
 
-/* Tells apart the launchers of one host: the nearest ancestor that was not told the same. */
-static uint64_t identify_launcher(pid_t pid, const struct trainer *told)
+static const char *base_name(const char *path)
 {
-	struct process_stat stat = { 0 };
-
-	process_stat(pid, &stat);
-	for (int depth = 0; depth < MAX_WRAPPERS && stat.parent; depth++) {
-		pid = stat.parent;
-
-		struct trainer parent = read_word(pid).trainer;
-		if (process_stat(pid, &stat) || !trainer_equals(&parent, told))
-			break;
-	}
-	return scramble(stat.start_ticks) + pid;
+	return strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
 }
 
-struct trainer launcher_read(pid_t pid)
+bool launcher_is_command(const char *words, size_t length)
+{
+	static const char *const launchers[] = {
+		"torchrun",  "torch.distributed.run",	  "torch.distributed.launch",
+		"deepspeed", "deepspeed.launcher.launch", "accelerate"
+	};
+	const char *word = words, *end = words + length;
+
+	/* A script or a module follows the interpreter's options. */
+	if (length && !strncmp(base_name(word), "python", 6)) {
+		do
+			word += strlen(word) + 1;
+		while (word < end && word[0] == '-');
+	}
+	for (size_t i = 0; word < end && i < ARRAY_LEN(launchers); i++) {
+		if (!strcmp(base_name(word), launchers[i]))
+			return true;
+	}
+	return false;
+}
+
+/* Sets `launcher` and `is_heir`, and gives the time at which the launcher started. */
+static uint64_t trace_ancestors(pid_t pid, pid_t parent, struct told_rank *told)
+{
+	struct process_stat stat = { .parent = parent };
+
+	for (int depth = 0; depth < MAX_WRAPPERS && stat.parent; depth++) {
+		told->launcher = stat.parent;
+
+		struct trainer above = read_word(told->launcher).trainer;
+		if (process_stat(told->launcher, &stat) || !trainer_equals(&above, &told->trainer))
+			break;
+		told->is_heir |= processes_run_same_program(pid, told->launcher);
+	}
+	return stat.start_ticks;
+}
+
+struct told_rank launcher_read(pid_t pid)
 {
 	struct launcher_word word = read_word(pid);
-	struct trainer trainer = word.trainer;
-	char boot_id[64];
+	struct told_rank told = { word.trainer, .by_torchrun = word.by_torchrun };
+	struct process_stat stat = { 0 };
+	char text[1024];
 
+	process_stat(pid, &stat);
+	/* A fork has its parent's command line, and may be a rank all the same. */
+	ssize_t length = stat.forked ? 0 : file_read(text, sizeof(text), "/proc/%d/cmdline", pid);
+	told.is_launcher = length > 0 && launcher_is_command(text, length);
+	explicit_bzero(text, sizeof(text));
+	if (!word.trainer.source)
+		return told;
+
+	uint64_t launcher_start = trace_ancestors(pid, stat.parent, &told);
 	if (!word.on_loopback && !word.on_one_node)
-		return trainer;
-	file_read(boot_id, sizeof(boot_id), "/proc/sys/kernel/random/boot_id");
+		return told;
+	file_read(text, sizeof(text), "/proc/sys/kernel/random/boot_id");
 	/* Several launchers can share a loopback address, if they share a network namespace. */
-	trainer.launch = scramble(mix(trainer.launch, boot_id) +
-				  (word.on_one_node ? identify_launcher(pid, &word.trainer)
-						    : (uint64_t)process_namespace(pid, "net")));
-	return trainer;
+	told.trainer.launch =
+		scramble(mix(told.trainer.launch, text) +
+			 (word.on_one_node ? scramble(launcher_start) + told.launcher
+					   : (uint64_t)process_namespace(pid, "net")));
+	return told;
 }

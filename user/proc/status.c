@@ -163,6 +163,16 @@ int64_t process_namespace(pid_t pid, const char *kind)
 									 : (int64_t)file.st_ino;
 }
 
+bool processes_run_same_program(pid_t one, pid_t other)
+{
+	struct stat a, b;
+
+	may_block();
+	return !stat(text_label("/proc/%d/exe", one).text, &a) &&
+	       !stat(text_label("/proc/%d/exe", other).text, &b) && a.st_dev == b.st_dev &&
+	       a.st_ino == b.st_ino;
+}
+
 bool sched_totals_read(pid_t pid, pid_t tid, struct sched_totals *totals)
 {
 	char text[96];

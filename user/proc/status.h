@@ -45,6 +45,7 @@ void environment_free(char *text, size_t length);
 
 /* The inode number of its namespace of this kind, such as "net"; or -errno. */
 int64_t process_namespace(pid_t pid, const char *kind);
+bool processes_run_same_program(pid_t one, pid_t other);
 
 /* The scheduler's accounts of a thread, since its start. */
 struct sched_totals {

@@ -32,7 +32,7 @@ static void put_rank(struct json *record, const char *key, const struct rank_id 
 		json_put_hash(record, "comm", who->comm);
 	if (in_full && who->job_rank != NOT_KNOWN)
 		json_put_int(record, "job_rank", who->job_rank);
-	if (in_full && who->global_rank != NOT_KNOWN) {
+	if (who->global_rank != NOT_KNOWN) {
 		json_put_int(record, "global_rank", who->global_rank);
 		json_put_text(record, "rank_source", rank_source_names[who->rank_source]);
 	}

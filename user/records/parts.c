@@ -61,6 +61,8 @@ void job_put_json(struct json *record, const struct job *job)
 		json_put_text(record, "pod", job->pod);
 	if (job->container[0])
 		json_put_text(record, "container", job->container);
+	if (job->run_id[0])
+		json_put_text(record, "run_id", job->run_id);
 	json_put_text(record, "job_source", job->from_environment ? "environment" : "cgroup");
 }
 
@@ -71,6 +73,7 @@ void job_from_fields(const struct fields *fields, struct job *job)
 	text_clean_into(job->slurm_step, sizeof(job->slurm_step), field_text(fields, "step"));
 	text_clean_into(job->pod, sizeof(job->pod), field_text(fields, "pod"));
 	text_clean_into(job->container, sizeof(job->container), field_text(fields, "container"));
+	text_clean_into(job->run_id, sizeof(job->run_id), field_text(fields, "run_id"));
 	if (strcmp(name, job_name(job)) != 0)
 		text_clean_into(job->slurm_job, sizeof(job->slurm_job), name);
 	job->from_environment = !strcmp(field_text(fields, "job_source"), "environment");
@@ -85,6 +88,16 @@ void trainer_put_json(struct json *record, const struct trainer *trainer)
 	json_put_text(record, "rank_source", rank_source_names[trainer->source]);
 	if (trainer->launch)
 		json_put_hash(record, "launch", trainer->launch);
+}
+
+void rank_names_put_json(struct json *record, const struct rank_id *who)
+{
+	if (who->global_rank != NOT_KNOWN) {
+		json_put_int(record, "global_rank", who->global_rank);
+		json_put_text(record, "rank_source", rank_source_names[who->rank_source]);
+	}
+	if (who->group)
+		json_put_text(record, "group", who->group);
 }
 
 static const char *rank_source_name(unsigned source)

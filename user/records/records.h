@@ -30,6 +30,8 @@ void fleet_add_local(struct fleet *fleet, const struct run *snapshot);
 void job_put_json(struct json *record, const struct job *job);
 /* Puts nothing if the rank is not known. */
 void trainer_put_json(struct json *record, const struct trainer *trainer);
+/* The trainer's rank and the group, as far as they are known. */
+void rank_names_put_json(struct json *record, const struct rank_id *who);
 void tags_put_json(struct json *record, const struct row *row);
 /* An array of frames, innermost first; null if there is no stack. */
 void call_stack_put_json(struct json *record, const char *key, const struct call_stack *stack);

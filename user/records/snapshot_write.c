@@ -6,6 +6,7 @@ enum {
 	THREAD_GROUPS_PER_RECORD = 4,
 	THREADS_PER_GROUP = 12,
 	PROBLEM_SIZE = 320,
+	MIN_PROBLEM_SIZE = 32,
 	CPU_FUNCTION_SIZE = 64,
 	MAX_RINGS_STORED = 32, /* NCCL makes at most so many, and runs each on two channels */
 };
@@ -310,10 +311,16 @@ static void write_process(const struct snapshot_writer *writer)
 	put_cpu(record, &process->cpu);
 	if (process->problem.text) {
 		char text[PROBLEM_SIZE];
+		size_t used = json_length(record) + NOTE_CODE_SIZE +
+			      sizeof(",'problem':'','problem_code':'','records':4294967295}\n");
+		size_t room = MAX_RECORD_BYTES - MIN(used, MAX_RECORD_BYTES - MIN_PROBLEM_SIZE);
 
-		/* The problem gives up room to the CPU's function, so that the line stays short. */
-		text_clean_into(text, process->cpu.function ? sizeof(text) / 2 : sizeof(text),
-				process->problem.text);
+		/* The problem gets what is left of the line. JSON doubles quotes and backslashes.
+		 */
+		text_clean_into(
+			text,
+			MIN(sizeof(text), strpbrk(process->problem.text, "\"\\") ? room / 2 : room),
+			process->problem.text);
 		json_put_text(record, "problem", text);
 		json_put_text(record, "problem_code", process->problem.code);
 	}

@@ -177,6 +177,7 @@ void read_totals(struct fleet *fleet, struct fields *fields)
 	if (row.type == &library_rows) {
 		row.who.pid = field_number(fields, "pid", 0, INT_MAX);
 		job_from_fields(fields, &row.job);
+		row.trainer = trainer_from_fields(fields);
 		row.library = get_library(fleet, fields);
 	}
 
@@ -229,6 +230,11 @@ void read_timing(struct fleet *fleet, struct fields *fields)
 	if (!run)
 		return;
 	timing.who.host = run->host;
+
+	char *group = field_copy(fields, "group");
+	if (group && *group)
+		reading_name_group(&run->reading, timing.who.comm, group);
+	free(group);
 	vec_reserve(&timing.slow, count);
 	for (const uint64_t *packed = numbers; packed < numbers + 4 * count; packed += 4)
 		timing.slow.items[timing.slow.len++] =

@@ -67,6 +67,7 @@ static void put_library(struct json *record, const struct row *row)
 {
 	json_put_int(record, "pid", row->who.pid);
 	job_put_json(record, &row->job);
+	trainer_put_json(record, &row->trainer);
 	json_put_text(record, "library", row->library->type->name);
 	json_put_text(record, "version", row->library->version);
 	json_begin_array(record, "lacks");
@@ -111,7 +112,7 @@ static int compare_for_storing(const void *left, const void *right)
 
 	if (a->type == &library_rows || a->type->by_gpu)
 		return COMPARE(a->parent, b->parent) ?: COMPARE(a->who.gpu, b->who.gpu);
-	return COMPARE(a->library, b->library) ?: strcmp(job_name(&a->job), job_name(&b->job)) ?: strcmp(a->job.slurm_step, b->job.slurm_step) ?: strcmp(a->job.container, b->job.container) ?: row_compare_tags(a, b);
+	return COMPARE(a->library, b->library) ?: strcmp(job_name(&a->job), job_name(&b->job)) ?: strcmp(a->job.slurm_step, b->job.slurm_step) ?: strcmp(a->job.container, b->job.container) ?: strcmp(a->job.run_id, b->job.run_id) ?: row_compare_tags(a, b);
 }
 
 static void add_totals(struct writer *writer, const struct row_type *type)
@@ -166,8 +167,12 @@ static void put_slow(struct json *record, const struct rank_timing *timing)
 	const struct slow_collective *slow = timing->slow.items;
 	size_t first = timing->slow.len - 1;
 	bool doubts = has_doubts(timing);
+	/* A group's name takes its place in the line, at worst with every byte escaped. */
+	ptrdiff_t room =
+		MAX_SLOW_TEXT - 4 * MAX_PACKED_NUMBER -
+		(timing->who.group ? sizeof(",'group':''") + 2 * strlen(timing->who.group) : 0);
 
-	for (; first && end - text < MAX_SLOW_TEXT - 4 * MAX_PACKED_NUMBER; first--) {
+	for (; first && end - text < room; first--) {
 		end = pack_slow(end, &slow[first], slow[first - 1].index);
 		end = doubts ? pack_doubts(end, &slow[first]) : end;
 	}
@@ -194,6 +199,8 @@ static void add_timing(struct writer *writer, const struct rank_timing *timing)
 	json_put_hash(record, "comm", timing->who.comm);
 	json_put_int(record, "rank", timing->who.rank);
 	json_put_known(record, "gpu", timing->who.gpu);
+	if (timing->who.group)
+		json_put_text(record, "group", timing->who.group);
 	json_put_int(record, "size", timing->comm_size);
 	json_put_int(record, "nodes", timing->comm_nodes);
 	json_put_int(record, "order", timing->comm_order);

@@ -30,6 +30,7 @@ struct account {
 	bool has_rate;
 
 	struct slow_history history; /* of a rank's row */
+	char *group;		     /* likewise: the name of its process group, or NULL */
 
 	/* Of a row that keyed stats feed. */
 	const struct keyed_stats *stats;
@@ -112,6 +113,7 @@ struct tracee {
 
 struct traced_process {
 	struct process process;
+	struct rank_claim claim;
 	int pidfd;
 	VEC(struct tracee *) tracees;
 	VEC(struct thread *) threads;
@@ -132,6 +134,7 @@ struct tracer {
 	struct task *loop, *calibration;
 	pthread_cond_t wake_loop; /* once, when `following` is set */
 	bool following, ready, stopping;
+	bool expects_ranks; /* a launcher has been found, or a rank that has no library yet */
 	uint64_t began_ns, read_ns; /* when the first window opened; the latest reading */
 	uint64_t drained_ns;	    /* every event before this has been taken in */
 	uint64_t last_row_id;
@@ -183,6 +186,8 @@ struct traced_process *traced_find(const struct tracer *tracer, pid_t pid);
  */
 int traced_update(struct tracer *tracer, const struct process *found);
 void traced_end(struct tracer *tracer, struct traced_process *process);
+/* After a process's claim has changed: gives the rows of each library its trainer's rank. */
+void traced_settle_ranks(struct tracer *tracer);
 
 /* tracee.c: a library's life, and its rows */
 /* One with no sites yet. NULL if there is no room. */

@@ -1,4 +1,5 @@
 /* The life of a traced process, and the choice of its tracees. */
+#include "proc/discovery/ranks.h"
 #include "trace/engine.h"
 #include <errno.h>
 #include <sys/epoll.h>
@@ -101,6 +102,20 @@ static int update_tracees(struct tracer *tracer, struct traced_process *process,
 	return error;
 }
 
+void traced_settle_ranks(struct tracer *tracer)
+{
+	VEC(struct rank_claim *) claims = { 0 };
+
+	vec_for_each (process, &tracer->processes)
+		*vec_push(&claims) = &(*process)->claim;
+	claims_settle(claims.items, claims.len);
+	vec_for_each (process, &tracer->processes) {
+		vec_for_each (tracee, &(*process)->tracees)
+			(*tracee)->library->row.trainer = (*process)->claim.trainer;
+	}
+	vec_free(&claims);
+}
+
 int traced_update(struct tracer *tracer, const struct process *found)
 {
 	struct traced_process *process = traced_find(tracer, found->pid);
@@ -111,7 +126,9 @@ int traced_update(struct tracer *tracer, const struct process *found)
 		process = NULL;
 	}
 	notes_drop(&tracer->notes, found->pid, NULL);
-	if (!process && (found->is_loader || !target_keeps(tracer->options.target, found)))
+	tracer->expects_ranks |= found->told.is_launcher || found->trainer.source;
+	if (!process && (found->is_loader || found->told.is_launcher ||
+			 !target_keeps(tracer->options.target, found)))
 		return 0;
 	notes_add(&tracer->notes, note_copy(&found->problem));
 	if (!process && found->modules.len)
@@ -124,6 +141,11 @@ int traced_update(struct tracer *tracer, const struct process *found)
 		process_copy(&process->process, found);
 		process->process.job = job;
 		error = update_tracees(tracer, process, found);
+		/* What it was told stays too: a process may write its title over its environment.
+		 */
+		if (!process->claim.pid)
+			claim_describe(&process->claim, found);
+		traced_settle_ranks(tracer);
 	}
 	if (process && !process->tracees.len)
 		traced_end(tracer, process);

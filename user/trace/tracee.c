@@ -116,6 +116,7 @@ static void free_account(struct account *account)
 {
 	row_free(&account->row);
 	vec_free(&account->history.collectives);
+	free(account->group);
 	free(account);
 }
 
@@ -238,6 +239,8 @@ static void explain_losses(const struct tracee *tracee, note_list *notes)
 static void read_account(const struct account *account, struct reading *reading)
 {
 	reading_add_row(reading, &account->row);
+	if (account->group)
+		reading_name_group(reading, account->row.who.comm, account->group);
 	if (account->history.collectives.len)
 		reading_add_history(reading, &account->history);
 }

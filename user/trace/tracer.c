@@ -277,6 +277,14 @@ size_t tracer_process_count(struct tracer *tracer)
 	return count;
 }
 
+bool tracer_expects_ranks(struct tracer *tracer)
+{
+	tracer_lock(tracer);
+	bool expects = tracer->expects_ranks;
+	tracer_unlock(tracer);
+	return expects;
+}
+
 int tracer_timeline_fd(const struct tracer *tracer)
 {
 	return bpf_map__fd(tracer->kernel.bpf->maps.timeline);

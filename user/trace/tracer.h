@@ -38,6 +38,8 @@ void tracer_settle(struct tracer *tracer);
 
 /* How many processes with a traceable library are being followed. */
 size_t tracer_process_count(struct tracer *tracer);
+/* Whether it has found a launcher, or a rank that has yet to load a library. */
+bool tracer_expects_ranks(struct tracer *tracer);
 
 /* The ring of struct timeline_event, for ring_buffer__new(). It has events of our own pid too. */
 int tracer_timeline_fd(const struct tracer *tracer);

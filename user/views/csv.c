@@ -55,6 +55,12 @@ static void list_labels(char *list, size_t size, const struct figure *figure)
 		append(list, size, "le", text_label("%" PRIu64, figure->up_to).text);
 	if (*job_name(&row->job))
 		append(list, size, "job", job_name(&row->job));
+	if (row->who.global_rank != NOT_KNOWN) {
+		append(list, size, "global_rank", text_label("%d", row->who.global_rank).text);
+		append(list, size, "rank_source", rank_source_names[row->who.rank_source]);
+	}
+	if (row->who.group)
+		append(list, size, "group", row->who.group);
 }
 
 static struct label value_of(const struct figure *figure)

@@ -23,6 +23,7 @@ static void put_labels(struct json *record, const struct row *row)
 	}
 	if (row->who.comm)
 		json_put_hash(record, "comm", row->who.comm);
+	rank_names_put_json(record, &row->who);
 	tags_put_json(record, row);
 }
 

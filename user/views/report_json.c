@@ -39,6 +39,7 @@ static void print_spread(FILE *stream, const struct report *report)
 		json_put_known(record, "gpu", outlier->who.gpu);
 		if (outlier->who.comm)
 			json_put_hash(record, "comm", outlier->who.comm);
+		rank_names_put_json(record, &outlier->who);
 		json_put_text(record, "name", outlier->spread->name);
 		json_put_real(record, "value", outlier->value);
 		json_put_real(record, "median", outlier->median);
@@ -66,6 +67,8 @@ static void print_gap(FILE *stream, const struct gap *gap)
 	struct json *record = json_record("missing");
 
 	json_put_hash(record, "comm", gap->comm);
+	if (gap->group)
+		json_put_text(record, "group", gap->group);
 	json_put_int(record, "size", gap->size);
 	json_put_int(record, "count", gap->missing);
 	json_begin_array(record, "ranks");

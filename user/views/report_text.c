@@ -63,11 +63,11 @@ static void print_heading(FILE *stream, const struct report *report)
 					      : counted(report->processes, "process");
 
 	fputc('\n', stream);
-	print_paragraph(
-		stream, " ",
-		xasprintf("%s%s%s, %s on %s%s%s:", libraries, noun, jobs, subjects.text,
-			  counted(report->hosts, "host").text, report->comms ? ", " : "",
-			  report->comms ? counted(report->comms, "communicator").text : ""));
+	print_paragraph(stream, " ",
+			xasprintf("%s%s%s, %s on %s%s%s%s:", libraries, noun, jobs, subjects.text,
+				  counted(report->hosts, "host").text, report->comms ? ", " : "",
+				  report->comms ? counted(report->comms, "communicator").text : "",
+				  numbering_remark(report->rank_source).text));
 	fputc('\n', stream);
 	free(libraries);
 	free(jobs);
@@ -187,6 +187,18 @@ static bool is_repeat(const finding_list *shown, const struct finding *finding)
 	return false;
 }
 
+/* Whether its words say what its ranks are numbers of: the trainer's, or a named group's. */
+static bool has_named_numbers(const struct finding *finding)
+{
+	const struct rank_list *ranks =
+		finding->candidates.count ? &finding->candidates : &finding->culprits;
+	bool all = ranks->listed.len;
+
+	vec_for_each (who, &ranks->listed)
+		all &= who->global_rank != NOT_KNOWN || who->group;
+	return all;
+}
+
 static void print_first_findings(FILE *stream, const struct report *report)
 {
 	finding_list shown = { 0 };
@@ -202,8 +214,11 @@ static void print_first_findings(FILE *stream, const struct report *report)
 		struct finding *copy = vec_push(&shown);
 
 		*copy = *finding;
-		copy->summary = xasprintf("%s%s", finding->summary,
-					  finding->comm && report->comms > 1 ? comm.text : "");
+		copy->summary =
+			xasprintf("%s%s", finding->summary,
+				  finding->comm && report->comms > 1 && !has_named_numbers(finding)
+					  ? comm.text
+					  : "");
 	}
 	print_findings(stream, &shown);
 	if (others.len) {
@@ -235,10 +250,13 @@ static void print_gaps(FILE *stream, const struct report *report)
 	struct label others =
 		text_label("; and ranks of %s", counted(report->gaps.len - 1, "other").text);
 	print_paragraph(stream, " missing: ",
-			xasprintf("%s of %s in communicator %08" PRIx64 ": %s%s%s",
-				  text_grouped(gap->missing, 0).text,
-				  counted(gap->size, "rank").text, gap->comm >> 32, ranges,
-				  gap->ranges.len > MAX_RANGES ? ",..." : "",
+			xasprintf("%s of %s in %s: %s%s%s", text_grouped(gap->missing, 0).text,
+				  counted(gap->size, "rank").text,
+				  (gap->group ? phrase("group %s%s", gap->group,
+						       gap->is_global ? "" : ", by its own numbers")
+					      : phrase("communicator %08" PRIx64, gap->comm >> 32))
+					  .text,
+				  ranges, gap->ranges.len > MAX_RANGES ? ",..." : "",
 				  report->gaps.len > 1 ? others.text : ""));
 }
 

@@ -25,6 +25,8 @@ extern const struct format text_format, csv_format, json_format;
 /* The parts of a conclusion, for other commands too. */
 void print_findings(FILE *stream, const finding_list *findings);
 void print_notes(FILE *stream, const note_list *notes);
+/* The end of a heading: says so if ranks are numbered only by a launcher's word. */
+struct label numbering_remark(enum rank_source source);
 /* A verdict of the hang rules. */
 void print_verdict(FILE *stream, const struct finding *verdict);
 /* The lines of the text, with or without gaps between families; and its line on the time elapsed.

@@ -7,7 +7,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { MAX_NAMED = 3, MAX_DISTINCT = 4096 };
+enum { MAX_NAMED = 4, MAX_DISTINCT = 4096 };
 
 /* A few distinct things, for the heading. */
 typedef VEC(struct label) label_set;
@@ -22,7 +22,7 @@ static void add_distinct(label_set *set, struct label label)
 		*vec_push(set) = label;
 }
 
-/* ", job 8812", ", jobs 1, 2" or ", 9 jobs". */
+/* ", job 8812", ", jobs 1, 2 and 3" or ", 9 jobs". */
 static void print_set(FILE *stream, const char *noun, const label_set *set)
 {
 	if (set->len > MAX_NAMED) {
@@ -33,13 +33,24 @@ static void print_set(FILE *stream, const char *noun, const label_set *set)
 		if (label == set->items)
 			fprintf(stream, ", %s%s %s", noun, plural(set->len), label->text);
 		else
-			fprintf(stream, " and %s", label->text);
+			fprintf(stream, "%s%s", label + 1 < set->items + set->len ? ", " : " and ",
+				label->text);
 	}
+}
+
+struct label numbering_remark(enum rank_source source)
+{
+	return source && source != RANK_FROM_GROUP
+		       ? text_label("; ranks from %s", rank_source_text(source))
+		       : (struct label){ "" };
 }
 
 static void print_heading(FILE *stream, const struct reading *reading)
 {
 	label_set libraries = { 0 }, jobs = { 0 }, comms = { 0 }, ranks = { 0 }, pids = { 0 };
+	label_set groups = { 0 };
+	struct hashmap comms_seen = { 0 };
+	enum rank_source source = RANK_FROM_NOTHING;
 
 	vec_for_each (row, &reading->rows) {
 		if (row->type == &library_rows) {
@@ -52,7 +63,10 @@ static void print_heading(FILE *stream, const struct reading *reading)
 				add_distinct(&jobs, text_label("%.12s", job_name(&row->job)));
 		} else if (row->type ==
 			   &rank_rows) { /* a process's communicators on one GPU are one rank */
-			add_distinct(&comms, text_label("%08" PRIx64, row->who.comm >> 32));
+			source = weaker_source(source, row->who.rank_source);
+			if (hashmap_add(&comms_seen, KEY(row->who.comm)))
+				*vec_push(row->who.group ? &groups : &comms) =
+					text_label("%s", comm_name_of(&row->who).text);
 			add_distinct(&ranks, text_label("%d %d", row->who.pid, row->who.gpu));
 		}
 	}
@@ -65,8 +79,11 @@ static void print_heading(FILE *stream, const struct reading *reading)
 	else
 		fprintf(stream, ", %zu process%s on %s", pids.len, pids.len == 1 ? "" : "es",
 			host_name());
+	print_set(stream, "group", &groups);
 	print_set(stream, "communicator", &comms);
-	fputs(":\n\n", stream);
+	fprintf(stream, "%s:\n\n", numbering_remark(source).text);
+	hashmap_free(&comms_seen, NULL);
+	vec_free(&groups);
 	vec_free(&libraries);
 	vec_free(&jobs);
 	vec_free(&comms);
@@ -215,18 +232,28 @@ static char *make_comment(const struct figure *figure, uint64_t elapsed_ns)
 	return comment;
 }
 
-static void print_owner(FILE *stream, const struct row *row)
+static void print_owner(FILE *stream, const struct row *row, int comm_width)
 {
-	struct label rank =
-		row->who.rank < 0 ? (struct label){ 0 } : text_label("rank %d ", row->who.rank);
-	struct label comm =
-		row->who.comm ? text_label("%08" PRIx64, row->who.comm >> 32) : (struct label){ 0 };
+	struct label owner = text_label("%d/%d", row->who.pid, row->tid);
+	int number = leading_rank(&row->who);
+	struct label rank = number < 0 ? (struct label){ 0 } : text_label("rank %d ", number);
 
-	fprintf(stream, " %-8s %-9s%-16s", comm.text, rank.text,
-		text_label("%d/%d", row->who.pid, row->tid).text);
+	/* After a communicator, a number would read as that communicator's. */
+	if (row->who.global_rank != NOT_KNOWN)
+		fprintf(stream, " %-9s%-*s %-16s", rank.text, comm_width,
+			comm_name_of(&row->who).text, owner.text);
+	else
+		fprintf(stream, " %-*s %-9s%-16s", comm_width, comm_name_of(&row->who).text,
+			rank.text, owner.text);
 }
 
-static void print_figure(const struct summary *summary, const struct figure *figure, int name_width)
+/* Of the columns that depend on what is in them. */
+struct column_widths {
+	int name, comm;
+};
+
+static void print_figure(const struct summary *summary, const struct figure *figure,
+			 struct column_widths widths)
 {
 	char *comment = make_comment(figure, summary->reading->elapsed_ns);
 	bool marked = !figure->reason && (figure->coverage < 1 || figure->perturbed);
@@ -235,9 +262,9 @@ static void print_figure(const struct summary *summary, const struct figure *fig
 	if (summary->interval)
 		fprintf(stream, "%12.6f", summary->end_ns / 1e9);
 	if (figure->row->who.pid)
-		print_owner(stream, figure->row);
+		print_owner(stream, figure->row, widths.comm);
 	print_value(stream, figure);
-	fprintf(stream, "%-*s", *comment || marked ? name_width : 0, figure->counter->name);
+	fprintf(stream, "%-*s", *comment || marked ? widths.name : 0, figure->counter->name);
 	if (*comment || marked)
 		fprintf(stream, " %c %-*s", *comment ? '#' : ' ', marked ? 36 : 0, comment);
 	if (marked && figure->coverage < 1)
@@ -258,16 +285,18 @@ void print_figure_lines(const struct summary *summary, bool with_gaps)
 {
 	const struct figure *previous = NULL;
 	FILE *stream = summary->stream;
-	int name_width = 18;
+	struct column_widths widths = { 18, 8 };
 
-	vec_for_each (figure, &summary->figures->list)
-		name_width = MAX(name_width, (int)strlen(figure->counter->name));
+	vec_for_each (figure, &summary->figures->list) {
+		widths.name = MAX(widths.name, (int)strlen(figure->counter->name));
+		widths.comm = MAX(widths.comm, (int)strlen(figure->row->who.group ?: ""));
+	}
 	vec_for_each (figure, &summary->figures->list) {
 		if (previous && with_gaps &&
 		    (!same_family(previous->counter, figure->counter) ||
 		     !previous->row->who.pid != !figure->row->who.pid))
 			fputc('\n', stream);
-		print_figure(summary, figure, name_width);
+		print_figure(summary, figure, widths);
 		previous = figure;
 	}
 }

@@ -54,6 +54,8 @@ static struct compared_rank *rank_of(compared_ranks *ranks, struct hashmap *inde
 
 		rank->who = rank_id_of(who->host, who->pid);
 		rank->who.gpu = who->gpu;
+		rank->who.global_rank = who->global_rank;
+		rank->who.rank_source = who->rank_source;
 		for (size_t i = 0; i < SPREAD_COUNT; i++)
 			rank->values[i] = NAN;
 		*index = ranks->len;
@@ -202,6 +204,7 @@ void report_add_spread(struct report *report, const struct fleet *fleet)
 	}
 	vec_for_each (rank, &ranks) {
 		report->ranks += rank->who.rank >= 0;
+		report->rank_source = weaker_source(report->rank_source, rank->who.rank_source);
 		if (rank->farthest.spread)
 			*vec_push(&report->outliers) = rank->farthest;
 	}

@@ -30,6 +30,8 @@ struct rank_range {
 /* A communicator of which some ranks are not in the input. */
 struct gap {
 	uint64_t comm;
+	const char *group; /* or NULL */
+	bool is_global;	   /* it numbers the ranks that are there as their trainer does */
 	int size, missing;
 	VEC(struct rank_range) ranges;
 };
@@ -48,6 +50,7 @@ struct report {
 	struct reading reading;
 	size_t hosts, processes, ranks, comms;
 	name_list jobs;
+	enum rank_source rank_source; /* the least trusted that numbers a rank */
 
 	struct spread spreads[SPREAD_COUNT];
 	VEC(struct outlier) outliers;  /* the farthest first */

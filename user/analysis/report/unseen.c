@@ -30,12 +30,15 @@ static void add_gaps(struct report *report, timing_refs *timings)
 {
 	vec_sort(timings, compare_ranks);
 	for (size_t end = 0; end < timings->len; report->comms++) {
-		struct gap gap = { .comm = timings->items[end]->who.comm };
+		struct gap gap = { .comm = timings->items[end]->who.comm, .is_global = true };
 		int next = 0;
 
 		for (; end < timings->len && timings->items[end]->who.comm == gap.comm; end++) {
 			add_range(&gap, next, timings->items[end]->who.rank);
 			next = timings->items[end]->who.rank + 1;
+			gap.group = gap.group ?: timings->items[end]->who.group;
+			gap.is_global &= timings->items[end]->who.global_rank ==
+					 timings->items[end]->who.rank;
 			gap.size = MAX(gap.size, timings->items[end]->comm_size);
 		}
 		add_range(&gap, next, gap.size);

@@ -50,7 +50,7 @@ static bool is_busy(const struct tracee *tracee)
 	const struct sampler *sampler = tracee->part;
 
 	return !sampler->has_stopped && !tracee->library->row.blocked_ns &&
-	       (!sampler->has_tried || sampler->all_wanted);
+	       (!sampler->has_tried || sampler->all_wanted || identity_is_busy(sampler));
 }
 
 static void free_sampler(struct tracee *tracee)
@@ -66,6 +66,7 @@ static void free_sampler(struct tracee *tracee)
 	vec_free(&sampler->taken);
 	vec_free(&sampler->unplaced);
 	note_free(&sampler->limitation);
+	identity_free(&sampler->identity);
 	free(sampler);
 }
 
@@ -184,6 +185,7 @@ static void tick(struct tracee *tracee, uint64_t drained_ns)
 	sampler_check_edges(sampler, now);
 	retire_ranks(sampler, drained_ns);
 	place_stats(sampler);
+	identity_step(sampler, false);
 }
 
 /* ---- Rows ---- */

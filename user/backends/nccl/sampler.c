@@ -375,6 +375,8 @@ static bool take_turn(struct sampling *sampling)
 	if (!error && searches && sampling->state->complete)
 		mark_unfound_ranks(sampler, began_ns);
 	tracee->library->row.confirmed |= sampling->state->layout_confirmed;
+	if (searches)
+		identity_step(sampler, all);
 	sampler->all_wanted &= !all;
 	sampler->has_tried = true;
 

@@ -12,6 +12,7 @@
 #include "analysis/call_log.h"
 #include "analysis/observe.h"
 #include "backends/nccl/collector.h"
+#include "backends/nccl/identity.h"
 #include "backends/nccl/ranks.h"
 
 enum { MAX_CALLERS = 4 };
@@ -56,6 +57,7 @@ struct sampler {
 	uint64_t busy_ns;    /* when the process last did anything */
 	uint64_t reading_ns; /* since when the worker has been reading, or 0 */
 	struct note limitation;
+	struct identity_search identity;
 
 	struct sampled_gpu gpus[GPU_PLACES];
 	VEC(struct watched_stats) unplaced; /* that exchanges_watch() has yet to take */

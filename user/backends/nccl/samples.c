@@ -160,6 +160,7 @@ static struct rank *rank_of(struct sampler *sampler, struct nccl_comm *comm)
 	row->comm_nodes = state->nodes;
 	row->node = state->node;
 	row->comm_order = state->key.order;
+	identity_add_comm(sampler, rank, comm->address);
 	return comm->tracker = rank;
 }
 

@@ -3,7 +3,7 @@
 #include "backends/nccl/process_reader.h"
 #include "base/log.h"
 #include "base/task.h"
-#include "proc/discovery/examination.h"
+#include "proc/discovery/ranks.h"
 #include "proc/hardware.h"
 #include "proc/host_ips.h"
 #include "proc/run_state.h"
@@ -456,6 +456,7 @@ static struct run *take_snapshot(const struct target *target, uint64_t wait_ns, 
 	run_rounds(&watch);
 	snapshot->watched_ns = MIN(now_ns() - start_ns, wait_ns);
 	finish(&watch, snapshot);
+	ranks_settle_snapshot(snapshot, &found);
 	snapshot->wall_ns = wall_ns();
 	process_list_free(&found);
 	return snapshot;

@@ -2,7 +2,6 @@
 #include "backends/observer.h"
 #include "backends/python/interpreter.h"
 #include "model/whereabouts.h"
-#include "proc/launcher.h"
 #include "proc/system_call.h"
 #include "trace/stacks.h"
 #include <errno.h>
@@ -25,8 +24,6 @@ enum look_depth {
 struct stacks_log {
 	pid_t pid;
 	bool is_loader;
-	bool needs_trainer; /* discovery reads it only where there is a library to trace */
-	struct trainer trainer;
 	thread_stack_list threads;
 	note_list notes;
 };
@@ -36,7 +33,6 @@ static void *start(const struct process *process)
 	struct stacks_log *log = xcalloc(1, sizeof(*log));
 
 	log->pid = process->pid;
-	log->needs_trainer = !process->modules.len;
 	return log;
 }
 
@@ -212,8 +208,6 @@ static void look(struct stacks_log *log, enum look_depth depth)
 		thread->name =
 			thread_stat(log->pid, thread->tid, &stat) ? NULL : text_clean(stat.name);
 	thread_stacks_sort(&log->threads, log->pid);
-	if (log->needs_trainer)
-		log->trainer = launcher_read(log->pid);
 }
 
 static void finish(void *data, bool moved)
@@ -235,8 +229,6 @@ static void describe(void *data, struct process_state *state)
 	state->stacks = log->threads;
 	log->threads = (thread_stack_list){ 0 };
 	notes_append_copies(&state->stack_notes, &log->notes);
-	if (!state->trainer.source)
-		state->trainer = log->trainer;
 }
 
 static void free_log(void *data)

@@ -1,6 +1,7 @@
 #include "proc/discovery/examination.h"
 #include "base/hashmap.h"
 #include "base/task.h"
+#include "proc/discovery/ranks.h"
 #include "proc/job.h"
 #include <errno.h>
 
@@ -30,7 +31,7 @@ static void examine(void *data)
 	const struct suspect *suspect = &examination->suspect;
 	struct process_query query = { examination->target->debug_file,
 				       examination->origin.pid ? &examination->origin : NULL,
-				       suspect->has_new_code };
+				       suspect->has_new_code, suspect->is_listed };
 	struct process_stat stat;
 	int selected = target_selects(examination->target, suspect->pid, suspect->is_listed);
 	int error = selected > 0 ? process_stat(suspect->pid, &stat) : selected ?: -ESRCH;
@@ -219,6 +220,7 @@ int target_discover(const struct target *target, uint64_t timeout_ns, process_li
 	vec_for_each (listed, &all)
 		collect(&discovery, *listed, found);
 	vec_sort(found, compare_pids);
+	ranks_choose(target, found);
 	hashmap_free(&discovery.listed, free_listed);
 	vec_free(&all);
 	vec_free(&pids);

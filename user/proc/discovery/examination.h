@@ -40,9 +40,10 @@ void examination_release(struct examination *examination);
 typedef VEC(struct process) process_list;
 
 /*
- * Examines the selected processes, side by side, and keeps those that have a traceable library or
- * a problem, by pid. One that does not answer within `timeout_ns` is kept with that as its problem.
- * Returns 0, or -errno if the processes could not all be listed.
+ * Examines the selected processes, side by side, and keeps, by pid, those that have a traceable
+ * library or a problem, and the ranks that have yet to load one. One that does not answer within
+ * `timeout_ns` is kept with that as its problem. Returns 0, or -errno if the processes could not
+ * all be listed.
  */
 int target_discover(const struct target *target, uint64_t timeout_ns, process_list *found);
 void process_list_free(process_list *list);

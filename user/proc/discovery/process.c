@@ -261,19 +261,19 @@ int process_examine(pid_t pid, const struct process_query *query, struct process
 	if (error)
 		return error;
 	process->parent = before.parent;
+	process->is_fork = before.forked;
 	process->start_ticks = before.start_ticks;
 	text_clean_into(process->name, sizeof(process->name), before.name);
 	process->code_kib = query->origin ? status_number(pid, "VmLib:", 10) : -ENODATA;
 	error = find_modules(process, &before, query);
-	if (process->modules.len) {
-		process->code_kib =
-			query->origin ? process->code_kib : status_number(pid, "VmLib:", 10);
+	if (process->modules.len && !query->origin)
+		process->code_kib = status_number(pid, "VmLib:", 10);
+	if (process->modules.len ? !process->is_loader : query->wants_early_ranks)
+		process->told = launcher_read(pid);
+	if (process->modules.len || process->told.trainer.source)
 		job_identify(pid, &process->job);
-		if (!process->is_loader)
-			process->trainer = launcher_read(pid);
-	} else if (process->problem.text) {
+	else if (process->problem.text)
 		job_from_cgroup(pid, &process->job);
-	}
 
 	/* The pid may have passed to another process while we read. */
 	error = error ?: process_stat(pid, &after);

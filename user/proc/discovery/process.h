@@ -1,9 +1,9 @@
 /* A process, and the traceable libraries that it has mapped. */
 #pragma once
 #include "elf/image.h"
+#include "model/claim.h"
 #include "model/job.h"
 #include "model/note.h"
-#include "model/trainer.h"
 #include <sys/types.h>
 
 /* One library in one process. */
@@ -20,11 +20,13 @@ struct process {
 	uint64_t start_ticks; /* with the pid, tells it from a later process */
 	char name[64];	      /* cleaned */
 	struct job job;
-	struct trainer trainer; /* by its launcher's environment */
+	struct told_rank told;
+	struct trainer trainer; /* what of that holds among those that target_discover() found */
 	VEC(struct module) modules;
 	struct note problem; /* why it, or one of its files, could not be examined */
 	bool try_again;	     /* that was a shortage of our own */
 	pid_t parent;
+	bool is_fork;	  /* that has not called exec */
 	int64_t code_kib; /* in its libraries */
 	/*
 	 * It is a fork that has only its parent's libraries and does not use them, as a data loader
@@ -38,7 +40,8 @@ struct process_query {
 	/* The parent of a fork, as examined earlier, or NULL. It spares reading a loader's
 	 * mappings. */
 	const struct process *origin;
-	bool has_new_code; /* since it was forked, so they must be read after all */
+	bool has_new_code;	/* since it was forked, so they must be read after all */
+	bool wants_early_ranks; /* which have no library yet, so every environment is read */
 };
 
 /* Reads a process's name, job and libraries. May block on a wedged process. 0 or -errno. */

@@ -126,7 +126,8 @@ int target_list(const struct target *target, pid_list *pids)
 
 bool target_keeps(const struct target *target, const struct process *process)
 {
-	return (process->modules.len || process->problem.text || target->any_program) &&
+	return (process->modules.len || process->problem.text || process->told.trainer.source ||
+		target->any_program) &&
 	       (!target->job || job_matches(&process->job, target->job));
 }
 

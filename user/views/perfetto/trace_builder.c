@@ -106,7 +106,9 @@ static void name_thread(struct trace_builder *builder, struct thread_tracks *thr
 		role = text_label("%s thread", row->library->type->name);
 	else if (row)
 		role = rank < 0 ? text_label("proxy") : text_label("rank %d proxy", rank);
-	snprintf(name, sizeof(name), "%s (tid %d)", role.text, thread->tid);
+	const char *group = row ? row->who.group : NULL;
+	snprintf(name, sizeof(name), "%s%s%.64s (tid %d)", role.text, group ? " of " : "",
+		 group ?: "", thread->tid);
 	declare(builder, &track, thread->name);
 }
 
@@ -366,7 +368,7 @@ void builder_survey(struct trace_builder *builder, const struct reading *reading
 			reading_job_rank(reading, (*process)->pid, NOT_KNOWN);
 
 		if (first)
-			name_process(builder, *process, first->who.rank);
+			name_process(builder, *process, leading_rank(&first->who));
 	}
 }
 
@@ -399,7 +401,7 @@ static void follow_row(struct trace_builder *builder, const struct reading *read
 
 	thread->has_states = true;
 	thread->running = !row->ended;
-	name_thread(builder, thread, row, numbering ? numbering->who.rank : NOT_KNOWN);
+	name_thread(builder, thread, row, numbering ? leading_rank(&numbering->who) : NOT_KNOWN);
 	vec_for_each (each, &thread->process->windows) {
 		if (each->opened_ns < time_ns && (!window || !each->closed_ns || window->closed_ns))
 			window = each;

@@ -1,6 +1,7 @@
 #include "views/prometheus/metrics.h"
 #include "base/text.h"
 #include "model/nccl.h"
+#include "model/nccl_rows.h"
 #include <inttypes.h>
 #include <math.h>
 
@@ -143,6 +144,28 @@ static void print_libraries(FILE *stream, const struct series_group *group)
 	}
 }
 
+/* Labels of their own would change the identity of released series, so these are for joining. */
+static void print_ranks(FILE *stream, const struct series_group *group,
+			const struct reading *reading)
+{
+	print_family(
+		stream, "ncclbpf_", "rank_info", "gauge",
+		"A rank of a communicator, with the trainer's number for it and its process group.");
+	vec_for_each (series, &group->series) {
+		const struct rank_id *who = &(*series)->sum.who;
+		struct labels labels = { 0 };
+
+		if (who->global_rank != NOT_KNOWN)
+			labels_add(&labels, "global_rank", text_label("%d", who->global_rank).text);
+		labels_add(&labels, "rank_source", rank_source_names[who->rank_source]);
+		labels_add(&labels, "group",
+			   hashmap_get(&reading->group_of_comm, KEY(who->comm)) ?: "");
+		if (!(*series)->sum.ended && labels.length)
+			print_sample(stream, "rank_info", (*series)->labels, labels.text,
+				     number(1, false));
+	}
+}
+
 static void print_group(FILE *stream, const struct series_group *group)
 {
 	static const char *const kinds[] = { "counter", "gauge", "histogram", "summary" };
@@ -221,8 +244,11 @@ static void print_exporter(FILE *stream, const struct series_table *table)
 void metrics_print(FILE *stream, const struct series_table *table)
 {
 	print_exporter(stream, table);
-	vec_for_each (group, &table->groups)
+	vec_for_each (group, &table->groups) {
+		if (group->type == &rank_rows)
+			print_ranks(stream, group, &table->reading);
 		print_group(stream, group);
+	}
 	print_mismatches(stream, &table->reading);
 }
 

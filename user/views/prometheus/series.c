@@ -87,6 +87,7 @@ static void add_growth(struct series_table *table, struct series_group *group, s
 	sum->parent = growth.parent;
 	sum->who = growth.who;
 	sum->who.comm = group->rule->no_comm ? 0 : growth.who.comm;
+	sum->who.group = NULL; /* it is the reading's, which a series outlives */
 	sum->job = growth.job;
 	sum->library = growth.library;
 	sum->comm_size = growth.comm_size;

@@ -83,9 +83,14 @@ void write_notes(struct page *page, const struct board *board, const struct boar
 
 /* ---- One rank ---- */
 
-static struct label spell_comm(uint64_t comm)
+/* For a column of 12. */
+static struct label spell_comm(const struct rank_id *who)
 {
-	return comm ? text_label("%08" PRIx64, comm >> 32) : text_label("-");
+	struct label name = text_label("-");
+
+	if (who->comm)
+		text_clean_into(name.text, 12 + 1, comm_name_of(who).text);
+	return name;
 }
 
 static struct label spell_index(int index)
@@ -106,13 +111,15 @@ static void write_rank(struct page *page, const struct row *row, uint64_t elapse
 		  row->who.rank, row->comm_size,
 		  spell_index(row->comm_nodes ? row->comm_nodes : -1).text,
 		  spell_rate(row->seen[TOTAL_SAMPLES] ? launched : NAN).text);
+	if (row->who.group)
+		page_add(page, STYLE_PLAIN, "  %s", row->who.group);
 }
 
 static void write_thread(struct page *page, const struct row *row, UNUSED uint64_t elapsed_ns)
 {
 	static const char *const states[] = { "proxy.active", "proxy.idle", "proxy.sleep" };
 
-	page_line(page, STYLE_PLAIN, " %7d %-8s ", row->tid, spell_comm(row->who.comm).text);
+	page_line(page, STYLE_PLAIN, " %7d %-12s ", row->tid, spell_comm(&row->who).text);
 	add_bar(page, row, 10);
 	for (size_t i = 0; i < ARRAY_LEN(states); i++)
 		page_add(page, STYLE_PLAIN, " %6s",
@@ -129,9 +136,9 @@ static void write_calls(struct page *page, const struct row *row, uint64_t elaps
 {
 	double each = value_of("coll.bytes", row) / value_of("coll.calls", row);
 
-	page_line(page, STYLE_PLAIN, " %-17s %-10s %-8s %7s %7s %10s",
+	page_line(page, STYLE_PLAIN, " %-17s %-10s %-12s %7s %7s %10s",
 		  collective_name(row->tags[CALL_OP]), nccl_type_name(row->tags[CALL_DATATYPE]),
-		  spell_comm(row->who.comm).text,
+		  spell_comm(&row->who).text,
 		  spell_rate(rate_of("coll.calls", row, elapsed_ns)).text,
 		  spell_rate(rate_of("coll.bytes", row, elapsed_ns)).text,
 		  isfinite(each) ? text_bytes(each).text : "-");
@@ -142,9 +149,9 @@ static void write_peer(struct page *page, const struct row *row, uint64_t elapse
 	struct label how = text_label("%s %s", nccl_algorithm_name(row->tags[PEER_ALGORITHM]),
 				      nccl_protocol_name(row->tags[PEER_PROTOCOL]));
 
-	page_line(page, STYLE_PLAIN, " %-4s %5s %-8s %-20s %5s %7s %10s %10s",
+	page_line(page, STYLE_PLAIN, " %-4s %5s %-12s %-16s %5s %7s %10s %10s",
 		  row->tags[PEER_DIRECTION] ? "send" : "recv",
-		  spell_index(row->tags[PEER_RANK]).text, spell_comm(row->who.comm).text, how.text,
+		  spell_index(row->tags[PEER_RANK]).text, spell_comm(&row->who).text, how.text,
 		  spell_rate(rate_of("net.ops", row, elapsed_ns)).text,
 		  spell_rate(rate_of("net.bytes", row, elapsed_ns)).text,
 		  spell_duration(value_of("net.duration-median", row)).text,
@@ -156,16 +163,16 @@ static const struct detail_section {
 	void (*write)(struct page *page, const struct row *row, uint64_t elapsed_ns);
 	const char *header, *if_none;
 } sections[] = {
-	{ &rank_rows, write_rank, " COMMUNICATOR      RANK  RANKS  NODES  LAUNCHED/s",
+	{ &rank_rows, write_rank, " COMMUNICATOR      RANK  RANKS  NODES  LAUNCHED/s  GROUP",
 	  "No communicator was found." },
 	{ &proxy_rows, write_thread,
-	  "  THREAD COMM     STATES       ACT%  IDLE% SLEEP% ON-CPU% WAITS% CPUS",
+	  "  THREAD COMM         STATES       ACT%  IDLE% SLEEP% ON-CPU% WAITS% CPUS",
 	  "No proxy thread was seen: no communicator has used the network." },
 	{ &call_rows, write_calls,
-	  " CALL              TYPE       COMM     CALLS/s BYTES/s       EACH",
+	  " CALL              TYPE       COMM         CALLS/s BYTES/s       EACH",
 	  "No call was seen." },
 	{ &peer_rows, write_peer,
-	  " WAY   PEER COMM     ALGORITHM            OPS/s BYTES/s     MEDIAN        P99",
+	  " WAY   PEER COMM         ALGORITHM        OPS/s BYTES/s     MEDIAN        P99",
 	  "No network operation was seen to finish." },
 };
 
@@ -199,7 +206,10 @@ void write_detail(struct page *page, const struct board *board, const struct boa
 	const struct row *library = entry->library;
 
 	page_line(page, STYLE_TITLE, " ");
-	if (entry->rank >= 0)
+	if (library->who.rank_source)
+		page_add(page, STYLE_TITLE, "Rank %d by %s, ", entry->rank,
+			 rank_source_text(library->who.rank_source));
+	else if (entry->rank >= 0)
 		page_add(page, STYLE_TITLE, "Rank %d, ", entry->rank);
 	page_add(page, STYLE_TITLE, "pid %d, ", library->who.pid);
 	if (entry->gpu >= 0)
