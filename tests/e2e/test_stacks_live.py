@@ -74,13 +74,18 @@ def test_stacks_without_bpf_or_perf_are_marked(root):
     assert codes == {"stack-short", "stack-unread"}
 
 
-def all_asleep(pid):
-    """Twice in the same calls, so that none is only on its way to the planted one."""
+def all_in_calls(pid):
+    """Twice in the same ones, so that none is only on its way to the planted one."""
 
     def calls():
         return [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/syscall")]
 
-    return "running\n" not in (first := calls()) and first == calls()
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return (first := calls()) == calls() and all(call[0].isdigit() for call in first)
+
+
+def all_stopped(pid):
+    return all(") T " in path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/stat"))
 
 
 @contextlib.contextmanager
@@ -88,7 +93,7 @@ def waiting(folder, file):
     os.mkfifo(folder / 'odd "fifo"\x1b')
     command = "unshare", "--net", STACKS / "waiting", folder / 'odd "fifo"\x1b', file
     with started(*command) as (pid, ports):
-        wait_until(lambda: all_asleep(pid), "every thread to wait")
+        wait_until(lambda: all_in_calls(pid), "every thread to wait")
         yield pid, ports.split()
 
 
@@ -99,6 +104,7 @@ def test_a_blocked_call_has_its_file_socket_or_thread(root, tmp_path):
             (pytest.fail if os.environ.get("CI") else pytest.skip)("needs FUSE")
         # The server ends first, as the program cannot exit while its read is unanswered.
         with waiting(tmp_path, wedge.path) as (pid, (client, server)), server_lives:
+            wedge.wait_for_reader()
             found, codes = stacks(pid, "--all-threads")
             text, tids = run("stacks", "-a", "-p", pid).stdout, thread_ids(pid)
     connection, listener = (
@@ -167,7 +173,7 @@ def test_python_goes_on_in_the_thread_that_works_and_a_stopped_process_is_read(r
         try:
             place = wait_until(settled, "the main thread to join")
             os.kill(pid, signal.SIGSTOP)
-            wait_until(lambda: all_asleep(pid), "it to stop")
+            wait_until(lambda: all_stopped(pid), "it to stop")
             text = run("stacks", "-p", pid).stdout
         finally:
             os.kill(pid, signal.SIGKILL)

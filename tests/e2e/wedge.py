@@ -62,6 +62,9 @@ class Wedge:
         self._server.kill()
         self._server.communicate()
 
+    def wait_for_reader(self):
+        assert select.select([self._server.stdout], [], [], 20)[0], "nobody read the file"
+
     @contextlib.contextmanager
     def holding(self, pid, comm, layout):
         """Enters once a reader is blocked, and frees it on leaving. The rank must be at rest."""
@@ -73,7 +76,7 @@ class Wedge:
             active = proxy + layout["PROXY_ACTIVE"][0]
             os.pwrite(memory, struct.pack("Q", page), active)
             try:
-                assert select.select([self._server.stdout], [], [], 20)[0], "nobody read the page"
+                self.wait_for_reader()
                 yield
             finally:
                 os.pwrite(memory, bytes(8), active)

@@ -46,7 +46,7 @@ static void a_look_that_blocks_costs_only_its_own_part(UNUSED void **state)
 		observations_start(&(struct process){ .pid = 1 }, false);
 	struct process_state process = { .pid = 1 };
 
-	observations_finish(observations, SEEN_STILL);
+	observations_finish(observations, LOOK_FULLY);
 	sem_wait(&entered);
 	observations_end(observations, 0, &process);
 	assert_int_equal(process.cpu_notes.len, 2);

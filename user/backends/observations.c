@@ -8,7 +8,7 @@ struct observation {
 
 struct observations {
 	VEC(struct observation) all;
-	enum watch_outcome outcome;
+	enum last_look_kind kind;
 	struct task *last_look;
 	pthread_mutex_t lock;		/* guards the next two */
 	const struct observation *busy; /* that the last look is in */
@@ -84,10 +84,10 @@ static void take_last_look(void *data)
 	vec_for_each (each, &observations->all) {
 		if (!turn_to(observations, each))
 			break;
-		if (observations->outcome == ONLY_GLANCED_AT && each->observer->glance)
+		if (observations->kind == LOOK_AT_A_GLANCE && each->observer->glance)
 			each->observer->glance(each->log);
 		else
-			each->observer->finish(each->log, observations->outcome == SEEN_TO_MOVE);
+			each->observer->finish(each->log, observations->kind == LOOK_BRIEFLY);
 	}
 	turn_to(observations, NULL);
 }
@@ -97,11 +97,11 @@ static void dispose(void *observations)
 	observations_free(observations);
 }
 
-void observations_finish(struct observations *observations, enum watch_outcome outcome)
+void observations_finish(struct observations *observations, enum last_look_kind kind)
 {
 	if (!observations)
 		return;
-	observations->outcome = outcome;
+	observations->kind = kind;
 	observations->last_look = task_start(take_last_look, dispose, observations);
 }
 

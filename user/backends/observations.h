@@ -11,11 +11,11 @@ void observations_read(struct observations *observations);
 bool observations_have_moved(const struct observations *observations);
 bool observations_have_standstill(const struct observations *observations);
 
-/* What the watch has seen of the process. */
-enum watch_outcome { SEEN_STILL, SEEN_TO_MOVE, ONLY_GLANCED_AT };
+/* A brief one is for a process that has moved, or that only serves a rank. */
+enum last_look_kind { LOOK_FULLY, LOOK_BRIEFLY, LOOK_AT_A_GLANCE };
 
 /* Starts the last look, on a thread of its own. */
-void observations_finish(struct observations *observations, enum watch_outcome outcome);
+void observations_finish(struct observations *observations, enum last_look_kind kind);
 /*
  * Waits for that until the deadline, adds to the state what each observer has found, and frees
  * them. One that has not returned costs only its own part, and leaves a note.

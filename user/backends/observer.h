@@ -14,7 +14,8 @@ struct observer {
 	/*
 	 * These two run on the process's own thread, so they may block. `read` is optional, and is
 	 * called in every round of the watch. `finish` is called once, after the last round, and is
-	 * told whether the process was seen to move, with no work of it standing still.
+	 * told whether the process was seen to move, with no work of it standing still. A launcher,
+	 * and a process that a rank has started, count as such.
 	 */
 	void (*read)(void *log);
 	void (*finish)(void *log, bool moved);

@@ -106,8 +106,13 @@ static struct watched_process *served_rank(const struct watched_process *watched
 	struct watched_process *elder = watched->nccl.has_had_comms ? NULL : watched->elder;
 
 	for (int i = 0; elder && i < MAX_GENERATIONS; i++, elder = elder->elder) {
+		const struct trainer *own = &watched->process->trainer;
+
+		/* One that was given another number is a rank itself. */
 		if (elder->nccl.has_had_comms)
-			return elder;
+			return own->source && !trainer_equals(own, &elder->process->trainer)
+				       ? NULL
+				       : elder;
 	}
 	return NULL;
 }
@@ -349,13 +354,16 @@ static bool stands_still(const struct watched_process *watched)
 	return watched->reader && (!has_moved(watched) || has_standstill(watched));
 }
 
-static enum watch_outcome outcome_of(const struct watch *watch,
-				     const struct watched_process *watched)
+static enum last_look_kind choose_look(const struct watch *watch,
+				       const struct watched_process *watched)
 {
-	if (!stands_still(watched))
-		return SEEN_TO_MOVE;
-	return watch->wait_ns || watch->is_for_stacks || has_standstill(watched) ? SEEN_STILL
-										 : ONLY_GLANCED_AT;
+	/* A node can have hundreds of workers that its ranks have spawned, and they never move. */
+	bool is_bystander = served_rank(watched) || (watched->is_launcher && !is_rank(watched));
+
+	if (!stands_still(watched) || (is_bystander && !watch->is_for_stacks))
+		return LOOK_BRIEFLY;
+	return watch->wait_ns || watch->is_for_stacks || has_standstill(watched) ? LOOK_FULLY
+										 : LOOK_AT_A_GLANCE;
 }
 
 /* A rank that waits for its data is explained by its loaders, so those get a look too. */
@@ -377,16 +385,16 @@ static void start_last_looks(struct watch *watch)
 		else if (loaders == MAX_LOADERS_SEEN + 1)
 			NOTE(&rank->state->stack_notes, rank->process->pid, "loaders-limit",
 			     "only the first %d loaders of its node have stacks", MAX_LOADERS_SEEN);
-		observations_finish(watched->last_look, SEEN_STILL);
+		observations_finish(watched->last_look, LOOK_FULLY);
 	}
 	vec_for_each (watched, &watch->processes) {
 		if (!watched->reader)
 			continue;
 
-		enum watch_outcome outcome = outcome_of(watch, watched);
+		enum last_look_kind kind = choose_look(watch, watched);
 		watched->last_look = watched->reader->observations;
 		watched->reader->observations = NULL;
-		observations_finish(watched->last_look, outcome);
+		observations_finish(watched->last_look, kind);
 	}
 }
 
