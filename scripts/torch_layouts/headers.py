@@ -32,9 +32,8 @@ def include_folder(release: str) -> Path:
     whole = wheels.CACHE / "wheels" / f"torch-{release}-x86_64"
     folder = whole if whole.is_dir() else wheels.CACHE / "torch-headers" / release
     if not folder.is_dir():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        print(f"fetching torch {release}", file=sys.stderr)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            unpack(download(release, Path(scratch)), Path(scratch, "headers"))
-            Path(scratch, "headers").rename(folder)
+        with wheels.making(folder) as made, tempfile.TemporaryDirectory() as scratch:
+            if made:
+                print(f"fetching torch {release}", file=sys.stderr)
+                unpack(download(release, Path(scratch)), made)
     return folder / "torch/include"

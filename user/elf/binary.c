@@ -206,6 +206,14 @@ bool binary_exports(const struct binary *binary, const char *name)
 	return has_dynamic(binary, name, true);
 }
 
+uint64_t binary_export(const struct binary *binary, const char *name)
+{
+	Elf64_Sym entry;
+
+	return find_hashed(binary, name, &entry) && entry.st_shndx != SHN_UNDEF ? entry.st_value
+										: 0;
+}
+
 /*
  * libtorch has 70 MB of names, and a pass over them would keep all of those pages mapped. Pages
  * that are let go come back from the page cache when they are next read.

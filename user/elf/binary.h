@@ -49,6 +49,8 @@ const uint8_t *section_at(const struct section *section, uint64_t address, uint6
 /* These two touch only a few pages of any file, so they suit telling libraries apart. */
 bool binary_imports(const struct binary *binary, const char *name);
 bool binary_exports(const struct binary *binary, const char *name);
+/* The address of an exported symbol, by .gnu.hash alone; 0 if there is none. */
+uint64_t binary_export(const struct binary *binary, const char *name);
 
 /*
  * Steps through the defined functions and variables whose names start with `prefix`, in .symtab

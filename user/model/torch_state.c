@@ -1,7 +1,7 @@
 #include "model/torch_state.h"
 
-const char *const work_state_names[WORK_STATE_COUNT] = { "pending", "not-started", "started",
-							 "completed", "failed" };
+const char *const work_state_names[WORK_STATE_COUNT] = { "pending",   "not-started", "started",
+							 "completed", "failed",	     "untracked" };
 
 void torch_work_free(struct torch_work *work)
 {

@@ -4,7 +4,10 @@
  * A call stays listed after the GPU has finished it, until the group's watchdog next looks: every
  * 0.1 s on the old backend and every second on the new. So only a call that is `overdue` says
  * anything of the GPU. Age alone does not prove a hang either: a call also waits for all that was
- * put on its stream before it.
+ * put on its stream before it. And `moved` may tell of a call that ended just before the watch.
+ *
+ * A call is pending once the CPU has launched it. While the CPU is still inside it, as when NCCL
+ * connects, it is counted and is the group's `last`, unfinished but never overdue.
  */
 #pragma once
 #include "model/call_stack.h"
@@ -16,7 +19,8 @@ enum work_state {
 	WORK_NOT_STARTED,
 	WORK_STARTED,
 	WORK_COMPLETED,
-	WORK_FAILED, /* it has timed out, or NCCL has reported an error */
+	WORK_FAILED,	/* it has timed out, or NCCL has reported an error */
+	WORK_UNTRACKED, /* only a group's `last`: it may or may not have finished */
 	WORK_STATE_COUNT
 };
 
@@ -27,8 +31,14 @@ struct torch_work {
 	uint64_t number; /* as PyTorch's log gives it; 0 if there is no such call */
 	bool p2p;	 /* sends and receives are numbered apart from collectives */
 	/*
-	 * It is unfinished and older than two of its watchdog's periods, so `state` has been true
-	 * of the GPU. Without this flag the call may have started or finished unnoticed.
+	 * The new backend tells its sends and receives from its collectives only in the Flight
+	 * Recorder. Without that, this may be one that came after collective `number`.
+	 */
+	bool may_be_p2p;
+	/*
+	 * It is unfinished, and its watchdog has had time to find that out during the watch, or it
+	 * is over 10 s old. So `state` was true of the GPU at most one period before the end.
+	 * Without this flag the call may have started or finished unnoticed.
 	 */
 	bool overdue;
 	enum work_state state;

@@ -229,6 +229,22 @@ struct label root_path(pid_t pid)
 	return text_label("/proc/%d/root", pid);
 }
 
+static int64_t monotonic_offset_ns(const char *process)
+{
+	char text[256], *rest;
+
+	file_read(text, sizeof(text), "/proc/%s/timens_offsets", process);
+
+	int64_t seconds = strtoll(file_value(text, "monotonic") ?: "", &rest, 10);
+	return seconds * NS_PER_SEC + strtoll(rest, NULL, 10);
+}
+
+int64_t process_clock_offset_ns(pid_t pid)
+{
+	return (uint64_t)monotonic_offset_ns(text_label("%d", pid).text) -
+	       monotonic_offset_ns("self");
+}
+
 int ptrace_scope(void)
 {
 	char text[8];

@@ -43,6 +43,9 @@ char *environment_load(pid_t pid, size_t *length);
 const char *environment_value(const char *text, size_t length, const char *name); /* or NULL */
 void environment_free(char *text, size_t length);
 
+/* What its CLOCK_MONOTONIC is ahead of ours. That is 0 except in a time namespace. */
+int64_t process_clock_offset_ns(pid_t pid);
+
 /* The inode number of its namespace of this kind, such as "net"; or -errno. */
 int64_t process_namespace(pid_t pid, const char *kind);
 bool processes_run_same_program(pid_t one, pid_t other);

@@ -30,7 +30,7 @@ enum {
 	CELL_COUNT
 };
 
-enum { FLAG_OVERDUE = 1, FLAG_P2P = 2, FLAG_SEND = 4, FLAG_RECEIVE = 8 };
+enum { FLAG_OVERDUE = 1, FLAG_P2P = 2, FLAG_SEND = 4, FLAG_RECEIVE = 8, FLAG_MAY_BE_P2P = 16 };
 
 /* ---- Writing ---- */
 
@@ -67,14 +67,15 @@ static void put_work(const struct snapshot_writer *writer, struct json *record, 
 	json_put_text(record, NULL, work_state_names[work->state]);
 	put_cut(record, NULL, work->name, CALL_NAME_SIZE);
 	put_cut(record, NULL, work->shape, SHAPE_SIZE);
-	if (work->site)
-		json_put_hash(record, NULL, work->site->id), (void)writer;
+	if (work->site && work->site->frames.len)
+		write_call_stack(writer, record, NULL, work->site);
 	else
 		json_put_null(record, NULL);
 	json_put_int(record, NULL, MIN(work->age_ns, MAX_TOTAL));
 	json_put_int(record, NULL, MIN(work->timeout_ns, MAX_TOTAL));
 	json_put_int(record, NULL,
 		     work->overdue * FLAG_OVERDUE | work->p2p * FLAG_P2P |
+			     work->may_be_p2p * FLAG_MAY_BE_P2P |
 			     (work->direction == P2P_SEND) * FLAG_SEND |
 			     (work->direction == P2P_RECEIVE) * FLAG_RECEIVE);
 	if (work->direction)
@@ -180,13 +181,14 @@ static struct torch_work get_work(struct fleet *fleet, struct fields *fields,
 	unsigned flags = field_check(fields, cells[CELL_FLAGS], 0, INT_MAX);
 	struct torch_work work = {
 		.number = field_check(fields, cells[CELL_NUMBER], 0, MAX_TOTAL),
-		.state = state == NOT_KNOWN ? WORK_PENDING : state,
+		.state = state == NOT_KNOWN ? WORK_UNTRACKED : state,
 		.name = copy_cell(cells[CELL_NAME]),
 		.shape = copy_cell(cells[CELL_SHAPE]),
 		.age_ns = field_check(fields, cells[CELL_AGE], 0, MAX_TOTAL),
 		.timeout_ns = field_check(fields, cells[CELL_TIMEOUT], 0, MAX_TOTAL),
 		.overdue = flags & FLAG_OVERDUE,
 		.p2p = flags & FLAG_P2P,
+		.may_be_p2p = flags & FLAG_MAY_BE_P2P,
 		.direction = flags & FLAG_SEND	    ? P2P_SEND
 			     : flags & FLAG_RECEIVE ? P2P_RECEIVE
 						    : P2P_UNKNOWN,
@@ -195,7 +197,9 @@ static struct torch_work get_work(struct fleet *fleet, struct fields *fields,
 	field_require(fields, state != NOT_KNOWN);
 	if (work.direction)
 		work.peer = field_check(fields, cells[CELL_PEER], 0, group_size - 1);
-	(void)fleet;
+	if (json_is(cells[CELL_SITE], VALUE_TEXT) && !fields->problem)
+		work.site = stack_table_get(&fleet->stacks, field_hash(fields, "id"),
+					    strtoull(cells[CELL_SITE]->text, NULL, 16));
 	return work;
 }
 
