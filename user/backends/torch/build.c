@@ -16,6 +16,7 @@ enum { REMEMBERED_FILES = 1024, VERSION_FILE_SIZE = 2048 };
 
 /* Well within the time after which a snapshot gives a process up, with what else it has read. */
 #define SEARCH_LIMIT_NS (1500 * NS_PER_MS)
+#define EXAMINE_LIMIT_NS (60 * NS_PER_SEC)
 
 struct file_identity {
 	uint64_t device, inode, size, changed_s, changed_ns;
@@ -23,6 +24,7 @@ struct file_identity {
 
 struct known_file {
 	enum { FILE_NEW, FILE_BUSY, FILE_DONE } stage;
+	int fd; /* while it is busy */
 	int error;
 	struct torch_file file;
 };
@@ -34,7 +36,30 @@ static struct {
 	size_t users;	      /* threads that hold on to one of those */
 } known = { .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER };
 
-/* A node's ranks all ask at once. One examines the file, and the others wait for it. */
+static void examine(void *data)
+{
+	struct known_file *entry = data;
+	struct torch_file file;
+	int error = entry->fd < 0
+			    ? -EMFILE
+			    : torch_file_examine(entry->fd, now_ns() + EXAMINE_LIMIT_NS, &file);
+
+	if (entry->fd >= 0)
+		close(entry->fd);
+	pthread_mutex_lock(&known.lock);
+	entry->stage = is_shortage(error) ? FILE_NEW : FILE_DONE;
+	entry->error = error;
+	if (!error)
+		entry->file = file;
+	known.users--;
+	pthread_cond_broadcast(&known.changed);
+	pthread_mutex_unlock(&known.lock);
+}
+
+/*
+ * A node's ranks all ask at once, and all wait for one examination. On a slow file server that goes
+ * on after they have given up, so a later reading has its result.
+ */
 static int examine_once(const struct stat *status, int fd, uint64_t deadline_ns,
 			struct torch_file *file)
 {
@@ -47,18 +72,16 @@ static int examine_once(const struct stat *status, int fd, uint64_t deadline_ns,
 
 	void **slot = hashmap_slot(&known.files, KEY(identity));
 	struct known_file *entry = *slot = *slot ?: xcalloc(1, sizeof(*entry));
-	while (entry->stage == FILE_BUSY && now_ns() < deadline_ns)
-		condition_wait(&known.changed, &known.lock, deadline_ns);
 	if (entry->stage == FILE_NEW) {
 		entry->stage = FILE_BUSY;
+		entry->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+		known.users++;
 		pthread_mutex_unlock(&known.lock);
-		int error = torch_file_examine(fd, deadline_ns, file);
+		task_run_aside(examine, entry);
 		pthread_mutex_lock(&known.lock);
-		/* A slow disk has filled the page cache meanwhile, so the next try gets further. */
-		bool may_pass = error == -ETIMEDOUT || is_shortage(error);
-		*entry = (struct known_file){ may_pass ? FILE_NEW : FILE_DONE, error, *file };
-		pthread_cond_broadcast(&known.changed);
 	}
+	while (entry->stage == FILE_BUSY && now_ns() < deadline_ns)
+		condition_wait(&known.changed, &known.lock, deadline_ns);
 
 	int error = entry->stage == FILE_BUSY ? -ETIMEDOUT : entry->error;
 	*file = entry->file;
@@ -110,7 +133,7 @@ static int add_library(const struct address_space *space, const struct code_rang
 		       bool is_main, uint64_t deadline_ns, struct torch_build *build)
 {
 	int fd = code_range_open(space, code);
-	struct torch_file file;
+	struct torch_file file = { 0 };
 	struct stat status;
 
 	if (fd < 0)

@@ -7,7 +7,7 @@
 /* A process with hundreds of groups is read in fewer rounds, for this share of a core at most. */
 enum { ROUND_SHARE = 50 };
 
-#define TURN_NS (500 * NS_PER_MS)
+#define TURN_NS (1200 * NS_PER_MS)
 
 /* What a group was like when it was first read. */
 struct group_log {

@@ -3,6 +3,7 @@
 #include "elf/sandbox.h"
 #include <errno.h>
 #include <fnmatch.h>
+#include <string.h>
 #include <unistd.h>
 
 enum {
@@ -112,7 +113,8 @@ static void examine(const void *input, void *result)
 
 			file->symbols[id] = table ? table + first_method : 0;
 		}
-		find_variables(&binary, fd, file);
+		if (file->symbols[CLASS_GROUP] || file->symbols[CLASS_OLD])
+			find_variables(&binary, fd, file);
 	}
 	binary_close(&binary);
 }
