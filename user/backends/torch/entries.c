@@ -136,24 +136,36 @@ bool entry_names(struct entry_cursor *cursor, char *group, char *name)
 	       string_read(remote, &cursor->entry, offset_of(remote, TORCH_ENTRY_NAME), name);
 }
 
-/* It has each input's type and number of dimensions, and then the sizes of all in one list. */
+/*
+ * It has each input's number of dimensions and each one's type, the same of its outputs, and then
+ * the sizes of all in one list. A receive of the new backend has only an output.
+ */
 static char *read_shape(struct entry_cursor *cursor)
 {
 	struct remote *remote = cursor->remote;
-	int64_t inputs = small_vector_length(cursor, TORCH_ENTRY_DIMENSIONS), sizes[MAX_DIMENSIONS];
+	const struct object *entry = &cursor->entry;
+	size_t counts = offset_of(remote, TORCH_ENTRY_DIMENSIONS);
+	size_t types = offset_of(remote, TORCH_ENTRY_TYPES);
+	size_t to_outputs = (offset_of(remote, TORCH_ENTRY_SIZES) - counts) / 2;
+	int64_t sizes[MAX_DIMENSIONS];
 	uint64_t dimensions;
 	uint8_t type;
 
-	if (inputs <= 0 ||
-	    !remote_read(remote, of_entry(cursor, TORCH_ENTRY_DIMENSIONS), &dimensions,
-			 sizeof(dimensions)) ||
+	if (!vector_length(entry, types, sizeof(type))) {
+		counts += to_outputs;
+		types += to_outputs;
+	}
+
+	int64_t tensors = vector_length(entry, types, sizeof(type));
+	if (tensors <= 0 ||
+	    !remote_read(remote, object_word(entry, counts), &dimensions, sizeof(dimensions)) ||
 	    dimensions > MAX_DIMENSIONS ||
 	    (int64_t)dimensions > small_vector_length(cursor, TORCH_ENTRY_SIZES) ||
-	    !remote_read(remote, of_entry(cursor, TORCH_ENTRY_TYPES), &type, sizeof(type)) ||
+	    !remote_read(remote, object_word(entry, types), &type, sizeof(type)) ||
 	    !remote_read(remote, of_entry(cursor, TORCH_ENTRY_SIZES), sizes,
 			 dimensions * sizeof(*sizes)))
 		return NULL;
-	return shape_text(type, sizes, dimensions, inputs - 1);
+	return shape_text(type, sizes, dimensions, tensors - 1);
 }
 
 /* "send 0->1" and "recv 1<-0" have the caller's rank first. */

@@ -93,7 +93,7 @@ uint64_t object_number(const struct object *object, size_t offset, size_t size)
 {
 	uint64_t number = 0;
 
-	if (offset + MIN(size, WORD) <= object->size)
+	if (offset < object->size && offset + MIN(size, WORD) <= object->size)
 		memcpy(&number, object->bytes + offset, MIN(size, WORD));
 	return number;
 }
@@ -157,8 +157,8 @@ int64_t vector_length(const struct object *object, size_t offset, size_t item_si
 	uint64_t first = object_word(object, offset), end = object_word(object, offset + WORD);
 	uint64_t room_end = object_word(object, offset + 2 * (size_t)WORD);
 
-	if (offset + 3 * (size_t)WORD > object->size || !item_size || first > end ||
-	    end > room_end || (!first && room_end) || (end - first) % item_size ||
+	if (offset > object->size || offset + 3 * (size_t)WORD > object->size || !item_size ||
+	    first > end || end > room_end || (!first && room_end) || (end - first) % item_size ||
 	    (room_end - first) % item_size || (end - first) / item_size > MAX_ITEMS)
 		return -1;
 	return (end - first) / item_size;
