@@ -6,12 +6,12 @@
 /* The values of TORCH_NCCL_ASYNC_ERROR_HANDLING with which a timeout ends the process. */
 enum { HANDLING_TEAR_DOWN = 1, HANDLING_SKIP_CLEAN_UP = 3 };
 
-enum outcome part_failure(const struct remote *remote, enum torch_part part)
+enum group_outcome part_failure(const struct remote *remote, enum torch_part part)
 {
 	return remote->layout.proofs[part] == PROOF_HOLDS ? OUTCOME_TORN : OUTCOME_UNPROVEN;
 }
 
-enum outcome work_failure(const struct remote *remote, enum torch_part part)
+enum group_outcome work_failure(const struct remote *remote, enum torch_part part)
 {
 	return part_failure(remote, part) == OUTCOME_TORN ? OUTCOME_WORK_TORN
 							  : OUTCOME_WORK_UNPROVEN;

@@ -14,14 +14,14 @@ struct backend_read {
 	struct seen_group *seen;
 };
 
-enum outcome old_backend_read(const struct backend_read *read);
+enum group_outcome old_backend_read(const struct backend_read *read);
 /* It adds to the calls that `seen` has, since "nccl-lazy" has a backend for each pair of ranks. */
-enum outcome new_backend_read(const struct backend_read *read, bool is_pair);
+enum group_outcome new_backend_read(const struct backend_read *read, bool is_pair);
 
 /* For a part that has failed its check: whether it has ever passed one. */
-enum outcome part_failure(const struct remote *remote, enum torch_part part);
+enum group_outcome part_failure(const struct remote *remote, enum torch_part part);
 /* The same for a part without which the group's counts still stand. */
-enum outcome work_failure(const struct remote *remote, enum torch_part part);
+enum group_outcome work_failure(const struct remote *remote, enum torch_part part);
 /* Whether a part can be taken on weaker signs, as when its pointers are null. */
 bool part_is_trusted(const struct remote *remote, enum torch_part part);
 

@@ -18,11 +18,7 @@ enum { REMEMBERED_FILES = 1024, VERSION_FILE_SIZE = 2048 };
 #define SEARCH_LIMIT_NS (1500 * NS_PER_MS)
 #define EXAMINE_LIMIT_NS (60 * NS_PER_SEC)
 
-struct file_identity {
-	uint64_t device, inode, size, changed_s, changed_ns;
-};
-
-struct known_file {
+struct examined_file {
 	enum { FILE_NEW, FILE_BUSY, FILE_DONE } stage;
 	int fd; /* while it is busy */
 	int error;
@@ -32,13 +28,13 @@ struct known_file {
 static struct {
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
-	struct hashmap files; /* struct file_identity -> struct known_file */
+	struct hashmap files; /* by device, inode, size and time of change */
 	size_t users;	      /* threads that hold on to one of those */
 } known = { .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER };
 
 static void examine(void *data)
 {
-	struct known_file *entry = data;
+	struct examined_file *entry = data;
 	struct torch_file file;
 	int error = entry->fd < 0
 			    ? -EMFILE
@@ -63,15 +59,15 @@ static void examine(void *data)
 static int examine_once(const struct stat *status, int fd, uint64_t deadline_ns,
 			struct torch_file *file)
 {
-	struct file_identity identity = { status->st_dev, status->st_ino, status->st_size,
-					  status->st_ctim.tv_sec, status->st_ctim.tv_nsec };
+	const uint64_t identity[] = { status->st_dev, status->st_ino, status->st_size,
+				      status->st_ctim.tv_sec, status->st_ctim.tv_nsec };
 
 	pthread_mutex_lock(&known.lock);
 	if (!known.users++ && known.files.len >= REMEMBERED_FILES)
 		hashmap_free(&known.files, free);
 
 	void **slot = hashmap_slot(&known.files, KEY(identity));
-	struct known_file *entry = *slot = *slot ?: xcalloc(1, sizeof(*entry));
+	struct examined_file *entry = *slot = *slot ?: xcalloc(1, sizeof(*entry));
 	if (entry->stage == FILE_NEW) {
 		entry->stage = FILE_BUSY;
 		entry->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);

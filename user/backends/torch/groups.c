@@ -102,7 +102,7 @@ static bool is_a(const struct group_read *read, enum torch_symbol class)
 }
 
 /* Leaves the backend itself in `object`, and those of its pairs of ranks in `pairs`. */
-static enum outcome unwrap(struct group_read *read)
+static enum group_outcome unwrap(struct group_read *read)
 {
 	struct remote *remote = read->remote;
 
@@ -129,7 +129,7 @@ static int compare_work(const void *left, const void *right)
 	return COMPARE(a->made_ns, b->made_ns);
 }
 
-static enum outcome read_backend(struct group_read *read, struct seen_group *seen)
+static enum group_outcome read_backend(struct group_read *read, struct seen_group *seen)
 {
 	struct remote *remote = read->remote;
 	struct backend_read backend = { remote, &read->object, read->depth, read->reading, seen };
@@ -139,7 +139,7 @@ static enum outcome read_backend(struct group_read *read, struct seen_group *see
 	if (!is_a(read, CLASS_NEW))
 		return OUTCOME_FOREIGN;
 
-	enum outcome outcome = new_backend_read(&backend, false);
+	enum group_outcome outcome = new_backend_read(&backend, false);
 	for (size_t i = 0; !outcome && read->depth != READ_NAMES && i < read->pairs.len; i++) {
 		object_read(remote, remote_word(remote, read->pairs.items[i] + sizeof(uint64_t)),
 			    OBJECT_SIZE, &read->object);
@@ -161,8 +161,8 @@ static bool is_listed(const struct group_reading *reading, uint64_t backend)
 }
 
 /* Leaves `seen->backend` 0 for a group that is gone, has been read already, or has no NCCL. */
-static enum outcome read_once(struct group_read *read, uint64_t pair_address,
-			      struct seen_group *seen)
+static enum group_outcome read_once(struct group_read *read, uint64_t pair_address,
+				    struct seen_group *seen)
 {
 	struct remote *remote = read->remote;
 	struct group_reading *reading = read->reading;
@@ -193,7 +193,7 @@ static enum outcome read_once(struct group_read *read, uint64_t pair_address,
 	if (!read->gpu_backend || is_listed(reading, read->backend))
 		return OUTCOME_READ;
 
-	enum outcome outcome = unwrap(read);
+	enum group_outcome outcome = unwrap(read);
 	if (outcome || is_a(read, CLASS_GLOO))
 		return outcome;
 	seen->backend = read->backend;
@@ -218,9 +218,10 @@ static bool has_same_calls(const struct seen_group *first, const struct seen_gro
 	return true;
 }
 
-static enum outcome read_twice(struct group_read *read, uint64_t pair, struct seen_group *seen)
+static enum group_outcome read_twice(struct group_read *read, uint64_t pair,
+				     struct seen_group *seen)
 {
-	enum outcome outcome = read_once(read, pair, seen);
+	enum group_outcome outcome = read_once(read, pair, seen);
 	struct seen_group again = { 0 };
 
 	if (outcome || !seen->pending.len)
@@ -241,7 +242,7 @@ static uint64_t group_id(const struct seen_group *seen)
 	return scramble(id) ?: 1;
 }
 
-static void keep_group(struct group_read *read, struct seen_group *seen, enum outcome outcome)
+static void keep_group(struct group_read *read, struct seen_group *seen, enum group_outcome outcome)
 {
 	struct process_group *group = &seen->group;
 	bool is_described = *read->description && strcmp(read->description, "undefined") != 0;
@@ -259,11 +260,11 @@ static void keep_group(struct group_read *read, struct seen_group *seen, enum ou
 	*vec_push(&read->reading->groups) = *seen;
 }
 
-static enum outcome read_group(struct group_read *read, uint64_t pair)
+static enum group_outcome read_group(struct group_read *read, uint64_t pair)
 {
 	for (int tries = 1;; tries++) {
 		struct seen_group seen = { 0 };
-		enum outcome outcome = read_twice(read, pair, &seen);
+		enum group_outcome outcome = read_twice(read, pair, &seen);
 		bool is_torn = outcome == OUTCOME_TORN || outcome == OUTCOME_WORK_TORN;
 		/* A proof fails too if the object changes meanwhile, but trying it takes longer. */
 		bool is_last = !outcome || tries >= (is_torn ? GROUP_TRIES : GROUP_TRIES / 2);
@@ -279,12 +280,12 @@ static enum outcome read_group(struct group_read *read, uint64_t pair)
 
 /* ---- All groups ---- */
 
-static enum outcome read_registry(struct remote *remote, enum reading_depth depth,
-				  struct group_reading *reading)
+static enum group_outcome read_registry(struct remote *remote, enum reading_depth depth,
+					struct group_reading *reading)
 {
 	struct group_read read = { remote, depth, reading, .backend = 0 };
 	address_list pairs = { 0 };
-	enum outcome worst = OUTCOME_READ;
+	enum group_outcome worst = OUTCOME_READ;
 
 	*reading = (struct group_reading){ 0 };
 	if (!registry_read(remote, MAX_GROUPS, &pairs)) {
@@ -292,7 +293,7 @@ static enum outcome read_registry(struct remote *remote, enum reading_depth dept
 		pairs.len = 0;
 	}
 	for (size_t i = 0; i < pairs.len; i++) {
-		enum outcome outcome =
+		enum group_outcome outcome =
 			remote_is_spent(remote) ? OUTCOME_TORN : read_group(&read, pairs.items[i]);
 
 		worst = MAX(worst, outcome);
@@ -302,7 +303,7 @@ static enum outcome read_registry(struct remote *remote, enum reading_depth dept
 	return worst;
 }
 
-static struct note explain(struct remote *remote, enum outcome outcome)
+static struct note explain(struct remote *remote, enum group_outcome outcome)
 {
 	const char *version = remote->build.version;
 	pid_t pid = remote->memory.pid;
@@ -338,20 +339,20 @@ static struct note explain(struct remote *remote, enum outcome outcome)
 	}
 }
 
-static bool is_unproven(enum outcome outcome)
+static bool is_unproven(enum group_outcome outcome)
 {
 	return outcome == OUTCOME_UNPROVEN || outcome == OUTCOME_WORK_UNPROVEN;
 }
 
 /* A build may have a release's version and yet another layout. It then counts as any other. */
-static enum outcome read_as_unlisted(struct remote *remote, enum reading_depth depth,
-				     struct group_reading *reading)
+static enum group_outcome read_as_unlisted(struct remote *remote, enum reading_depth depth,
+					   struct group_reading *reading)
 {
 	struct torch_layout listed = remote->layout;
 
 	remote->layout = (struct torch_layout){ .old_strings = listed.old_strings };
 
-	enum outcome outcome = read_registry(remote, depth, reading);
+	enum group_outcome outcome = read_registry(remote, depth, reading);
 	if (is_unproven(outcome))
 		remote->layout = listed;
 	return outcome;
@@ -368,7 +369,7 @@ void groups_read(struct remote *remote, enum reading_depth depth, struct group_r
 		return;
 	}
 
-	enum outcome outcome = read_registry(remote, depth, reading);
+	enum group_outcome outcome = read_registry(remote, depth, reading);
 	for (int tries = 1;
 	     tries < REGISTRY_TRIES && outcome >= OUTCOME_TORN && !remote_is_spent(remote);
 	     tries++) {

@@ -10,7 +10,7 @@ enum reading_depth {
 };
 
 /* From the best to the worst. */
-enum outcome {
+enum group_outcome {
 	OUTCOME_READ,
 	OUTCOME_WORK_TORN,     /* its counts were read, but its calls changed during every try */
 	OUTCOME_WORK_UNPROVEN, /* its counts were read, but no layout fits its calls */

@@ -5,7 +5,7 @@
 enum { MAX_SHIFT = 128 };
 
 /* A release's row is followed by the fields that differ from the release before it. */
-static const struct table_row {
+static const struct layout_row {
 	const char *version;
 	bool old_strings;
 	enum torch_field id;
@@ -29,7 +29,7 @@ static const bool may_shift[PART_COUNT] = {
 };
 
 /* PyTorch's own builds for CUDA add "+cu" and its version, or nothing. */
-static bool is_row_of(const struct table_row *row, const struct torch_layout *layout)
+static bool is_row_of(const struct layout_row *row, const struct torch_layout *layout)
 {
 	size_t length = strlen(row->version);
 
@@ -43,7 +43,7 @@ static bool is_row_of(const struct table_row *row, const struct torch_layout *la
 
 bool layout_is_listed(const struct torch_layout *layout)
 {
-	for (const struct table_row *row = rows; row < rows + ARRAY_LEN(rows); row++) {
+	for (const struct layout_row *row = rows; row < rows + ARRAY_LEN(rows); row++) {
 		if (row->version && is_row_of(row, layout))
 			return true;
 	}
@@ -86,12 +86,12 @@ static void try_fields(struct trial *trial, const struct field *fields, int shif
 
 static void try_table(struct trial *trial, int shift)
 {
-	const struct table_row *row = rows, *end = rows + ARRAY_LEN(rows);
+	const struct layout_row *row = rows, *end = rows + ARRAY_LEN(rows);
 	bool is_listed = layout_is_listed(trial->layout), is_new = false;
 	struct field fields[TORCH_FIELD_COUNT] = { 0 };
 
 	while (row < end) {
-		const struct table_row *release = row++;
+		const struct layout_row *release = row++;
 
 		for (; row < end && !row->version; row++) {
 			fields[row->id] = row->field;

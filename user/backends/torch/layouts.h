@@ -3,13 +3,13 @@
 #include "backends/torch/fields.h"
 #include "proc/layout.h"
 
-enum proof { PROOF_UNTRIED, PROOF_HOLDS, PROOF_FAILED };
+enum part_proof { PROOF_UNTRIED, PROOF_HOLDS, PROOF_FAILED };
 
 /* What is known of one process's classes. Set the first two members, and leave the rest zero. */
 struct torch_layout {
 	const char *version; /* if the table has it, no other release's layout is tried */
 	bool old_strings;    /* it was built with the strings that libstdc++ had before C++11 */
-	enum proof proofs[PART_COUNT];
+	enum part_proof proofs[PART_COUNT];
 	struct field fields[TORCH_FIELD_COUNT]; /* size 0 for what is not proven */
 };
 

@@ -144,12 +144,12 @@ static bool is_empty(struct remote *remote, const struct object *queue)
 	return !deque_read(remote, queue, 0, sizeof(uint64_t), 0, &none);
 }
 
-static enum outcome read_queues(struct new_read *new)
+static enum group_outcome read_queues(struct new_read *new)
 {
 	struct remote *remote = new->read.remote;
 	struct seen_group *seen = new->read.seen;
 	address_list streams = { 0 };
-	enum outcome outcome =
+	enum group_outcome outcome =
 		hash_map_read(remote, new->read.backend, offset_of(remote, TORCH_NEW_QUEUES),
 			      MAX_STREAMS, &streams)
 			? OUTCOME_READ
@@ -169,7 +169,7 @@ static enum outcome read_queues(struct new_read *new)
 	return outcome;
 }
 
-enum outcome new_backend_read(const struct backend_read *read, bool is_pair)
+enum group_outcome new_backend_read(const struct backend_read *read, bool is_pair)
 {
 	struct new_read new = { .read = *read, .is_pair = is_pair };
 	struct remote *remote = read->remote;

@@ -274,7 +274,7 @@ static void name_work(const struct old_read *old, struct torch_work *work)
 	work->name = xstrdup(operations[type].name);
 }
 
-static enum outcome read_pending(struct old_read *old)
+static enum group_outcome read_pending(struct old_read *old)
 {
 	struct remote *remote = old->read.remote;
 	struct seen_group *seen = old->read.seen;
@@ -324,7 +324,7 @@ static void describe_last(const struct old_read *old)
 	};
 }
 
-static enum outcome read_backend(struct old_read *old)
+static enum group_outcome read_backend(struct old_read *old)
 {
 	struct remote *remote = old->read.remote;
 	struct seen_group *seen = old->read.seen;
@@ -354,10 +354,10 @@ static enum outcome read_backend(struct old_read *old)
 	return read_pending(old);
 }
 
-enum outcome old_backend_read(const struct backend_read *read)
+enum group_outcome old_backend_read(const struct backend_read *read)
 {
 	struct old_read old = { .read = *read };
-	enum outcome outcome = read_backend(&old);
+	enum group_outcome outcome = read_backend(&old);
 
 	vec_free(&old.pairs);
 	vec_free(&old.works);

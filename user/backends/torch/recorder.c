@@ -19,7 +19,7 @@ struct group_search {
 	uint64_t last_p2ps;
 };
 
-struct search {
+struct entry_search {
 	struct remote *remote;
 	struct site_reader sites;
 	struct entry_cursor cursor;
@@ -35,7 +35,7 @@ static bool is_done(const struct group_search *group)
 	       !group->last_may_be_batch;
 }
 
-static struct group_search *find_group(struct search *search)
+static struct group_search *find_group(struct entry_search *search)
 {
 	char key[TEXT_SIZE], name[TEXT_SIZE];
 
@@ -55,13 +55,13 @@ static struct group_search *find_group(struct search *search)
 	return &search->other;
 }
 
-static bool describe(struct search *search, const struct group_search *group,
+static bool describe(struct entry_search *search, const struct group_search *group,
 		     struct torch_work *work)
 {
 	return entry_describe(&search->cursor, &search->sites, group->seen->group.size, work);
 }
 
-static void take_last(struct search *search, struct group_search *group)
+static void take_last(struct entry_search *search, struct group_search *group)
 {
 	const struct entry_cursor *cursor = &search->cursor;
 	struct seen_group *seen = group->seen;
@@ -85,7 +85,7 @@ static void take_last(struct search *search, struct group_search *group)
 
 /* The old backend ends a batch of sends and receives with an entry that looks like a collective's.
  */
-static void settle_old_batch(const struct search *search, struct group_search *group)
+static void settle_old_batch(const struct entry_search *search, struct group_search *group)
 {
 	struct torch_work *last = &group->seen->group.last;
 
@@ -97,7 +97,7 @@ static void settle_old_batch(const struct search *search, struct group_search *g
 	group->last_may_be_batch = false;
 }
 
-static void match_old(struct search *search, struct group_search *group, bool is_last)
+static void match_old(struct entry_search *search, struct group_search *group, bool is_last)
 {
 	const struct entry_cursor *cursor = &search->cursor;
 	struct seen_work *calls = group->seen->pending.items;
@@ -125,7 +125,7 @@ static void make_batch(struct torch_work *work)
 }
 
 /* The new backend has an entry for each send and receive of a batch, and one call after them. */
-static void settle_new_batch(const struct search *search, struct group_search *group)
+static void settle_new_batch(const struct entry_search *search, struct group_search *group)
 {
 	const struct entry_cursor *cursor = &search->cursor;
 	struct seen_work *calls = group->seen->pending.items;
@@ -138,7 +138,7 @@ static void settle_new_batch(const struct search *search, struct group_search *g
 }
 
 /* A call of the new backend does not know its entry. That is the latest one made before it. */
-static void match_new(struct search *search, struct group_search *group, bool is_last)
+static void match_new(struct entry_search *search, struct group_search *group, bool is_last)
 {
 	const struct entry_cursor *cursor = &search->cursor;
 	struct seen_work *calls = group->seen->pending.items;
@@ -163,7 +163,7 @@ static void match_new(struct search *search, struct group_search *group, bool is
 	}
 }
 
-static void take_entry(struct search *search, struct group_search *group)
+static void take_entry(struct entry_search *search, struct group_search *group)
 {
 	bool is_last = !group->has_last;
 
@@ -175,7 +175,7 @@ static void take_entry(struct search *search, struct group_search *group)
 }
 
 /* False if it has entries that cannot be read. */
-static bool search_recorder(struct search *search, uint64_t recorder, bool is_new)
+static bool search_recorder(struct entry_search *search, uint64_t recorder, bool is_new)
 {
 	struct entry_cursor *cursor = &search->cursor;
 	size_t wanted = 0;
@@ -201,7 +201,7 @@ static bool search_recorder(struct search *search, uint64_t recorder, bool is_ne
 }
 
 /* The map of recorders by backend is all zeros until it is first used. */
-static bool search_new_recorders(struct search *search)
+static bool search_new_recorders(struct entry_search *search)
 {
 	struct remote *remote = search->remote;
 	const uint64_t *symbols = remote->build.symbols;
@@ -263,7 +263,7 @@ static void settle_last(const struct group_search *search)
 void recorder_describe(struct remote *remote, const struct address_space *space,
 		       struct group_reading *reading)
 {
-	struct search search = { remote, .sites = { remote, space, .has_looked = false } };
+	struct entry_search search = { remote, .sites = { remote, space, .has_looked = false } };
 	uint64_t old_recorder = remote_word(remote, remote->build.symbols[SYMBOL_OLD_RECORDER]);
 
 	vec_for_each (seen, &reading->groups)
