@@ -267,6 +267,22 @@ static void a_cpu_is_late_only_if_it_sleeps_and_the_others_go_on_with_it(UNUSED 
 	assert_true(pauses(false, 1, POSTURE_RUNNING, POSTURE_RUNNING).behind_ns > most / 2);
 }
 
+/* Kept as collective 0, they would make a finding count all that came before the trace. */
+static void samples_before_the_first_number_are_of_no_collective(UNUSED void **state)
+{
+	struct slow_history history = { 0 };
+	struct slow_log log = { 0 };
+
+	for (uint64_t number = 400; number <= 401; number++) {
+		slow_log_add(&log, ARRIVAL_UNTOLD, 0, NS_PER_MS);
+		slow_log_add(&log, ARRIVAL_UNTOLD, NS_PER_MS, NS_PER_MS);
+		slow_log_turn(&log, &history, number);
+	}
+	assert_int_equal(history.collectives.len, 1);
+	assert_int_equal(history.collectives.items[0].index, 400);
+	vec_free(&history.collectives);
+}
+
 #define ON_NODE(test) cmocka_unit_test_setup_teardown(test, make_node, free_node)
 
 int main(void)
@@ -279,6 +295,7 @@ int main(void)
 		ON_NODE(a_gpu_that_may_wait_for_an_nvlink_send_is_not_absent),
 		ON_NODE(in_an_all_to_all_the_gpu_that_has_sent_nothing_is_absent),
 		cmocka_unit_test(skips_behind_a_pending_operation_do_not_change_its_number),
+		cmocka_unit_test(samples_before_the_first_number_are_of_no_collective),
 		cmocka_unit_test(one_sample_of_absence_settles_no_doubt),
 		cmocka_unit_test(a_cpu_is_late_only_if_it_sleeps_and_the_others_go_on_with_it),
 	};

@@ -12,12 +12,15 @@ static void keep(slow_collective_list *kept, const struct slow_collective *slow)
 
 void slow_log_turn(struct slow_log *log, struct slow_history *history, uint64_t number)
 {
-	if (number == log->current.index)
+	if (number == log->current.index) {
+		log->is_numbered = true;
 		return;
+	}
 	/* One that went back was read between the posting of operations and their uptake. */
-	if (number > log->current.index && log->samples > 1 && !log->has_gap)
+	if (number > log->current.index && log->is_numbered && log->samples > 1 && !log->has_gap)
 		keep(&history->collectives, &log->current);
-	*log = (struct slow_log){ .current = { .index = number, .began_ns = history->sampled_ns } };
+	*log = (struct slow_log){ .current = { .index = number, .began_ns = history->sampled_ns },
+				  .is_numbered = true };
 }
 
 static void add_time(uint32_t *time_us, uint64_t more_us)

@@ -6,6 +6,7 @@
 struct slow_log {
 	struct slow_collective current;
 	uint32_t samples;
+	bool is_numbered;  /* else `current` is whichever collective came before the first number */
 	bool has_gap;	   /* it has not been sampled from its start */
 	enum arrival last; /* in the sample before */
 	uint64_t entered_ns;

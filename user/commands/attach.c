@@ -128,7 +128,7 @@ static void trace(struct attachment *run, uint64_t began_ns)
 static void report_nothing(struct attachment *run, const struct reading *reading)
 {
 	vec_for_each (note, &reading->notes)
-		log_note(note);
+		log_note(note, reading);
 	if (run->options->command)
 		log_error("no NCCL was loaded by %s or its descendants, so nothing was traced",
 			  run->options->command[0]);

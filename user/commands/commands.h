@@ -38,5 +38,6 @@ double parse_number(const char *option, const char *text, double min, double max
 /* Flushes a result. If it was not all written, says so and returns EXIT_ERROR, else `status`. */
 int finish_output(FILE *stream, const char *name, int status);
 
-/* Prints a note on standard error, after its pid. */
-void log_note(const struct note *note);
+struct reading;
+/* Prints a note on standard error, after its pid and the rank that the reading has for that. */
+void log_note(const struct note *note, const struct reading *reading);

@@ -164,7 +164,15 @@ static struct list_line line_of(const struct listed_library *library)
 	return line;
 }
 
-static void print_table(const struct inventory *inventory)
+/* Each launch's ranks in order, and then the other processes. */
+static int compare_libraries(const void *left, const void *right)
+{
+	const struct listed_library *a = left, *b = right;
+
+	return COMPARE(!a->trainer.source, !b->trainer.source) ?: COMPARE(a->trainer.launch, b->trainer.launch) ?: COMPARE(a->trainer.rank, b->trainer.rank) ?: COMPARE(a->process->pid, b->process->pid) ?: COMPARE(a->module, b->module);
+}
+
+static void print_table(struct inventory *inventory)
 {
 	static const char *const titles[COLUMN_COUNT] = { "RANK", "FROM", "PID",
 							  "NAME", "JOB",  "LIBRARY",
@@ -175,6 +183,7 @@ static void print_table(const struct inventory *inventory)
 	vec_push(&lines);
 	for (enum list_column column = 0; column < COLUMN_COUNT; column++)
 		lines.items->cells[column] = phrase("%s", titles[column]);
+	vec_sort(&inventory->libraries, compare_libraries);
 	vec_for_each (library, &inventory->libraries)
 		*vec_push(&lines) = line_of(library);
 	vec_for_each (line, &lines) {
@@ -197,7 +206,7 @@ static void print_list_notes(const note_list *notes, bool json)
 	if (!json && notes->len)
 		putchar('\n');
 	if (!json)
-		print_notes(stdout, notes);
+		print_notes(stdout, notes, NULL);
 	for (size_t i = 0; json && i < notes->len; i++) {
 		struct json *record = json_record("note");
 

@@ -1,5 +1,6 @@
 #include "base/log.h"
 #include "commands/commands.h"
+#include "model/note_owners.h"
 #include <errno.h>
 #include <limits.h>
 #include <string.h>
@@ -131,10 +132,11 @@ int finish_output(FILE *stream, const char *name, int status)
 	return EXIT_ERROR;
 }
 
-void log_note(const struct note *note)
+void log_note(const struct note *note, const struct reading *reading)
 {
 	if (note->pid)
-		log_status("pid %d: %s", note->pid, note->text);
+		log_status("%s: %s", note_owners_phrase(reading, &(int){ note->pid }, 1, 1).text,
+			   note->text);
 	else
 		log_status("%s", note->text);
 }

@@ -89,7 +89,7 @@ static void log_new_notes(struct exporter *exporter, const note_list *notes)
 
 		hashmap_add(&said, TEXT_KEY(key.text));
 		if (!hashmap_get(&exporter->said, TEXT_KEY(key.text)))
-			log_note(note);
+			log_note(note, &exporter->table.reading);
 	}
 	hashmap_free(&seen, NULL);
 	hashmap_free(&exporter->said, NULL);

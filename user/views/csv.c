@@ -101,7 +101,7 @@ static void print_conclusion(const struct summary *summary, const finding_list *
 {
 	fflush(summary->stream);
 	print_findings(stderr, findings);
-	print_notes(stderr, &summary->reading->notes);
+	print_notes(stderr, &summary->reading->notes, summary->reading);
 }
 
 const struct format csv_format = { print_figures, print_conclusion };

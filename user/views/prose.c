@@ -1,5 +1,6 @@
 /* The words under a summary: findings, and notes on what could not be seen. */
 #include "base/text.h"
+#include "model/note_owners.h"
 #include "views/summary.h"
 
 #include <string.h>
@@ -51,7 +52,7 @@ static int compare_notes(const void *a, const void *b)
 }
 
 /* Processes with the same note share a line. */
-void print_notes(FILE *stream, const note_list *all)
+void print_notes(FILE *stream, const note_list *all, const struct reading *reading)
 {
 	note_list notes = { 0 };
 	int *pids = xcalloc(all->len, sizeof(*pids));
@@ -64,12 +65,11 @@ void print_notes(FILE *stream, const note_list *all)
 		     end++)
 			pids[end - first] = notes.items[end].pid;
 
-		char *who = text_ranges(pids, end - first, MAX_PID_RANGES);
-		char *line = pids[0] ? xasprintf("pid %s: %s", who, notes.items[first].text)
+		struct phrase who = note_owners_phrase(reading, pids, end - first, MAX_PID_RANGES);
+		char *line = pids[0] ? xasprintf("%s: %s", who.text, notes.items[first].text)
 				     : xstrdup(notes.items[first].text);
 		print_wrapped(stream, " note: ", line);
 		free(line);
-		free(who);
 	}
 	if (notes.len)
 		fputc('\n', stream);

@@ -1,5 +1,6 @@
 /* A report for people. Every list is cut short, so that it fits a screen however large the job. */
 #include "base/text.h"
+#include "model/note_owners.h"
 #include "views/report.h"
 #include "views/summary.h"
 #include <inttypes.h>
@@ -290,10 +291,15 @@ static void print_node_notes(FILE *stream, const struct report *report)
 		struct label others = text_label(", and likewise %s",
 						 counted(note->hosts - 1, "other host").text);
 
-		print_paragraph(stream, " note: ",
-				xasprintf("%s%s%s: %s", note->first_host,
-					  pid ? text_label(" pid %d", pid).text : "",
-					  note->hosts > 1 ? others.text : "", note->first->text));
+		print_paragraph(
+			stream, " note: ",
+			xasprintf("%s%s%s: %s", note->first_host,
+				  pid ? phrase(" %s",
+					       note_owners_phrase(note->first_reading, &pid, 1, 1)
+						       .text)
+						  .text
+				      : "",
+				  note->hosts > 1 ? others.text : "", note->first->text));
 	}
 	if (report->notes.len > MAX_NOTES)
 		fprintf(stream, "       and %zu more, which -j lists\n",

@@ -24,7 +24,8 @@ extern const struct format text_format, csv_format, json_format;
 
 /* The parts of a conclusion, for other commands too. */
 void print_findings(FILE *stream, const finding_list *findings);
-void print_notes(FILE *stream, const note_list *notes);
+/* `reading` gives the ranks of their processes, and may be NULL. */
+void print_notes(FILE *stream, const note_list *notes, const struct reading *reading);
 /* The end of a heading: says so if ranks are numbered only by a launcher's word. */
 struct label numbering_remark(enum rank_source source);
 /* A verdict of the hang rules. */

@@ -49,7 +49,6 @@ static void print_heading(FILE *stream, const struct reading *reading)
 {
 	label_set libraries = { 0 }, jobs = { 0 }, comms = { 0 }, ranks = { 0 }, pids = { 0 };
 	label_set groups = { 0 };
-	struct hashmap comms_seen = { 0 };
 	enum rank_source source = RANK_FROM_NOTHING;
 
 	vec_for_each (row, &reading->rows) {
@@ -64,9 +63,9 @@ static void print_heading(FILE *stream, const struct reading *reading)
 		} else if (row->type ==
 			   &rank_rows) { /* a process's communicators on one GPU are one rank */
 			source = weaker_source(source, row->who.rank_source);
-			if (hashmap_add(&comms_seen, KEY(row->who.comm)))
-				*vec_push(row->who.group ? &groups : &comms) =
-					text_label("%s", comm_name_of(&row->who).text);
+			/* A mesh has several groups of one name. */
+			add_distinct(row->who.group ? &groups : &comms,
+				     text_label("%s", comm_name_of(&row->who).text));
 			add_distinct(&ranks, text_label("%d %d", row->who.pid, row->who.gpu));
 		}
 	}
@@ -82,7 +81,6 @@ static void print_heading(FILE *stream, const struct reading *reading)
 	print_set(stream, "group", &groups);
 	print_set(stream, "communicator", &comms);
 	fprintf(stream, "%s:\n\n", numbering_remark(source).text);
-	hashmap_free(&comms_seen, NULL);
 	vec_free(&groups);
 	vec_free(&libraries);
 	vec_free(&jobs);
@@ -325,7 +323,7 @@ static void print_conclusion(const struct summary *summary, const finding_list *
 {
 	print_elapsed(summary->stream, summary->reading);
 	/* The findings come last, so that many notes cannot push them off the screen. */
-	print_notes(summary->stream, &summary->reading->notes);
+	print_notes(summary->stream, &summary->reading->notes, summary->reading);
 	print_findings(summary->stream, findings);
 }
 

@@ -41,6 +41,7 @@ struct shared_note {
 	const struct note *first;
 	const char *first_host, *last_host;
 	size_t hosts;
+	const struct reading *first_reading; /* that has `first` */
 };
 
 typedef VEC(const char *) name_list;

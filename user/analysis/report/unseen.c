@@ -92,7 +92,8 @@ void report_add_notes(struct report *report, const struct fleet *fleet)
 
 			if (!*index) {
 				*vec_push(&report->notes) =
-					(struct shared_note){ note, host, host, 1 };
+					(struct shared_note){ note, host, host, 1,
+							      &(*run)->reading };
 				*index = report->notes.len;
 			}
 

@@ -1,5 +1,6 @@
 #include "views/top/texts.h"
 #include "model/nccl.h"
+#include "model/note_owners.h"
 #include "model/row_type.h"
 #include "views/top/values.h"
 #include <inttypes.h>
@@ -71,12 +72,11 @@ void write_notes(struct page *page, const struct board *board, const struct boar
 			if (same->pid && !entry)
 				*vec_push(&pids) = same->pid;
 		}
-		char *who = text_ranges(pids.items, pids.len, 4);
-		char *text = pids.len ? xasprintf("pid %s: %s", who, note->text) : NULL;
+		struct phrase who = note_owners_phrase(judged, pids.items, pids.len, 4);
+		char *text = pids.len ? xasprintf("%s: %s", who.text, note->text) : NULL;
 		if (wanted && first)
 			page_paragraph(page, STYLE_PLAIN, " - ", text ? text : note->text);
 		free(text);
-		free(who);
 		vec_free(&pids);
 	}
 }
