@@ -205,10 +205,12 @@ def test_a_command_that_cannot_run(root):
     tool.run("attach", "--", "sh", "-c", "kill -9 $$", status=137)
 
 
-def test_a_communicator_without_a_proxy_says_so(nccl):
-    with Job(nccl, comms=["self"], gap_us=1000, **SOCKET_RING) as job:
+@pytest.mark.parametrize("alone", [False, True])
+def test_a_communicator_without_a_proxy_says_so_unless_it_has_one_rank(nccl, alone):
+    shape = {"comms": ["self"], **SOCKET_RING} if alone else {"ranks": 2, "gpus": 2}
+    with Job(nccl, gap_us=1000, sparse=True, **shape) as job:
         job.wait_for(3)
         records = attach("-p", job.pid, "-d", 0.3)
     assert sum(r["value"] for r in records if r.get("name") == "coll.calls") > 0
     assert total(records, "net.ops") is None
-    assert "completion cannot be seen" in notes(records)
+    assert ("completion cannot be seen" in notes(records)) != alone
