@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import wheels
 from tool import BUILD
 
-from score import healthy, scenarios, trial
+from score import healthy, life, life_cases, scenarios, trial
 from score.grade import GRADES
 from score.scenarios import Scenario
 
@@ -85,21 +85,44 @@ def look_at_healthy_jobs(only: str, count: int) -> int:
     return wrong
 
 
+def score_life(only: str, pool: ThreadPoolExecutor) -> int:
+    """Each of these cases has evidence enough for its right answer, so any other fails."""
+    chosen = [case for case in life_cases.CASES if re.search(only, case.name)]
+
+    def attempt_case(case: life_cases.Case) -> str:
+        try:
+            sighting = life.look(case)
+        except (AssertionError, TimeoutError) as error:
+            print(f"NOT RUN {case.name}: {error}"[:600], flush=True)
+            return "not run"
+        keep(f"life.{case.name}", sighting.snapshots)
+        given, said = life.judge(case, sighting)
+        print(f"{given:7}{case.name:32}{case.version:8}{said}", flush=True)
+        return given
+
+    for version in sorted({case.version for case in chosen}):
+        wheels.nccl_library(version)
+    print(f"\nlife: {len(chosen)} cases", flush=True)
+    grades = Counter(pool.map(attempt_case, chosen))
+    print(", ".join(f"{name}: {count}" for name, count in grades.most_common()))
+    return len(chosen) - grades["right"]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m score", description=__doc__)
     parser.add_argument(
         "sets",
         nargs="*",
-        default=["fixed", "6", "7", "8", "healthy"],
-        help="any of: fixed; a seed; healthy (all, with the seeds 6 to 8)",
+        default=["fixed", "6", "7", "8", "life", "healthy"],
+        help="any of: fixed; a seed; life; healthy (all, with the seeds 6 to 8)",
     )
     parser.add_argument("--only", default="", help="a pattern for the names of the scenarios")
     parser.add_argument("--jobs", type=int, default=2, help="how many scenarios run at once (2)")
     parser.add_argument("--looks", type=int, default=10, help="at each healthy job (10)")
     chosen = parser.parse_args()
     for name in chosen.sets:
-        if name not in ("fixed", "healthy") and not name.isdecimal():
-            parser.error(f"no set {name}; give fixed, healthy or a number")
+        if name not in ("fixed", "life", "healthy") and not name.isdecimal():
+            parser.error(f"no set {name}; give fixed, life, healthy or a number")
     for version in wheels.TESTED:
         wheels.nccl_library(version)  # one at a time, before the jobs start
 
@@ -108,6 +131,9 @@ def main() -> int:
         for name in chosen.sets:
             if name == "healthy":
                 failures += look_at_healthy_jobs(chosen.only, chosen.looks)
+                continue
+            if name == "life":
+                failures += score_life(chosen.only, pool)
                 continue
             every = scenarios.fixed() if name == "fixed" else scenarios.seeded(int(name))
             title = name if name == "fixed" else f"seed-{name}"

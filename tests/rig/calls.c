@@ -8,7 +8,7 @@ const char *const op_names[] = { "AllReduce",  "AllGather", "ReduceScatter",
 				 "Broadcast",  "Bcast",	    "Reduce",
 				 "SendRecv",   "Pipeline",  "AlltoAll",
 				 "Gather",     "Scatter",   "AllReduceConfig",
-				 "AllGatherV", "AlltoAllV", NULL };
+				 "AllGatherV", "AlltoAllV", "SendFirst", "RecvFirst", NULL };
 
 /* From 2.32, so not in the header that we build with. A null configuration is the default one. */
 ncclResult_t ncclAllReduceConfig(const void *in, void *out, size_t count, ncclDataType_t type,
@@ -90,6 +90,8 @@ static bool is_correct(const struct call *call)
 	case SCATTER:
 		return holds(call, 0, pattern_of(call, call->root, 1, me));
 	case SEND_RECV:
+	case SEND_FIRST:
+	case RECV_FIRST:
 		return holds(call, 0, pattern_of(call, (me + n - 1) % n, 1, 0));
 	case PIPELINE:
 		return (me == 0 || holds(call, 0, pattern_of(call, me - 1, 1, 0))) &&
@@ -151,6 +153,18 @@ static void pass_around_ring(const struct call *call)
 	send_to(call, (comm->rank + 1) % comm->size);
 	receive_from(call, (comm->rank + comm->size - 1) % comm->size, 0);
 	NCCL(comm->library, ncclGroupEnd);
+}
+
+/* Outside a group, each call's kernel ends before the next begins. */
+static void pass_without_group(const struct call *call)
+{
+	int me = call->comm->rank, n = call->comm->size;
+
+	if (call->op == SEND_FIRST)
+		send_to(call, (me + 1) % n);
+	receive_from(call, (me + n - 1) % n, 0);
+	if (call->op == RECV_FIRST)
+		send_to(call, (me + 1) % n);
 }
 
 /* Each microbatch passes forward through stages of uneven length. Then each passes backward. */
@@ -234,6 +248,10 @@ static void call_nccl(const struct call *call)
 		break;
 	case SEND_RECV:
 		pass_around_ring(call);
+		break;
+	case SEND_FIRST:
+	case RECV_FIRST:
+		pass_without_group(call);
 		break;
 	case PIPELINE:
 		pass_through_stages(call);

@@ -18,6 +18,8 @@ enum op {
 	ALL_REDUCE_CONFIG,
 	ALL_GATHER_V, /* a group of Broadcasts, of a different size from each rank */
 	ALL_TO_ALL_V, /* a group of Sends and Recvs, half of them 16 times as large as the rest */
+	SEND_FIRST,   /* a Send to the next rank and then a Recv, with no group */
+	RECV_FIRST,
 	OPS
 };
 

@@ -12,6 +12,7 @@
 static const char *const gate_names[] = { "load", "init", "run", "exit", NULL };
 static const char *const comm_names[] = { "world",  "second", "split", "reversed",
 					  "tensor", "data",   "self",  NULL };
+static const char *const spread_names[] = { "one", "others", "higher", "all", NULL };
 static choices gates;
 
 enum kind { FLAG, COUNT, NUMBER, PATH, TEXT, LIST, DELAY, SETTING, FAULT };
@@ -109,6 +110,23 @@ static const struct entry {
 	OPTION("wrong-type", FAULT, options.wrong_type, "pass another type of the same size"),
 	OPTION("mismatch-iters", NUMBER, options.mismatch_iters, "how long those two last (1)"),
 	OPTION("swap-order", FAULT, options.swap_order, "use the communicators in reverse order"),
+	OPTION("spread", LIST, options.spread, "ranks that a fault strikes, given its own", .names = spread_names),
+	OPTION("destroy", FAULT, options.destroy, "call ncclCommDestroy, and live on"),
+	OPTION("finalize", FAULT, options.finalize, "the same with ncclCommFinalize"),
+	OPTION("abort", FAULT, options.abort, "the same with ncclCommAbort"),
+	OPTION("split", FAULT, options.split, "the same with ncclCommSplit"),
+	OPTION("shrink", FAULT, options.shrink, "the same with ncclCommShrink; the last rank exits"),
+	OPTION("block-launch", FAULT, options.block_launch, "NCCL's launch of a kernel never returns"),
+	OPTION("use-up-fds", FAULT, options.use_up_fds, "open files until none is left"),
+	OPTION("cut-fds", FAULT, options.cut_fds, "lower the limit on open files to 20"),
+	OPTION("orphan", FAULT, options.orphan, "fork a child that lives on, and die"),
+	OPTION("exchange", NUMBER, options.exchange, "in this iteration, all also send and receive"),
+	OPTION("idle", NUMBER, options.idle, "from this iteration, all rest that have no other fault"),
+	OPTION("lone-init", NUMBER, options.lone_init, "this rank makes a unique id of its own"),
+	OPTION("wrong-size", NUMBER, options.wrong_size, "this rank counts one rank more"),
+	OPTION("set", TEXT, options.set, "variables, as RANK:NAME=VALUE;... (* for every rank)"),
+	OPTION("networks", TEXT, options.networks, "each node's network namespace, with an eth0 (root)"),
+	OPTION("gpu-cpus", NUMBER, options.gpu_cpus, "the CPUs near the GPUs, as bits (all)"),
 	/* clang-format on */
 };
 
@@ -181,7 +199,7 @@ static void parse_value(const struct entry *entry, char *text)
 
 static void fill_in_defaults(void)
 {
-	choices *lists[] = { &options.comms, &options.ops, &options.types };
+	choices *lists[] = { &options.comms, &options.ops, &options.types, &options.spread };
 	for (size_t i = 0; i < ARRAY_LEN(lists); i++)
 		if (!lists[i]->len)
 			vec_push(lists[i]);

@@ -54,6 +54,8 @@ void topology_describe(const struct library *library)
 	int fd = memfd_create("topology", 0);
 
 	dprintf(fd, "<system version=\"1\"><cpu numaid=\"0\"");
+	if (options.gpu_cpus)
+		dprintf(fd, " affinity=\"%08lx\"", options.gpu_cpus);
 	/* Before 2.27, NCCL takes the hosts of a domain for one unless each is named. */
 	if (options.nvlink_domain)
 		dprintf(fd, " host_hash=\"0x%" PRIx64 "\"", library_host_hash(library));

@@ -17,6 +17,9 @@ struct target {
 	long rank, value, comm;
 };
 
+/* Which ranks a fault strikes, beside or in place of the one that it names. */
+enum spread { SPREAD_ONE, SPREAD_OTHERS, SPREAD_HIGHER, SPREAD_ALL };
+
 /* Names from a comma-separated list, as indexes into their table. */
 typedef VEC(int) choices;
 
@@ -43,9 +46,17 @@ struct options {
 	struct target hang, skip, stall_gpu, stall_link, drop_link, fail_send, port_down;
 	struct target wrong_count, wrong_type, swap_order;
 	long skip_init, link_peer, link_channel, mismatch_iters;
+	struct target destroy, finalize, abort, split, shrink;
+	struct target block_launch, use_up_fds, cut_fds, orphan;
+	long lone_init, wrong_size, exchange, idle, gpu_cpus;
+	choices spread;
+	const char *set, *networks;
+	bool launches_block; /* set in a rank, once --block-launch has struck it */
 };
 
 extern struct options options;
+
+bool target_has_rank(struct target fault, int rank);
 
 /* In the launcher only. Exits with EXIT_USAGE on a mistake. */
 void options_parse(int argc, char **argv);

@@ -159,6 +159,8 @@ CUresult cuEventSynchronize(CUevent event)
 
 static CUresult launch(CUstream stream, CUfunction function, void **parameters, void **extra)
 {
+	while (!parameters && options.launches_block)
+		pause();
 	if (parameters)
 		stream_run(stream, (const struct job_kernel *)function, parameters[0]);
 	else if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER &&
