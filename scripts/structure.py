@@ -32,6 +32,7 @@ MAY_INCLUDE = {
     "backends/python": "base model proc elf",
     "backends/stacks": "base model proc elf proc/discovery trace backends backends/python",
     "backends/torch": "base model proc elf proc/discovery backends backends/python",
+    "backends/setup": "base model proc elf backends",
     "backends/hpx": "base model elf trace",
     "backends/nccl": "base model proc elf proc/discovery analysis trace backends",
     "backends/rocm/definitions": "base",

@@ -78,7 +78,7 @@ SETUP = [
     Case("loopback-interface",
          dict(set="2:NCCL_SOCKET_IFNAME=lo;*:NCCL_SOCKET_RETRY_CNT=2"), "connect-stalled", (2,),
          ("127.0.0.1", " lo"), stage=lambda *_: None, is_silent=True, logged="retry count"),
-    Case("mtu", {}, "network-stalled", (1, 2), ("MTU", "9000"), stage=_small_mtu, gate="run",
+    Case("mtu", {}, "network-stalled", (2,), ("MTU", "9000"), stage=_small_mtu, gate="run",
          is_silent=True),
 ]
 TEARDOWN = [
@@ -89,7 +89,8 @@ TEARDOWN = [
     Case("finalize-graph", dict(graph=True, finalize=(0, AT), **EVERY), "teardown-stalled", ALL,
          ("ncclCommFinalize", "CUDA graph")),
     Case("destroy-waits-for-peer", dict(destroy=(3, AT), idle=AT, spread="others"),
-         "teardown-stalled", (3,), ("ncclCommDestroy",), shape=ONE_NODE),
+         "teardown-stalled", (3,), ("ncclCommDestroy", "{pid2}"),
+         shape=dict(TWO_BY_TWO, channels=1)),
     Case("destroy-one", dict(destroy=(2, AT), keep_going=True), "missing", (2,),
          ("{pid2}", "lives on"), ("OOM",), action=FIX),
     Case("abort-one", dict(abort=(2, AT), keep_going=True), "missing", (2,),
@@ -142,7 +143,7 @@ DIFFERENCES = [
     Case("harmless-difference", dict(set="1:NCCL_NTHREADS=512", hang=(2, AT)), "not-launched",
          (2,), ("NCCL_NTHREADS",), action=FIX),
     Case("wrong-count-beside-difference",
-         dict(set="1:NCCL_PROTO=Simple,simple", wrong_count=(2, AT), stall_gpu=(2, AT)),
+         dict(set="1:NCCL_PROTO=Simple,simple", wrong_count=(2, AT), size=4 << 20, keep_going=True),
          "mismatch", (2,), ("NCCL_PROTO", "counts"), action=FIX),
 ]
 HEALTHY = [

@@ -4,11 +4,11 @@
 #include "streams.h"
 #include <string.h>
 
-const char *const op_names[] = { "AllReduce",  "AllGather", "ReduceScatter",
-				 "Broadcast",  "Bcast",	    "Reduce",
-				 "SendRecv",   "Pipeline",  "AlltoAll",
-				 "Gather",     "Scatter",   "AllReduceConfig",
-				 "AllGatherV", "AlltoAllV", "SendFirst", "RecvFirst", NULL };
+const char *const op_names[] = { "AllReduce",  "AllGather", "ReduceScatter", "Broadcast",
+				 "Bcast",      "Reduce",    "SendRecv",	     "Pipeline",
+				 "AlltoAll",   "Gather",    "Scatter",	     "AllReduceConfig",
+				 "AllGatherV", "AlltoAllV", "SendFirst",     "RecvFirst",
+				 NULL };
 
 /* From 2.32, so not in the header that we build with. A null configuration is the default one. */
 ncclResult_t ncclAllReduceConfig(const void *in, void *out, size_t count, ncclDataType_t type,

@@ -24,6 +24,15 @@ static void limit_descriptors(rlim_t most)
 		die("setrlimit: %m");
 }
 
+/* So that no rank is still in the last iteration when another closes its connections. */
+static void let_all_finish(int64_t iteration)
+{
+	for (int rank = 0; rank < options.ranks; rank++) {
+		while (control->ranks[rank].completed < iteration)
+			control_nap();
+	}
+}
+
 static void destroy(struct comm *comm)
 {
 	NCCL(comm->library, ncclCommDestroy, comm->handle);
@@ -132,6 +141,7 @@ void mishaps_plant(struct comm *comm, int world_rank, int64_t iteration)
 
 		if (target_has_rank(*fault, world_rank) && fault->value == iteration &&
 		    fault->comm == comm->index) {
+			let_all_finish(iteration);
 			control->struck = true;
 			mishaps[i].strike(comm);
 		}

@@ -28,7 +28,7 @@ const struct backend *const backends[] = { BACKENDS(BACKEND) };
 const size_t backend_count = ARRAY_LEN(backends);
 
 /* What a snapshot reads of a process besides NCCL. Each defines NAME_observer. */
-#define OBSERVERS(X) X(torch) X(stacks) X(stillness)
+#define OBSERVERS(X) X(torch) X(setup) X(stacks) X(stillness)
 
 #define DECLARE_OBSERVER(name) extern const struct observer name##_observer;
 #define OBSERVER(name) &name##_observer,

@@ -323,4 +323,5 @@ void fleet_free(struct fleet *fleet)
 	hashmap_free(&fleet->processes_by_id, NULL);
 	hashmap_free(&fleet->libraries, NULL);
 	stack_table_finish(&fleet->stacks);
+	hashmap_free(&fleet->settings, settings_release);
 }

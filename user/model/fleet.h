@@ -60,6 +60,7 @@ struct fleet {
 	size_t process_count, row_count; /* for the limits on input */
 	struct hashmap libraries;
 	struct stack_table stacks;
+	struct hashmap settings;    /* by id */
 	VEC(char *) counting_hosts; /* that printed counters; with repeats */
 	bool has_other_runs;	    /* of the kind that is not wanted */
 	bool has_reports;	    /* the output of `report` itself */

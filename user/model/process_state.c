@@ -55,4 +55,5 @@ void process_state_free(struct process_state *process)
 	thread_stacks_free(&process->stacks);
 	notes_free(&process->stack_notes);
 	torch_state_free(&process->torch);
+	process_setup_free(&process->setup);
 }

@@ -9,10 +9,13 @@
 #include "model/nccl.h"
 #include "model/note.h"
 #include "model/rank.h"
+#include "model/setup.h"
 #include "model/torch_state.h"
 #include "model/trainer.h"
 
 enum comm_phase { PHASE_READY, PHASE_INITIALIZING, PHASE_CLOSING, PHASE_ABORTED, PHASE_COUNT };
+
+enum connecting { CONNECTS_SENDS = 1, CONNECTS_RECEIVES = 2 };
 
 /* What a connection did while it was watched. */
 enum motion {
@@ -99,9 +102,10 @@ struct proxy_state {
 	int error;	    /* an ncclResult_t, or 0 */
 	uint32_t other_ops; /* of CollNet and of copy engines, which name no peer */
 	bool others_stuck;
-	bool gone;	  /* its progress thread ended though nobody asked it to */
-	bool dropped_op;  /* it freed an operation unfinished */
-	bool partial;	  /* its list could not be read to the end */
+	bool gone;	   /* its progress thread ended though nobody asked it to */
+	bool service_gone; /* likewise the thread that makes its connections */
+	bool dropped_op;   /* it freed an operation unfinished */
+	bool partial;	   /* its list could not be read to the end */
 	char *blocked_in; /* the kernel function in which it slept throughout, with work; or NULL */
 };
 
@@ -132,6 +136,12 @@ struct comm_state {
 	bool has_launched; /* false where this version does not count launches */
 	bool has_graphs;   /* a CUDA graph has captured it, and `launched` leaves out the replays */
 	bool in_call;	   /* its CPU has collectives in hand that it has yet to launch */
+	/* While it closes: only ncclCommFinalize was called, which may have returned; its GPU's
+	 * work and its graphs are done with, and its proxy has been told to stop. */
+	bool only_finalized, released;
+	uint8_t connects; /* the enum connecting bits of what it has yet to connect */
+	int init_error;	  /* the ncclResult_t with which its initialisation has failed, or 0 */
+	uint64_t parent;  /* while a split or a shrink makes it, the hash of their source; or 0 */
 	uint64_t launched[FUNC_COLLECTIVE_COUNT];
 	uint64_t proxied; /* collectives handed to the proxy: the next one's op_count / 2 */
 	struct gpu_progress progress;
@@ -177,6 +187,7 @@ struct process_state {
 	note_list stack_notes;	    /* why some of those are missing or short */
 	pid_t loader_of;	    /* the rank's process that forked it, if it is a loader; or 0 */
 	struct torch_state torch;
+	struct process_setup setup;
 };
 
 /* The sum of `launched`. */

@@ -14,6 +14,7 @@ record_reader read_cpu_note;					 /* the same */
 record_reader read_port, read_gpu, read_warning;		 /* hardware.c */
 record_reader read_torch, read_group;				 /* torch.c */
 record_reader read_frames, read_stack, read_stack_note;		 /* stacks.c */
+record_reader read_settings, read_setup, read_stalled_socket;	 /* setup.c */
 record_reader read_run, read_totals, read_timing, read_call_sample, read_finding,
 	read_note; /* summary_read.c */
 

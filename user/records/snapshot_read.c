@@ -161,6 +161,7 @@ static struct proxy_state get_proxy(struct fields *of_comm)
 		.other_ops = optional(&fields, "other_ops", 0, UINT32_MAX),
 		.others_stuck = field_flag(&fields, "others_stuck"),
 		.gone = field_flag(&fields, "gone"),
+		.service_gone = field_flag(&fields, "service_gone"),
 		.dropped_op = field_flag(&fields, "dropped_op"),
 		.partial = field_flag(&fields, "partial"),
 		.blocked_in = field_copy(&fields, "blocked_in"),
@@ -203,6 +204,13 @@ void read_comm(struct fleet *fleet, struct fields *fields)
 		.shares_proxy = field_flag(fields, "shares_proxy"),
 		.has_graphs = field_flag(fields, "graphs"),
 		.in_call = field_flag(fields, "in_call"),
+		.only_finalized = field_flag(fields, "only_finalized"),
+		.released = field_flag(fields, "released"),
+		.connects = field_flag(fields, "only_sends")	  ? CONNECTS_SENDS
+			    : field_flag(fields, "only_receives") ? CONNECTS_RECEIVES
+								  : 0,
+		.init_error = optional(fields, "init_error", INT_MIN, INT_MAX),
+		.parent = field_get(fields, "parent") ? field_hash(fields, "parent") : 0,
 		.same_host = field_copy(fields, "same_host"),
 		.progress = get_progress(fields),
 		.proxy = get_proxy(fields),

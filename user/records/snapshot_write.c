@@ -45,12 +45,13 @@ static void put_ranks(struct json *record, const char *key, const int *ranks, si
 
 static void put_proxy(struct json *record, const struct proxy_state *proxy)
 {
-	if (!proxy->tid && !proxy->error && !proxy->gone && !proxy->partial)
+	if (!proxy->tid && !proxy->error && !proxy->gone && !proxy->partial && !proxy->service_gone)
 		return;
 	json_begin_object(record, "proxy");
 	put_nonzero(record, "tid", proxy->tid);
 	put_nonzero(record, "error", proxy->error);
 	json_put_flag(record, "gone", proxy->gone);
+	json_put_flag(record, "service_gone", proxy->service_gone);
 	json_put_flag(record, "dropped_op", proxy->dropped_op);
 	json_put_flag(record, "partial", proxy->partial);
 	put_given(record, "blocked_in", proxy->blocked_in);
@@ -99,7 +100,13 @@ static void write_comm(const struct snapshot_writer *writer, const struct comm_s
 	json_put_flag(record, "graphs", comm->has_graphs);
 	json_put_flag(record, "in_call", comm->in_call);
 	put_ranks(record, "connecting", comm->connecting.items, comm->connecting.len);
-
+	json_put_flag(record, "only_sends", comm->connects == CONNECTS_SENDS);
+	json_put_flag(record, "only_receives", comm->connects == CONNECTS_RECEIVES);
+	json_put_flag(record, "only_finalized", comm->only_finalized);
+	json_put_flag(record, "released", comm->released);
+	put_nonzero(record, "init_error", comm->init_error);
+	if (comm->parent)
+		json_put_hash(record, "parent", comm->parent);
 	if (comm->ring_next.len <= MAX_RINGS_STORED)
 		put_ranks(record, "ring_next", comm->ring_next.items, comm->ring_next.len);
 	put_given(record, "same_host", comm->same_host);
@@ -330,6 +337,7 @@ static void write_process(const struct snapshot_writer *writer)
 	write_threads(writer);
 	write_stacks(writer);
 	write_hardware(writer);
+	write_setup(writer);
 	write_torch(writer);
 }
 
@@ -350,6 +358,7 @@ void snapshot_write(const struct run *snapshot, record_sink *sink, void *context
 		json_put_text(record, NULL, *ip);
 	json_end(record);
 	sink(context, record);
+	write_settings(&writer);
 	vec_for_each (process, &snapshot->processes) {
 		writer.process = &(*process)->state;
 		write_process(&writer);

@@ -25,3 +25,6 @@ void write_call_stack(const struct snapshot_writer *writer, struct json *record,
 		      const struct call_stack *stack);
 /* Of the process's threads. */
 void write_stacks(const struct snapshot_writer *writer);
+/* setup.c: once for the snapshot, and for each process. */
+void write_settings(const struct snapshot_writer *writer);
+void write_setup(const struct snapshot_writer *writer);

@@ -142,6 +142,8 @@ static void update_thread(struct collector *collector, struct nccl_proxy *proxy,
 	proxy->progress_thread = words->progress_thread;
 	proxy->state.tid = thread ? thread->tid : 0;
 	proxy->state.service_tid = service ? service->tid : 0;
+	proxy->state.service_gone = !service && proxy->users && !words->stop &&
+				    !collector->searches_due && table->has_anchors;
 	proxy->state.error = (int)words->result;
 	proxy->state.gone = !thread && words->progress_thread && !words->stop &&
 			    !collector->searches_due && table->has_anchors;

@@ -20,7 +20,7 @@ struct nccl_comm {
 	void *tracker; /* the caller's own */
 
 	uint64_t proxy_address, shared; /* of its ncclProxyState and its ncclSharedResources */
-	bool initializing;
+	bool initializing, closing;
 	struct {
 		uint64_t magic, hash, proxied, launched[FUNC_COLLECTIVE_COUNT];
 	} words; /* as last read, before they are validated */
@@ -42,7 +42,7 @@ struct nccl_proxy {
 	void *tracker; /* the caller's own */
 
 	uint64_t service_thread, progress_thread; /* each a pthread_t */
-	uint32_t order;				  /* of its service thread; 0 if that is gone */
+	uint32_t order;				  /* of its first thread; 0 if all are gone */
 	uint64_t users;				  /* NCCL's count of its communicators */
 	uint64_t network;			  /* its ncclNet_t, once that was needed */
 	struct hashmap connections;		  /* by address */
@@ -111,6 +111,10 @@ struct note unreadable_note(pid_t pid, int error);
 
 /* NCCL's last warning, cleaned; "" if it has given none, or that cannot be read. */
 void collector_last_warning(struct collector *collector, char warning[WARNING_SIZE]);
+
+/* Adds its network, its address and what it has of earlier communicators. Call it after a search.
+ */
+void collector_read_setup(struct collector *collector, struct process_setup *setup);
 
 /* The IP address of a rank of the communicator that created the proxy, or "". */
 struct label collector_peer_ip(struct collector *collector, const struct nccl_proxy *proxy,

@@ -2,7 +2,10 @@
 #include "backends/nccl/known.h"
 #include <string.h>
 
-enum { MASKS_PER_READ = 512 };
+enum {
+	MASKS_PER_READ = 512,
+	ABORT_WORDS = 5, /* from abortFlag on; childAbortFlag is among them in every release */
+};
 
 static uint64_t channel_address(const struct collector *collector, uint64_t comm, int channel)
 {
@@ -67,7 +70,7 @@ enum comm_check comm_examine(struct collector *collector, struct nccl_comm *comm
 	struct memory *memory = &collector->memory;
 	struct comm_state *state = &comm->state;
 	uint64_t address = comm->address, init_state, hash, magic, end_magic, bootstrap_magic;
-	uint64_t rank, size, gpu, bus_id, node, nodes, local_ranks, closing;
+	uint64_t rank, size, gpu, bus_id, node, nodes, local_ranks, destroyed, finalized;
 
 	/* A state of success vouches for what is read after it, and the magic for what is read
 	 * before. */
@@ -83,7 +86,8 @@ enum comm_check comm_examine(struct collector *collector, struct nccl_comm *comm
 	memory_want_field(memory, address, FIELD_COMM_LOCAL_RANKS, &local_ranks);
 	memory_want_field(memory, address, FIELD_COMM_PROXY, &comm->proxy_address);
 	memory_want_field(memory, address, FIELD_COMM_SHARED, &comm->shared);
-	memory_want_field(memory, address, FIELD_COMM_DESTROY_FLAG, &closing);
+	memory_want_field(memory, address, FIELD_COMM_DESTROY_FLAG, &destroyed);
+	memory_want_field(memory, address, FIELD_COMM_FINALIZE_CALLED, &finalized);
 	memory_want_field(memory, address, FIELD_COMM_END_MAGIC, &end_magic);
 	memory_want_field(memory, address, FIELD_COMM_START_MAGIC, &magic);
 	memory_fetch(memory);
@@ -99,6 +103,12 @@ enum comm_check comm_examine(struct collector *collector, struct nccl_comm *comm
 	state->gpu = (int)gpu;
 	state->bus_id = bus_id;
 	comm->initializing = init_state || !size;
+	comm->closing = destroyed || finalized;
+	/* Some releases start with an internal error there, so that one is not told from progress.
+	 */
+	state->init_error = init_state == RESULT_IN_PROGRESS || init_state == RESULT_INTERNAL_ERROR
+				    ? 0
+				    : (int)init_state;
 	state->phase = comm->initializing ? PHASE_INITIALIZING : PHASE_READY;
 	if (comm->initializing)
 		return COMM_VALID;
@@ -106,7 +116,7 @@ enum comm_check comm_examine(struct collector *collector, struct nccl_comm *comm
 	state->nodes = (int)nodes;
 	state->local_ranks = (int)local_ranks;
 	if (!is_coherent(collector, comm))
-		return closing ? COMM_ABSENT : COMM_CONTRADICTS;
+		return destroyed ? COMM_ABSENT : COMM_CONTRADICTS;
 	if (state->nodes > 1 && state->local_ranks > 1 && !state->ring_next.len)
 		read_rings(collector, comm);
 	/* Before 2.26, seqNumber counts only while a profiler plugin is loaded. */
@@ -143,7 +153,8 @@ static void add_connecting(struct comm_state *comm, int peer)
 }
 
 /* A peer's mask of channels is set when a call needs them, and cleared when both ends are done. */
-static void read_connecting(struct memory *memory, uint64_t masks, struct comm_state *comm)
+static void read_connecting(struct memory *memory, uint64_t masks, enum connecting way,
+			    struct comm_state *comm)
 {
 	uint64_t some[MASKS_PER_READ];
 
@@ -154,8 +165,10 @@ static void read_connecting(struct memory *memory, uint64_t masks, struct comm_s
 				 count * sizeof(*some)))
 			return;
 		for (int i = 0; i < count; i++) {
-			if (some[i] && first + i != comm->rank)
-				add_connecting(comm, first + i);
+			if (!some[i] || first + i == comm->rank)
+				continue;
+			add_connecting(comm, first + i);
+			comm->connects |= way;
 		}
 	}
 }
@@ -190,6 +203,32 @@ static struct gpu_progress read_progress(struct collector *collector, uint64_t c
 	return progress;
 }
 
+/*
+ * While a split or a shrink is under way, the parent points to the child's abort flag. If they are
+ * to share resources, it is the parent's own, which its earlier children have too.
+ */
+static uint64_t find_parent(struct collector *collector, uint64_t abort_flag)
+{
+	uint32_t offset = field_of(collector, FIELD_COMM_ABORT_FLAG).offset;
+	const struct comm_state *parent = NULL;
+
+	vec_for_each (each, &collector->state.comms) {
+		const struct comm_state *state = &(*each)->state;
+		uint64_t words[ABORT_WORDS];
+
+		if (!abort_flag || (*each)->initializing ||
+		    !memory_read(&collector->memory, (*each)->address + offset, words,
+				 sizeof(words)))
+			continue;
+		for (size_t i = 0; i < ABORT_WORDS; i++) {
+			if (words[i] == abort_flag &&
+			    (!parent || comm_key_compare(state->key, parent->key) < 0))
+				parent = state;
+		}
+	}
+	return parent ? parent->key.hash : 0;
+}
+
 void comm_read_detail(struct collector *collector, struct nccl_comm *comm)
 {
 	struct memory *memory = &collector->memory;
@@ -218,10 +257,14 @@ void comm_read_detail(struct collector *collector, struct nccl_comm *comm)
 		       : destroyed || finalized ? PHASE_CLOSING
 		       : comm->initializing	? PHASE_INITIALIZING
 						: PHASE_READY;
-	state->connecting.len = 0;
+	state->only_finalized = finalized && !destroyed && !aborted;
+	state->released = !comm->initializing && (destroyed || finalized) &&
+			  !memory_field(memory, comm->proxy_address, FIELD_PROXY_USERS);
+	state->parent = comm->initializing ? find_parent(collector, abort_flag) : 0;
+	state->connecting.len = state->connects = 0;
 	if (state->phase == PHASE_READY) {
-		read_connecting(memory, sends, state);
-		read_connecting(memory, receives, state);
+		read_connecting(memory, sends, CONNECTS_SENDS, state);
+		read_connecting(memory, receives, CONNECTS_RECEIVES, state);
 		state->progress = read_progress(collector, comm->address);
 	}
 }

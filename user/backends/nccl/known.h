@@ -39,6 +39,10 @@ struct collector {
 	bool over_limit;
 	bool contradicted, overlooked; /* the layout is, by a communicator; by a proxy */
 
+	/* The largest communicator that it has from the process that forked it, or all zeros. */
+	struct comm_key inherited;
+	int inherited_rank;
+
 	struct thread_table threads;
 	int searches_due;	 /* that must look at the threads again */
 	uint32_t followed_order; /* of the last thread that they have been through */

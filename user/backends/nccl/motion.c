@@ -255,6 +255,7 @@ int motion_read(struct motion_log *log)
 	vec_for_each (proxy, &state->proxies)
 		track_proxy(log, *proxy);
 	collector_last_warning(log->collector, log->warning);
+	collector_read_setup(log->collector, &log->setup);
 	log->readings++;
 	return 0;
 }
@@ -331,6 +332,20 @@ static bool describe_links(const struct nccl_proxy *proxy, const port_list *adap
 	return complete;
 }
 
+/* Of several copies of NCCL in one process, the first that has a network speaks for it. */
+static void describe_setup(const struct process_setup *seen, struct process_setup *setup)
+{
+	if (seen->network && !setup->network) {
+		setup->network = xstrdup(seen->network);
+		setup->interface = seen->interface;
+	}
+	if (seen->inherited_comm) {
+		setup->inherited_comm = seen->inherited_comm;
+		setup->inherited_rank = seen->inherited_rank;
+	}
+	setup->has_had_comms |= seen->has_had_comms;
+}
+
 bool motion_describe(const struct motion_log *log, bool watched, struct process_state *process)
 {
 	const struct nccl_state *state = collector_state(log->collector);
@@ -338,6 +353,7 @@ bool motion_describe(const struct motion_log *log, bool watched, struct process_
 
 	if (state->layout_refuted)
 		return true;
+	describe_setup(&log->setup, &process->setup);
 	if (*log->warning && !process->warning)
 		process->warning = xstrdup(log->warning);
 	vec_for_each (each, &state->comms) {
@@ -364,4 +380,5 @@ void motion_free(struct motion_log *log)
 {
 	let_go(log, true);
 	collector_free(log->collector);
+	process_setup_free(&log->setup);
 }

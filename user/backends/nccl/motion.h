@@ -11,6 +11,7 @@ struct motion_log {
 	/* Until when it must be watched, to see NCCL copy the progress counters once more; or 0. */
 	uint64_t next_copy_ns;
 	char warning[WARNING_SIZE]; /* NCCL's last */
+	struct process_setup setup; /* what NCCL's memory tells of it */
 };
 
 /* Takes one more reading, without a search. 0 or -errno. */

@@ -30,28 +30,44 @@ struct nccl_comm *collector_hint_comm(struct collector *collector, uint64_t addr
 	return hint(&collector->comm_at, &collector->comm_hints, address);
 }
 
-static uint32_t service_order(const struct collector *collector, uint64_t handle, uint64_t proxy)
+/* That of its service thread or, if that has ended, of its first other one; 0 if it has none. */
+static uint32_t proxy_order(const struct collector *collector, uint64_t service, uint64_t proxy)
 {
-	const struct nccl_thread *thread = thread_table_find(&collector->threads, handle, proxy);
+	const struct nccl_thread *found = thread_table_find(&collector->threads, service, proxy);
 
-	return thread ? thread->order : 0;
+	vec_for_each (thread, &collector->threads.threads) {
+		if (found)
+			break;
+		if (thread->argument == proxy)
+			found = thread;
+	}
+	return found ? found->order : 0;
+}
+
+struct proxy_head {
+	uint64_t service, rank, ranks, users;
+};
+
+/* False unless a proxy could have these. One that is stopping has no users. */
+static bool read_proxy_head(struct memory *memory, uint64_t address, struct proxy_head *head)
+{
+	memory_want_field(memory, address, FIELD_PROXY_SERVICE_THREAD, &head->service);
+	memory_want_field(memory, address, FIELD_PROXY_RANK, &head->rank);
+	memory_want_field(memory, address, FIELD_PROXY_RANKS, &head->ranks);
+	memory_want_field(memory, address, FIELD_PROXY_USERS, &head->users);
+	return memory_fetch(memory) && head->service && head->rank < head->ranks &&
+	       head->ranks <= MAX_RANKS;
 }
 
 static void consider_proxy(struct collector *collector, uint64_t address)
 {
-	struct memory *memory = &collector->memory;
-	uint64_t service, rank, ranks, users;
+	struct proxy_head head;
 
-	if (!address || hashmap_get(&collector->proxy_at, KEY(address)))
-		return;
-	memory_want_field(memory, address, FIELD_PROXY_SERVICE_THREAD, &service);
-	memory_want_field(memory, address, FIELD_PROXY_RANK, &rank);
-	memory_want_field(memory, address, FIELD_PROXY_RANKS, &ranks);
-	memory_want_field(memory, address, FIELD_PROXY_USERS, &users);
-	if (!memory_fetch(memory) || !service || rank >= ranks || ranks > MAX_RANKS || !users)
+	if (!address || hashmap_get(&collector->proxy_at, KEY(address)) ||
+	    !read_proxy_head(&collector->memory, address, &head) || !head.users)
 		return;
 
-	uint32_t order = service_order(collector, service, address);
+	uint32_t order = proxy_order(collector, head.service, address);
 	if (collector->threads.has_anchors && !order)
 		return;
 	if (collector->state.proxies.len == MAX_COMMS) {
@@ -61,11 +77,11 @@ static void consider_proxy(struct collector *collector, uint64_t address)
 
 	struct nccl_proxy *proxy = xcalloc(1, sizeof(*proxy));
 	*proxy = (struct nccl_proxy){ .address = address,
-				      .service_thread = service,
+				      .service_thread = head.service,
 				      .order = order,
-				      .rank = rank,
-				      .ranks = ranks,
-				      .users = users,
+				      .rank = head.rank,
+				      .ranks = head.ranks,
+				      .users = head.users,
 				      .needs_reading = true };
 	*hashmap_slot(&collector->proxy_at, KEY(address)) = *vec_push(&collector->state.proxies) =
 		proxy;
@@ -111,6 +127,28 @@ void comm_link(struct collector *collector, struct nccl_comm *comm)
 	collector->state.layout_confirmed |= !comm->initializing;
 }
 
+/* For a communicator whose proxy is not known: whether this library in this process has it. */
+static bool is_own(struct collector *collector, const struct nccl_comm *comm, enum lead lead)
+{
+	/* A proxy that is stopping keeps its threads until its peers have closed too. */
+	if (comm->closing && comm->proxy_address && proxy_order(collector, 0, comm->proxy_address))
+		return true;
+	/* One that is finalized has lost them. CUDA's threads then tell its process from a fork. */
+	if (comm->closing && lead == LEAD_CERTAIN && collector->threads.threads.len > 1)
+		return true;
+	if (is_inherited(collector, comm)) {
+		if (!comm->initializing &&
+		    (!collector->inherited.hash ||
+		     comm_key_compare(comm->state.key, collector->inherited) < 0)) {
+			collector->inherited = comm->state.key;
+			collector->inherited_rank = comm->state.rank;
+		}
+		return false;
+	}
+	/* One that is ready and has no thread of ours may belong to another copy of NCCL. */
+	return comm->initializing || lead == LEAD_CERTAIN;
+}
+
 static void consider_comm(struct collector *collector, uint64_t address, enum lead lead)
 {
 	struct nccl_comm comm = { .address = address };
@@ -124,10 +162,11 @@ static void consider_comm(struct collector *collector, uint64_t address, enum le
 	if (check != COMM_VALID)
 		return;
 	consider_proxy(collector, comm.proxy_address);
-	/* One that is ready and has no thread of ours may belong to another copy of NCCL. */
 	if (!hashmap_get(&collector->proxy_at, KEY(comm.proxy_address)) &&
-	    ((!comm.initializing && lead == LEAD_STRAY) || is_inherited(collector, &comm)))
+	    !is_own(collector, &comm, lead)) {
+		comm_state_free(&comm.state);
 		return;
+	}
 	if (collector->state.comms.len == MAX_COMMS) {
 		collector->over_limit = true;
 		return;
@@ -254,13 +293,16 @@ static int search_memory(struct collector *collector)
 }
 
 /* Two threads with one argument are a proxy's. If the layout cannot see that, it is wrong. */
-static bool overlooks_a_proxy(const struct collector *collector)
+static bool overlooks_a_proxy(struct collector *collector)
 {
 	uint64_t previous = 0;
+	struct proxy_head head;
 
 	vec_for_each (thread, &collector->threads.threads) {
 		if (thread->argument && thread->argument == previous)
-			return !collector->state.proxies.len;
+			return !collector->state.proxies.len &&
+			       !(read_proxy_head(&collector->memory, previous, &head) &&
+				 thread_table_find(&collector->threads, head.service, previous));
 		previous = thread->argument ?: previous;
 	}
 	return false;
@@ -275,7 +317,7 @@ static void follow_threads(struct collector *collector)
 	vec_for_each (each, &collector->state.proxies) {
 		struct nccl_proxy *proxy = *each;
 
-		proxy->order = service_order(collector, proxy->service_thread, proxy->address);
+		proxy->order = proxy_order(collector, proxy->service_thread, proxy->address);
 		proxy->needs_reading |=
 			(table->has_anchors && !proxy->order) ||
 			(proxy->progress_thread &&
