@@ -53,6 +53,7 @@ EXCEPTIONS = {
     ("backends/nccl", "backends/cuda/cpu_watch.h"): "a snapshot looks at the CPUs of still ranks",
     ("backends/nccl", "backends/torch/reader.h"): "traced ranks take PyTorch's numbers and names",
     ("commands", "backends/torch/reader.h"): "`list` shows PyTorch's numbers and names",
+    ("backends/nccl", "backends/setup/survey.h"): "`list` and `attach` show the network too",
     ("commands/doctor", "elf/sandbox.h"): "it tries the sandbox",
     ("commands/doctor", "trace/calibrate.h"): "it tries a probe and measures its cost",
     ("commands", "trace/tracer.h"): "the tracer's public side",

@@ -109,7 +109,7 @@ CALLS = [
     Case("out-of-descriptors", dict(use_up_fds=(2, AT), exchange=AT, keep_going=True),
          "not-launched", (2,), ("failed", "Too many open files", "256"), ("never made",),
          action=CONFIGURE, logged="returned"),
-    Case("descriptor-limit", dict(cut_fds=(2, AT), exchange=AT, keep_going=True), "not-launched",
+    Case("descriptor-limit", dict(cut_fds=(2, AT), exchange=AT, keep_going=True), "proxy-error",
          (2,), ("limit", "20"), ("layout",), logged="Poll failed"),
     Case("send-send", dict(ops=["SendFirst"], exchange=0, **BIG), "deadlock", (0, 1),
          ("ncclGroupStart",), action=FIX, is_silent=True, shape=dict(ranks=2)),

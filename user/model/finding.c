@@ -18,6 +18,10 @@ const char *finding_name(enum finding_kind kind)
 		[FINDING_NOT_LAUNCHED] = "not-launched",
 		[FINDING_GPU_STALLED] = "gpu-stalled",
 		[FINDING_DEADLOCK] = "deadlock",
+		[FINDING_MISCONFIGURED] = "misconfigured",
+		[FINDING_CONNECT_STALLED] = "connect-stalled",
+		[FINDING_SETUP_STALLED] = "setup-stalled",
+		[FINDING_TEARDOWN_STALLED] = "teardown-stalled",
 		[FINDING_INCONCLUSIVE] = "inconclusive",
 		[FINDING_HEALTHY] = "healthy",
 		[FINDING_CALL_MISMATCH] = "mismatch",
@@ -162,6 +166,7 @@ void finding_free(struct finding *finding)
 	vec_free(&finding->hang.lines);
 	vec_free(&finding->hang.victims);
 	vec_free(&finding->hang.links);
+	job_setup_free(&finding->hang.setup);
 }
 
 void findings_free(finding_list *findings)

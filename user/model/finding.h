@@ -1,19 +1,24 @@
 /* A finding: what is wrong with a job, who is at fault, the evidence, and what to do. */
 #pragma once
 #include "model/calls.h"
+#include "model/job_setup.h"
 #include "model/row.h"
 #include "model/torch_state.h"
 
 enum finding_kind {
 	/* Of the hang rules, from snapshots. A cause comes before what it can cause. */
 	FINDING_STOPPED,
+	FINDING_MISCONFIGURED, /* ranks cannot connect because their settings differ */
 	FINDING_MISSING,
 	FINDING_PROXY_ERROR,
 	FINDING_HUNG_MISMATCH, /* ranks hang because their operations differ */
 	FINDING_NETWORK_STALLED,
+	FINDING_CONNECT_STALLED,
 	FINDING_NOT_LAUNCHED,
 	FINDING_GPU_STALLED,
 	FINDING_DEADLOCK,
+	FINDING_SETUP_STALLED,
+	FINDING_TEARDOWN_STALLED,
 	FINDING_INCONCLUSIVE,
 	FINDING_HEALTHY,
 	/* From tracing. */
@@ -84,6 +89,7 @@ struct hang_evidence {
 	uint64_t stuck_ns;
 	int64_t time_left_ns; /* negative once it has passed */
 	bool has_timeout;
+	struct job_setup setup;
 };
 
 struct straggler_evidence {

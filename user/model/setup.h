@@ -1,6 +1,7 @@
 /* How a process is set up, beside its communicators: its settings, its network and its limits. */
 #pragma once
 #include "model/note.h"
+#include "model/rank.h"
 #include "model/settings.h"
 
 enum { IP_TEXT_SIZE = 46, INTERFACE_NAME_SIZE = 16, MAX_STALLED_SOCKETS = 4, MAX_LISTENERS = 48 };
@@ -29,6 +30,8 @@ struct process_setup {
 	char *rdma_port;	    /* an active one of its host, if it uses sockets; or NULL */
 	int cpus, parent_cpus;	    /* on which its main thread, and its parent's, may run; or 0 */
 
+	bool is_rccl; /* whose releases have NCCL's numbers, and not its issues */
+
 	pid_t parent;
 	bool has_had_comms; /* NCCL has made a communicator in it, or in what it was forked from */
 	/* A fork's copy of a communicator, which no thread serves. The hash is 0 if it has none. */
@@ -41,4 +44,6 @@ struct process_setup {
 	VEC(int) listening; /* ports, while it initialises or connects; none if they are too many */
 };
 
+/* "Socket (TCP) on eth0". Either may be NULL. */
+struct phrase network_phrase(const char *transport, const char *interface);
 void process_setup_free(struct process_setup *setup);

@@ -150,6 +150,7 @@ static void put_hang(struct json *record, const struct hang_evidence *hang)
 	if (hang->still_ns)
 		json_put_int(record, "no_progress", hang->still_ns);
 	put_scene(record, hang);
+	job_setup_put_json(record, &hang->setup);
 }
 
 static void put_mismatch(struct json *record, const struct mismatch *mismatch)

@@ -30,6 +30,8 @@ struct call_stack *field_call_stack(struct fleet *fleet, struct fields *fields, 
 void port_put_json(struct json *record, const struct port_state *port);
 void gpu_put_json(struct json *record, const struct gpu_state *gpu);
 
+void job_setup_put_json(struct json *record, const struct job_setup *setup);
+
 void job_from_fields(const struct fields *fields, struct job *job);
 struct trainer trainer_from_fields(struct fields *fields);
 /* Of a trace. If `fields` then has a problem, the finding is only fit to free. */

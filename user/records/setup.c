@@ -79,6 +79,7 @@ void write_setup(const struct snapshot_writer *writer)
 	put_nonzero(record, "parent_cpus", setup->parent_cpus);
 	put_nonzero(record, "descriptors", setup->descriptors);
 	put_nonzero(record, "descriptor_limit", setup->descriptor_limit);
+	json_put_flag(record, "rccl", setup->is_rccl);
 	json_put_flag(record, "had_comms", setup->has_had_comms);
 	if (setup->inherited_comm) {
 		json_put_hash(record, "inherited_comm", setup->inherited_comm);
@@ -157,6 +158,7 @@ void read_setup(struct fleet *fleet, struct fields *fields)
 		.parent_cpus = field_optional(fields, "parent_cpus", INT_MAX, 0),
 		.descriptors = field_optional(fields, "descriptors", INT_MAX, 0),
 		.descriptor_limit = field_optional(fields, "descriptor_limit", INT_MAX, 0),
+		.is_rccl = field_flag(fields, "rccl"),
 		.has_had_comms = field_flag(fields, "had_comms"),
 		.inherited_comm = field_get(fields, "inherited_comm")
 					  ? field_hash(fields, "inherited_comm")

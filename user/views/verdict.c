@@ -3,6 +3,7 @@
 #include "model/whereabouts.h"
 #include "model/work_text.h"
 #include "views/hardware.h"
+#include "views/job_setup.h"
 #include "views/summary.h"
 #include <inttypes.h>
 
@@ -200,6 +201,7 @@ void print_verdict(FILE *stream, const struct finding *verdict)
 	for (size_t i = 0; i < hang->lines.len; i++)
 		print_line(stream, verdict->fault ? "Evidence" : "Note", i, hang->lines.items[i]);
 	print_victims(stream, verdict);
+	print_job_setup(stream, &hang->setup, print_line);
 	if (hang->still_ns)
 		print_line(
 			stream, "Watched", 0,

@@ -1,10 +1,13 @@
 /* Ranks that no snapshot has: dead, unreadable, or on a host that sent nothing. */
-#include "analysis/hang/rules.h"
+#include "analysis/hang/life.h"
 #include "base/text.h"
 #include <inttypes.h>
 #include <string.h>
 
 enum { MAX_SAME_HOST = 256, MAX_IDLE_SHOWN = 16 };
+
+#define DEATH_ADVICE \
+	"Read the end of that rank's log, and dmesg on {host} for the OOM killer or an Xid."
 
 /* An absent rank whose host is known. */
 struct placed {
@@ -160,16 +163,21 @@ static void conclude_died(struct verdict *verdict, const struct absence *absence
 		add_evidence(verdict, "%zu more of the communicator's ranks are in no snapshot",
 			     absence->count - absence->dead);
 	verdict->finding.action = ACTION_RESTART;
-	conclude(
-		verdict, FINDING_MISSING,
-		"Read the end of that rank's log, and dmesg on {host} for the OOM killer or an Xid.",
-		"%s died, or left the communicator", ranks_phrase(&verdict->finding.culprits).text);
+	conclude(verdict, FINDING_MISSING, DEATH_ADVICE, "%s died, or left the communicator",
+		 ranks_phrase(&verdict->finding.culprits).text);
 }
 
-static void conclude_host_silent(struct verdict *verdict, const struct absence *absence)
+static void conclude_host_silent(const struct cluster *cluster, struct verdict *verdict,
+				 const struct absence *absence)
 {
 	list_absent(verdict, absence, &verdict->finding.culprits);
 	describe_waiters(verdict, absence->comm);
+	if (place_by_orphans(cluster, verdict)) {
+		verdict->finding.action = ACTION_RESTART;
+		conclude(verdict, FINDING_MISSING, DEATH_ADVICE, "%s died",
+			 ranks_phrase(&verdict->finding.culprits).text);
+		return;
+	}
 	add_evidence(
 		verdict,
 		"no snapshot came from there, so a dead rank cannot be told from a host that is down or was not asked");
@@ -223,11 +231,17 @@ bool rule_died(const struct cluster *cluster, struct verdict *verdict)
 		bool matters = comm->absent.awaited_by ||
 			       (!absence.closing && each == job->comms.items && !job->moving) ||
 			       (job->stuck && comm_is_one_node(comm) && comm->members->launches);
+		/* One that has left in good order harms only ranks that still wait in a call. */
+		bool is_missed = absence.errors ||
+				 (!absence.closing && !job->moving && job->waits_in_cuda) ||
+				 (job->stuck && comm_is_one_node(comm) && comm->members->launches);
+		if (judge_leavers(cluster, verdict, comm, is_missed))
+			matters = absence.errors = false;
 		if (death_is_evident(&absence) &&
 		    (absence.errors || (matters && !absence.narrowed)))
 			conclude_died(verdict, &absence);
 		else if (absence.errors && silence_is_evidence(cluster, &absence))
-			conclude_host_silent(verdict, &absence);
+			conclude_host_silent(cluster, verdict, &absence);
 		vec_free(&absence.placed);
 		if (verdict->finding.summary)
 			return true;
@@ -264,9 +278,11 @@ static void conclude_never_joined(const struct cluster *cluster, struct verdict 
 
 	list_absent(verdict, absence, &verdict->finding.culprits);
 	describe_waiters(verdict, absence->comm);
-	add_evidence(
-		verdict,
-		"a rank that has not called ncclCommInitRank cannot be told from one that died or whose host sent nothing");
+	identify_latecomer(cluster, verdict);
+	if (!verdict->finding.culprits.listed.items->pid)
+		add_evidence(
+			verdict,
+			"a rank that has not called ncclCommInitRank cannot be told from one that died or whose host sent nothing");
 	vec_for_each (each, &cluster->processes) {
 		const struct seen_process *process = *each;
 
@@ -326,7 +342,7 @@ bool rule_unseen(const struct cluster *cluster, struct verdict *verdict)
 		} else if (death_is_evident(&absence)) {
 			conclude_died(verdict, &absence);
 		} else if (silence_is_evidence(cluster, &absence)) {
-			conclude_host_silent(verdict, &absence);
+			conclude_host_silent(cluster, verdict, &absence);
 		} else if (absence.initializing &&
 			   2 * absence.count + cluster->fleet->local <= (size_t)comm->size) {
 			conclude_never_joined(cluster, verdict, &absence);

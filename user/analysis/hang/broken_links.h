@@ -59,6 +59,6 @@ enum blame blame_by_shape(struct verdict *verdict, const broken_link_list *links
 void name_all_sides(struct verdict *verdict, const broken_link_list *links);
 
 #define LINK_ADVICE \
-	"Check the NICs at both ends and the switch ports between them: link state, error counters and dmesg."
+	"Check the NICs at both ends and the switch ports between them: link state, error counters, dmesg, and that all have the same MTU."
 #define PLACE_ADVICE \
-	"On {host}, check the NIC, its cable and its switch port: link state, error counters and dmesg."
+	"On {host}, check the NIC, its cable and its switch port: link state, error counters, dmesg, and that their MTU is the same as elsewhere."

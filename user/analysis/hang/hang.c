@@ -9,10 +9,35 @@
  * two rules for one cause, PyTorch's comes first, since it speaks in the user's terms.
  */
 static rule *const rules[] = {
-	rule_stopped,	  rule_timed_out,  rule_died,	    rule_proxy_error,  rule_unlike_work,
-	rule_mismatch,	  rule_network,	   rule_late_rank,  rule_pending_work, rule_crossed_work,
-	rule_unstarted,	  rule_root,	   rule_deadlock,   rule_rendezvous,   rule_unseen,
-	rule_unexplained, rule_stuck_work, rule_unfinished, rule_all_waiting,  NULL,
+	rule_stopped,
+	rule_timed_out,
+	rule_joined_apart,
+	rule_unlike_networks,
+	rule_connect,
+	rule_shrink,
+	rule_died,
+	rule_proxy_error,
+	rule_unlike_work,
+	rule_mismatch,
+	rule_network,
+	rule_late_rank,
+	rule_pending_work,
+	rule_crossed_work,
+	rule_unstarted,
+	rule_root,
+	rule_deadlock,
+	rule_crossed_exchange,
+	rule_split,
+	rule_teardown,
+	rule_rendezvous,
+	rule_unseen,
+	rule_unlike_settings,
+	rule_all_joined,
+	rule_unexplained,
+	rule_stuck_work,
+	rule_unfinished,
+	rule_all_waiting,
+	NULL,
 };
 
 /* For a job that has no communicator yet, or no longer. */
@@ -96,6 +121,7 @@ static void judge(const struct cluster *cluster, struct job_view *job, finding_l
 		if (verdict.finding.fault || !job->moving)
 			verdict.finding.hang.still_ns = shortest_wait(job);
 		verdict.finding.comm = verdict.comm ? verdict.comm->hash : 0;
+		describe_circumstances(cluster, &verdict);
 		note_unread_torch(&verdict);
 		describe_job(&verdict.finding.hang, job);
 		fill_in_advice(&verdict);

@@ -20,6 +20,9 @@ static void make_members(struct cluster *cluster)
 				continue;
 			*vec_push(&cluster->processes) = *process;
 			count += (*process)->state.comms.len;
+			if (!(*process)->state.comms.len && (*process)->state.setup.settings &&
+			    !(*process)->incomplete)
+				*vec_push(&cluster->outsiders) = *process;
 		}
 	}
 	vec_reserve(&cluster->members, count);
@@ -277,6 +280,7 @@ static void make_jobs(struct cluster *cluster)
 
 	vec_for_each (member, &cluster->members)
 		gpu_job(member->gpu)->job = gpu_job(member->comm->members->gpu);
+	join_fragments(cluster);
 	trainers_find(cluster);
 	vec_for_each (comm, &cluster->comms) {
 		size_t *job = &job_of_root[gpu_job(comm->members->gpu) - cluster->gpus.items];
@@ -370,4 +374,5 @@ void cluster_free(struct cluster *cluster)
 	vec_free(&cluster->ends);
 	vec_free(&cluster->members);
 	vec_free(&cluster->processes);
+	vec_free(&cluster->outsiders);
 }

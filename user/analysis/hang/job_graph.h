@@ -121,7 +121,8 @@ struct communicator {
 	struct end *ends;
 	size_t end_count;
 	VEC(struct node) nodes;
-	bool ambiguous; /* two processes, or two communicators of one, claim a rank */
+	bool is_fragment; /* it and others are being made with one part each of a job's ranks */
+	bool ambiguous;	  /* two processes, or two communicators of one, claim a rank */
 	/*
 	 * One vertex stands for all ranks that have not made the awaited call, and one for all that
 	 * are in no snapshot. So N ranks that wait for M others take N + M edges.
@@ -170,7 +171,9 @@ struct host_ip {
 struct cluster {
 	const struct fleet *fleet;
 	VEC(const struct seen_process *) processes; /* less those that are superseded */
-	VEC(struct host_ip) ips;		    /* sorted */
+	VEC(const struct seen_process *)
+		outsiders;	 /* those that were read, and have no communicator */
+	VEC(struct host_ip) ips; /* sorted */
 	VEC(struct member) members;
 	VEC(struct end) ends;
 	VEC(struct communicator) comms;
@@ -191,6 +194,8 @@ struct member *comm_member(const struct communicator *comm, int rank);
 struct trainer_process *job_trainer(const struct job_view *job, int rank);
 /* The GPU that stands for all of its job. */
 struct gpu *gpu_job(struct gpu *gpu);
+/* joining.c: makes one job of ranks that have joined with different unique ids. */
+void join_fragments(struct cluster *cluster);
 struct gpu *gpu_nvlink_group(struct gpu *gpu);
 static inline const char *process_host(const struct seen_process *process)
 {

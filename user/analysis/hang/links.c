@@ -54,6 +54,10 @@ static bool network_holds_data(const struct end *send, const struct end *receive
 
 	if (!stood_still(send) || !stood_still(receive))
 		return false;
+	/* An abort stops a proxy wherever it is. */
+	if (send->member->state->phase == PHASE_ABORTED ||
+	    receive->member->state->phase == PHASE_ABORTED)
+		return false;
 	/* More arrived than was sent: the hosts were read at different times. */
 	if (in->protocol == PROTOCOL_SIMPLE && in->received &&
 	    arrived > out->base + out->transmitted)

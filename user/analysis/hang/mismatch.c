@@ -1,6 +1,6 @@
 /* Ranks that hang because they made different calls. */
+#include "analysis/hang/differences.h"
 #include "analysis/hang/links.h"
-#include "analysis/hang/rules.h"
 #include <inttypes.h>
 
 /*
@@ -59,6 +59,46 @@ static struct phrase position_phrase(const struct end *end)
 static const char mismatch_advice[] =
 	"Compare the calls, counts and types of these ranks: look for a branch on the rank, or a tensor whose shape depends on the data.";
 
+/* What a setting would have to affect for the two ends to differ as they do. */
+static unsigned disputed_effects(const struct end *end)
+{
+	const struct nccl_op *a = end->op, *b = end->other->op;
+
+	/* One has no such operation: the connection is in only one rank's ring or tree. */
+	if (a->base >= op_limit(b) || b->base >= op_limit(a))
+		return AFFECTS_ALGORITHM | AFFECTS_STEPS;
+	if (!a->p2p && a->function != b->function)
+		return 0;
+	if (!a->p2p && a->algorithm != b->algorithm)
+		return AFFECTS_ALGORITHM;
+	return a->protocol != b->protocol ? AFFECTS_PROTOCOL : AFFECTS_STEPS;
+}
+
+static bool settings_disagree(struct verdict *verdict, const struct communicator *comm)
+{
+	dispute_list disputes = { 0 };
+
+	for_each_end (end, comm) {
+		if (end->mismatched && end->op->send)
+			*vec_push(&disputes) =
+				(struct dispute){ end->member->process, end->other->member->process,
+						  disputed_effects(end) };
+	}
+
+	bool found = blame_setting(verdict, comm, &disputes);
+	vec_free(&disputes);
+	return found;
+}
+
+static const char *advice_for(const struct end *end)
+{
+	unsigned effects = disputed_effects(end);
+
+	return effects == AFFECTS_ALGORITHM || effects == AFFECTS_PROTOCOL
+		       ? "NCCL has tuned one call differently on these ranks. Compare the counts that they pass, and then their settings, tuner plugins and CPUs."
+		       : mismatch_advice;
+}
+
 /*
  * The culprit is the rank that is in every mismatched pair. If there is only one pair, it is the
  * rank that no third one agrees with. Failing that, all are candidates.
@@ -80,6 +120,8 @@ static bool links_disagree(struct verdict *verdict, const struct communicator *c
 	if (!shown)
 		return false;
 	verdict->comm = comm;
+	if (settings_disagree(verdict, comm))
+		return true;
 
 	const struct member *odd = common_one(&common), *a = common.members[0],
 			    *b = common.members[1];
@@ -87,7 +129,7 @@ static bool links_disagree(struct verdict *verdict, const struct communicator *c
 		odd = agrees_with_third_rank(a, b) ? b : a;
 	if (odd) {
 		name_gpu(verdict, &verdict->finding.culprits, odd->gpu);
-		conclude(verdict, FINDING_HUNG_MISMATCH, mismatch_advice,
+		conclude(verdict, FINDING_HUNG_MISMATCH, advice_for(shown),
 			 "%s disagrees with its peers on the operation or its size",
 			 ranks_phrase(&verdict->finding.culprits).text);
 		return true;
@@ -96,7 +138,7 @@ static bool links_disagree(struct verdict *verdict, const struct communicator *c
 		if (end->mismatched)
 			name_gpu(verdict, &verdict->finding.candidates, end->member->gpu);
 	}
-	conclude(verdict, FINDING_HUNG_MISMATCH, mismatch_advice,
+	conclude(verdict, FINDING_HUNG_MISMATCH, advice_for(shown),
 		 "%s disagree on the operation or its size",
 		 ranks_phrase(&verdict->finding.candidates).text);
 	return true;

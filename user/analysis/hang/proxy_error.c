@@ -1,5 +1,7 @@
 /* A proxy that has recorded an error, has ended, or does not run. */
+#include "analysis/hang/differences.h"
 #include "analysis/hang/failed_links.h"
+#include "analysis/hang/life.h"
 #include "analysis/hang/warning.h"
 
 #define PROXY_ADVICE \
@@ -23,6 +25,9 @@ static enum trouble trouble_of(const struct member *member)
 		return TROUBLE_REMOTE;
 	if (!error && proxy->dropped_op)
 		return TROUBLE_REMOTE;
+	/* Without that thread a proxy still moves data, but makes no new connection. */
+	if (proxy->service_gone && member_is_setting_up(member))
+		return TROUBLE_OWN;
 	return error || proxy->gone || proxy->blocked_in ? TROUBLE_OWN : TROUBLE_NONE;
 }
 
@@ -43,6 +48,9 @@ static void describe_trouble(struct verdict *verdict, const struct member *membe
 			rank_phrase(&who).text);
 	else if (member->state->proxy.gone)
 		add_evidence(verdict, "the proxy thread of %s has ended", rank_phrase(&who).text);
+	else if (member->state->proxy.service_gone)
+		add_evidence(verdict, "the thread that makes the connections of %s has ended",
+			     rank_phrase(&who).text);
 	else
 		add_evidence(
 			verdict,
@@ -51,9 +59,31 @@ static void describe_trouble(struct verdict *verdict, const struct member *membe
 			blocked_in && *blocked_in ? blocked_in : "the kernel");
 }
 
+static bool sizes_are_set_apart(struct verdict *verdict, const struct member *receiver)
+{
+	dispute_list disputes = { 0 };
+
+	for_each_end (end, receiver->comm) {
+		if (!end->op->send || end->peer != receiver)
+			continue;
+
+		bool same_protocol = end->other && end->other->op->protocol == end->op->protocol;
+		*vec_push(&disputes) =
+			(struct dispute){ end->member->process, receiver->process,
+					  same_protocol ? AFFECTS_STEPS
+							: AFFECTS_STEPS | AFFECTS_PROTOCOL };
+	}
+
+	bool found = blame_setting(verdict, receiver->comm, &disputes);
+	vec_free(&disputes);
+	return found;
+}
+
 /* The socket transport gives this error when more arrives than the receiver asked for. */
 static void conclude_truncated(struct verdict *verdict, const struct member *receiver)
 {
+	if (sizes_are_set_apart(verdict, receiver))
+		return;
 	name_gpu(verdict, &verdict->finding.candidates, receiver->gpu);
 	for_each_end (end, receiver->comm) {
 		if (end->op->send && end->peer == receiver)
@@ -73,7 +103,10 @@ static void describe_all(struct verdict *verdict, enum trouble trouble, struct r
 			if (trouble_of(member) != trouble)
 				continue;
 			describe_trouble(verdict, member);
-			if (member_failed(member) && member->process->state.warning)
+			if (trouble == TROUBLE_OWN && (member->state->proxy.service_gone ||
+						       lacks_descriptors(&member->process->state)))
+				describe_failure(verdict, member->process);
+			else if (member_failed(member) && member->process->state.warning)
 				add_evidence(verdict, "its last warning is \"%s\"",
 					     member->process->state.warning);
 			if (list)
@@ -143,8 +176,20 @@ static void conclude_remote(struct verdict *verdict, const broken_link_list *lin
 			"a connection has failed, and the error does not say at which end");
 }
 
-static void conclude_failure(struct verdict *verdict, enum trouble trouble)
+static void conclude_own(struct verdict *verdict, const struct member *worst)
 {
+	bool is_short = lacks_descriptors(&worst->process->state);
+
+	if (is_short)
+		verdict->finding.action = ACTION_FIX_CONFIGURATION;
+	conclude(verdict, FINDING_PROXY_ERROR, is_short ? DESCRIPTOR_ADVICE : PROXY_ADVICE,
+		 "the proxy of %s has failed%s", ranks_phrase(&verdict->finding.culprits).text,
+		 is_short ? ", as its process has reached its limit on open files" : "");
+}
+
+static void conclude_failure(struct verdict *verdict, const struct member *worst)
+{
+	enum trouble trouble = trouble_of(worst);
 	broken_link_list links = { 0 };
 
 	vec_for_each (comm, &verdict->job->comms) {
@@ -159,8 +204,7 @@ static void conclude_failure(struct verdict *verdict, enum trouble trouble)
 	if (is_of_link)
 		list_links(verdict, &links);
 	else
-		conclude(verdict, FINDING_PROXY_ERROR, PROXY_ADVICE, "the proxy of %s has failed",
-			 ranks_phrase(&verdict->finding.culprits).text);
+		conclude_own(verdict, worst);
 	if (is_of_link && !port_is_dead)
 		conclude_remote(verdict, &links);
 	vec_free(&links);
@@ -187,7 +231,7 @@ bool rule_proxy_error(UNUSED const struct cluster *cluster, struct verdict *verd
 		describe_trouble(verdict, worst);
 		conclude_truncated(verdict, worst);
 	} else {
-		conclude_failure(verdict, trouble);
+		conclude_failure(verdict, worst);
 	}
 	return true;
 }

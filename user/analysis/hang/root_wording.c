@@ -1,6 +1,8 @@
 /* Names the GPUs at which the waits end, and words the evidence against them. */
+#include "analysis/hang/life.h"
 #include "analysis/hang/roots.h"
 #include "base/text.h"
+#include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -65,6 +67,32 @@ void describe_cpu(struct verdict *verdict, const struct gpu *gpu)
 			     cpu->function ? ", in " : "", cpu->function ?: "");
 }
 
+/* "cudaFree" or "cuLaunchKernel" */
+static bool is_cuda_function(const char *name)
+{
+	size_t prefix = !strncmp(name, "cuda", strlen("cuda")) ? strlen("cuda") : strlen("cu");
+
+	return !strncmp(name, "cu", strlen("cu")) && isupper((unsigned char)name[prefix]);
+}
+
+struct phrase cpu_call_phrase(const struct gpu *gpu)
+{
+	const struct cpu_state *cpu = gpu_cpu(gpu);
+
+	vec_for_each (thread, &gpu->process->state.stacks) {
+		const struct stack_frame *call =
+			cpu->place == CPU_IN_NCCL && cpu->function
+				? call_stack_find(thread->native, cpu->function)
+				: NULL;
+
+		while (call && call-- > thread->native->frames.items) {
+			if (is_cuda_function(call->function ?: ""))
+				return phrase("%s, blocked in %s", cpu->function, call->function);
+		}
+	}
+	return phrase("%s", cpu->function ?: cpu->place == CPU_IN_NCCL ? "NCCL" : "CUDA");
+}
+
 static void describe_root(struct verdict *verdict, const struct gpu *gpu)
 {
 	const struct wait *edge = gpu->vertex.awaited_by;
@@ -93,7 +121,7 @@ static void describe_lag(struct verdict *verdict, const struct gpu *gpu)
 
 		if (member->comm != verdict->comm)
 			continue;
-		if (member->state->phase == PHASE_CLOSING)
+		if (member->state->phase == PHASE_CLOSING && !gpu_closer(gpu))
 			add_evidence(verdict, "rank %d is already destroying the communicator",
 				     member->rank);
 		if (edge->reason == WAIT_CONNECT)
@@ -135,7 +163,35 @@ void conclude_no_call(struct verdict *verdict, const gpu_list *roots, const stru
 		add_evidence(
 			verdict,
 			"its CPU was not seen; if that waits for its GPU, the cause may be another GPU of its node");
-	conclude_not_launched(verdict, roots_phrase(verdict));
+	if (roots->len == 1 && lacks_descriptors(&gpu->process->state)) {
+		verdict->finding.action = ACTION_FIX_CONFIGURATION;
+		conclude(verdict, FINDING_NOT_LAUNCHED, DESCRIPTOR_ADVICE,
+			 "%s has run out of file descriptors, %s", roots_phrase(verdict).text,
+			 gpu->vertex.awaited_by->reason == WAIT_CONNECT &&
+					 gpu->process->state.warning
+				 ? "so its part of the call that the others wait in has failed"
+				 : "and has not launched the call that the others wait in");
+	} else if (roots->len == 1 && gpu_closer(gpu)) {
+		conclude(
+			verdict, FINDING_NOT_LAUNCHED,
+			"Read that rank's log for an exception that led to its clean-up, or look for a branch that ends early on it.",
+			"%s is closing its communicator, and never made the call that the others wait in",
+			roots_phrase(verdict).text);
+	} else {
+		conclude_not_launched(verdict, roots_phrase(verdict));
+	}
+}
+
+void conclude_blocked(struct verdict *verdict, const gpu_list *roots, const struct gpu *gpu)
+{
+	name_roots(verdict, roots);
+	describe_lag(verdict, gpu);
+	verdict->finding.action = ACTION_INVESTIGATE;
+	conclude(
+		verdict, FINDING_NOT_LAUNCHED,
+		"`ncclbpf stacks --all -p {pid}` on {host} shows whether another thread is in CUDA and holds its lock. If none is, look for an Xid in dmesg.",
+		"%s has not launched the call that the others wait in: it is inside %s",
+		roots_phrase(verdict).text, cpu_call_phrase(gpu).text);
 }
 
 void conclude_held_back(struct verdict *verdict, const gpu_list *roots, const struct gpu *gpu)
@@ -260,14 +316,19 @@ void conclude_stalled(struct verdict *verdict, const gpu_list *roots, const stru
 
 void conclude_extra_call(struct verdict *verdict, const struct wait *edge)
 {
-	for_each_member (member, verdict->comm) {
-		if (!member->lags)
-			name_gpu(verdict, &verdict->finding.candidates, member->gpu);
-	}
+	party_list ahead = { 0 }, behind = { 0 };
+
+	for_each_member (member, verdict->comm)
+		add_party(member->lags ? &behind : &ahead, member->gpu);
+	name_parties(verdict, &verdict->finding.candidates, &ahead);
+	add_side(verdict, "Ahead", &ahead);
 	add_evidence(verdict, "%s", wait_phrase(edge).text);
 	conclude(
 		verdict, FINDING_INCONCLUSIVE,
-		"Look for a collective that only some ranks call. If there is none, see what the other ranks' CPUs are doing.",
-		"only %s made a call that %zu other ranks did not",
-		ranks_phrase(&verdict->finding.candidates).text, verdict->comm->laggard_count);
+		"Look for a collective that only some ranks call, or for ranks with more batches than the rest. If there is neither, see what the other ranks' CPUs are doing.",
+		"only %s made a call that %zu other ranks did not: %s",
+		ranks_phrase(&verdict->finding.candidates).text, behind.len,
+		add_side(verdict, "Behind", &behind).text);
+	vec_free(&ahead);
+	vec_free(&behind);
 }

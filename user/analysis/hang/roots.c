@@ -1,5 +1,6 @@
 /* Verdicts that come from following the waits to where they end. */
 #include "analysis/hang/roots.h"
+#include "analysis/hang/life.h"
 
 /* Whether all its waits are only presumed, from launch counts or from sharing a node. */
 static bool only_presumed_waits(const struct gpu *gpu)
@@ -51,6 +52,9 @@ enum cause cause_of(const struct gpu *gpu)
 /* Whether its CPU is seen to be held in CUDA or in NCCL, so that it cannot make its next call. */
 static bool cpu_is_held(const struct gpu *gpu)
 {
+	/* One that is closing a communicator was never going to make another call on it. */
+	if (gpu_closer(gpu))
+		return false;
 	for (size_t i = 0; i < gpu->member_count; i++) {
 		if (gpu->members[i]->state->in_call)
 			return true;
@@ -252,6 +256,19 @@ static bool keep_idle_cpus(const struct job_view *job, gpu_list *roots)
 	return true;
 }
 
+/*
+ * Whether it is inside an NCCL call, and every neighbour has got further, to a wait for its GPU. A
+ * neighbour's stalled GPU could fill its queue of launches, but would have filled theirs too.
+ */
+static bool is_blocked_in_call(const gpu_list *roots, const struct gpu *gpu)
+{
+	vec_for_each (root, roots) {
+		if (gpu_cpu(*root)->place != (*root == gpu ? CPU_IN_NCCL : CPU_IN_CUDA))
+			return false;
+	}
+	return true;
+}
+
 static void blame_laggards(struct verdict *verdict, gpu_list *roots)
 {
 	bool some_idle = keep_idle_cpus(verdict->job, roots);
@@ -263,7 +280,13 @@ static void blame_laggards(struct verdict *verdict, gpu_list *roots)
 		conclude_extra_call(verdict, edge);
 		return;
 	}
+	bool is_alone = roots->len == 1;
 	add_all_hidden_peers(roots, some_idle ? HIDDEN_LAUNCH : HIDDEN_ANY);
+	if (is_alone && !some_idle && is_blocked_in_call(roots, best)) {
+		roots->len = 1;
+		conclude_blocked(verdict, roots, best);
+		return;
+	}
 	(some_idle ? conclude_no_call : conclude_held_back)(verdict, roots, best);
 }
 

@@ -27,6 +27,10 @@ typedef void root_conclusion(struct verdict *verdict, const gpu_list *roots, con
 root_conclusion conclude_no_call, conclude_stalled;
 /* They have not made the call because their CPUs wait for their GPUs, or may do so. */
 root_conclusion conclude_held_back;
+/* Its CPU has made the call, and is blocked inside it before the launch. */
+root_conclusion conclude_blocked;
+/* "ncclAllReduce, blocked in cuLaunchKernelEx", for a CPU that is in CUDA or NCCL. */
+struct phrase cpu_call_phrase(const struct gpu *gpu);
 /* When most ranks did not make a call, those that did may be the ones at fault. */
 void conclude_extra_call(struct verdict *verdict, const struct wait *edge);
 /* "pid 811 on n1 sits in cudaStreamSynchronize", if its place is known. */

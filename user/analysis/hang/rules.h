@@ -75,6 +75,14 @@ rule rule_crossed_work;			 /* crossed_work.c */
 rule rule_stuck_work;			 /* stuck_work.c */
 rule rule_deadlock;			 /* deadlock.c */
 
+/* Of set-up and teardown. */
+rule rule_unlike_networks, rule_unlike_settings; /* differences.c */
+rule rule_joined_apart, rule_all_joined;	 /* joining.c */
+rule rule_split, rule_shrink;			 /* splits.c */
+rule rule_connect;				 /* connections.c */
+rule rule_crossed_exchange;			 /* exchanges.c */
+rule rule_teardown;				 /* teardown.c */
+
 /* Tells of the absent ranks of the verdict's communicator. If few, they are its first candidates.
  */
 void suspect_absent(const struct cluster *cluster, struct verdict *verdict);
@@ -87,6 +95,8 @@ bool progress_stood_still(const struct member *member);
 
 /* Once a fault is concluded: adds its victims, where they wait, and for how long. */
 void describe_scene(struct verdict *verdict);
+/* For any verdict: adds the network, differences, warnings, and what else ails the ranks named. */
+void describe_circumstances(const struct cluster *cluster, struct verdict *verdict);
 /* Once the verdict is concluded: puts the real pid, host and job id into its advice. */
 void fill_in_advice(struct verdict *verdict);
 

@@ -1,5 +1,6 @@
 /* The verdict on a stuck job that no other rule explains. */
 #include "analysis/hang/roots.h"
+#include <string.h>
 
 static const char *why_unclear(const struct gpu *gpu)
 {
@@ -131,6 +132,23 @@ bool rule_unexplained(const struct cluster *cluster, struct verdict *verdict)
 	return true;
 }
 
+static void conclude_inside_calls(struct verdict *verdict, const struct gpu *waiter, size_t waiting)
+{
+	const char *blocking =
+		process_setting(&waiter->process->state, setting_named("CUDA_LAUNCH_BLOCKING"));
+	bool blocks = blocking && !strcmp(blocking, "1");
+
+	if (blocks)
+		add_evidence(verdict,
+			     "CUDA_LAUNCH_BLOCKING=1 makes each launch wait for its kernel to end");
+	conclude(
+		verdict, FINDING_INCONCLUSIVE,
+		blocks ? "Run the job without CUDA_LAUNCH_BLOCKING. If it still hangs, look for an Xid in dmesg."
+		       : "`ncclbpf stacks --all -p {pid}` on {host} shows whether another thread is in CUDA and holds its lock. If none is, look for an Xid in dmesg.",
+		"the job is stuck: %zu of the %zu ranks seen are inside %s, and none launches anything",
+		waiting, verdict->job->gpus.len, cpu_call_phrase(waiter).text);
+}
+
 /*
  * With no operation and no count to go by, ranks that all sit waiting in CUDA or NCCL, and launch
  * nothing, still show that the job is stuck. Every GPU waits as long as the one at fault does.
@@ -147,7 +165,7 @@ bool rule_all_waiting(const struct cluster *cluster, struct verdict *verdict)
 		if (job->moving || cpu->activity != CPU_QUIET)
 			return false;
 		if (cpu->place == CPU_IN_CUDA || cpu->place == CPU_IN_NCCL) {
-			waiter = waiter ?: *gpu;
+			waiter = waiter && gpu_cpu(waiter)->place == CPU_IN_CUDA ? waiter : *gpu;
 			waiting++;
 		}
 	}
@@ -157,6 +175,10 @@ bool rule_all_waiting(const struct cluster *cluster, struct verdict *verdict)
 	vec_for_each (gpu, &job->gpus)
 		name_gpu(verdict, &verdict->finding.candidates, *gpu);
 	describe_cpu(verdict, waiter);
+	if (gpu_cpu(waiter)->place == CPU_IN_NCCL) {
+		conclude_inside_calls(verdict, waiter, waiting);
+		return true;
+	}
 	add_evidence(
 		verdict,
 		"no operation reaches a proxy, so it cannot be seen which GPU has not started; a long computation would look the same");

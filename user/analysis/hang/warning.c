@@ -1,4 +1,5 @@
 #include "analysis/hang/warning.h"
+#include <stdint.h>
 #include <string.h>
 
 /* What follows the prefix; NULL if the text does not start with it. */
@@ -55,4 +56,28 @@ struct warning warning_parse(const char *text)
 	if (after(rest, "Got completion ") || after(rest, "Got CQE with error"))
 		return (struct warning){ .kind = WARNING_FAILED_REQUEST };
 	return parse_event(rest);
+}
+
+/*
+ * socketStartConnect: connect to 10.0.0.3<41234> returned Connection refused, exceeded ...
+ * socketStartConnect: Connect to 10.0.0.3<41234> failed : Network is unreachable
+ */
+bool warning_parse_connect(const char *text, char ip[IP_TEXT_SIZE], int *port)
+{
+	static const char words[] = "connect to ";
+	const char *address = text ? strcasestr(text, words) : NULL;
+
+	if (!address)
+		return false;
+	address += strlen(words);
+
+	/* An address of IPv6 may have its interface after a percent sign. */
+	size_t length = strcspn(address, "%< ");
+	const char *number = address + strcspn(address, "< ");
+	if (length >= IP_TEXT_SIZE || *number != '<')
+		return false;
+	memcpy(ip, address, length);
+	ip[length] = '\0';
+	*port = (int)(strtoul(number + 1, NULL, 10) & UINT16_MAX);
+	return *port;
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 #include "model/hardware.h"
+#include "model/setup.h"
 
 enum warning_kind {
 	WARNING_OTHER,
@@ -21,3 +22,5 @@ struct warning {
 
 /* Takes NULL. */
 struct warning warning_parse(const char *text);
+/* The address of a TCP connection that NCCL has given up; false for any other warning, or NULL. */
+bool warning_parse_connect(const char *text, char ip[IP_TEXT_SIZE], int *port);

@@ -115,6 +115,11 @@ void collector_last_warning(struct collector *collector, char warning[WARNING_SI
 /* Adds its network, its address and what it has of earlier communicators. Call it after a search.
  */
 void collector_read_setup(struct collector *collector, struct process_setup *setup);
+/* The same with its interface and its CPUs, for a command that takes no snapshot. It may block. */
+void collector_read_network(struct collector *collector, struct process_setup *setup);
+/* Appends the warnings that such a setup deserves. */
+void collector_warn(const struct collector *collector, const struct process_setup *setup,
+		    note_list *notes);
 
 /* The IP address of a rank of the communicator that created the proxy, or "". */
 struct label collector_peer_ip(struct collector *collector, const struct nccl_proxy *proxy,

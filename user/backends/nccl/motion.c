@@ -343,6 +343,7 @@ static void describe_setup(const struct process_setup *seen, struct process_setu
 		setup->inherited_comm = seen->inherited_comm;
 		setup->inherited_rank = seen->inherited_rank;
 	}
+	setup->is_rccl |= seen->is_rccl;
 	setup->has_had_comms |= seen->has_had_comms;
 }
 

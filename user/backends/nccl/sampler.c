@@ -106,6 +106,32 @@ static int end_reading(struct sampler *sampler, int error)
 	return sampler->tracee->process ? error : -ESRCH;
 }
 
+/* Once, when its first communicator is ready. */
+static void note_network(struct sampler *sampler)
+{
+	struct process_setup setup = { 0 };
+	note_list notes = { 0 };
+	bool is_ready = false;
+
+	vec_for_each (comm, &collector_state(sampler->collector)->comms)
+		is_ready |= !(*comm)->initializing && (*comm)->proxy;
+	if (sampler->has_network || !is_ready)
+		return;
+	sampler->has_network = true;
+	begin_reading(sampler);
+	collector_read_network(sampler->collector, &setup);
+	if (!end_reading(sampler, 0) && setup.network) {
+		const char *name = setup.interface.name;
+
+		NOTE(&notes, tracee_pid(sampler->tracee), "network", "NCCL's network is %s",
+		     network_phrase(setup.network, *name ? name : NULL).text);
+		collector_warn(sampler->collector, &setup, &notes);
+		notes_append_copies(&sampler->tracee->notes, &notes);
+	}
+	notes_free(&notes);
+	process_setup_free(&setup);
+}
+
 static int search(struct sampling *sampling)
 {
 	struct sampler *sampler = sampling->sampler;
@@ -134,7 +160,9 @@ static int search(struct sampling *sampling)
 	}
 	note_free(&sampler->limitation);
 	sampler->limitation = collector_limitation(sampler->collector);
-	return error;
+	if (!error)
+		note_network(sampler);
+	return sampler->tracee->process ? error : -ESRCH;
 }
 
 /* ---- Sampling ---- */

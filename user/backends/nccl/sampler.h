@@ -58,6 +58,7 @@ struct sampler {
 	uint64_t reading_ns; /* since when the worker has been reading, or 0 */
 	struct note limitation;
 	struct identity_search identity;
+	bool has_network; /* the tracee has its notes on that */
 
 	struct sampled_gpu gpus[GPU_PLACES];
 	VEC(struct watched_stats) unplaced; /* that exchanges_watch() has yet to take */

@@ -1,5 +1,8 @@
 /* What NCCL's memory tells of how its process is set up. */
 #include "backends/nccl/known.h"
+#include "backends/nccl/plan.h"
+#include "backends/setup/survey.h"
+#include "model/known_issues.h"
 #include <stdio.h>
 
 enum { NETWORK_NAME_SIZE = 32 };
@@ -49,6 +52,37 @@ void collector_read_setup(struct collector *collector, struct process_setup *set
 	}
 	setup->has_had_comms = setup->has_had_comms || collector->state.comms.len ||
 			       has_traces_of_comms(collector);
+	setup->is_rccl = is_rccl(collector->image);
 	setup->inherited_comm = collector->inherited.hash;
 	setup->inherited_rank = collector->inherited_rank;
+}
+
+void collector_read_network(struct collector *collector, struct process_setup *setup)
+{
+	struct setup_survey survey = { 0 };
+
+	collector_read_setup(collector, setup);
+	if (!setup->network)
+		return;
+	survey_network(collector->memory.pid, &survey);
+	survey_describe(&survey, false, setup);
+	survey_free(&survey);
+}
+
+void collector_warn(const struct collector *collector, const struct process_setup *setup,
+		    note_list *notes)
+{
+	struct issue_context context = { collector->image->version, .setup = setup };
+	pid_t pid = collector->memory.pid;
+	bool uses_network = false;
+
+	vec_for_each (comm, &collector->state.comms) {
+		uses_network |= (*comm)->state.nodes > 1;
+		context.ranks = MAX(context.ranks, (*comm)->state.key.size);
+	}
+	notes_append(notes, note_copy(&setup->problem));
+	if (uses_network)
+		notes_append(notes, fallback_note(pid, setup));
+	for (size_t i = 0; i < KNOWN_ISSUE_COUNT; i++)
+		notes_append(notes, issue_note(pid, &known_issues[i], &context));
 }

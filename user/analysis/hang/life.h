@@ -1,0 +1,34 @@
+/* What the rules for set-up and teardown share with the others. */
+#pragma once
+#include "analysis/hang/parties.h"
+
+/* teardown.c */
+/* Its rank in a communicator that it has been closing throughout the watch, or NULL. */
+const struct member *gpu_closer(const struct gpu *gpu);
+/* "rank 2 is in ncclCommDestroy, where a CUDA graph ... holds it" */
+struct phrase closing_phrase(const struct member *member);
+
+/* leavers.c */
+/*
+ * Whether the ranks that the communicator lacks are all known to be alive. If that `matters`, or
+ * a rank waits for them, this also concludes.
+ */
+bool judge_leavers(const struct cluster *cluster, struct verdict *verdict,
+		   const struct communicator *comm, bool matters);
+/* Gives a lone culprit that has no pid that of the one process which can be it. */
+void identify_latecomer(const struct cluster *cluster, struct verdict *verdict);
+/* Gives culprits the hosts of their forks. False unless every culprit has left a fork. */
+bool place_by_orphans(const struct cluster *cluster, struct verdict *verdict);
+void describe_orphans(const struct cluster *cluster, struct verdict *verdict);
+
+/* connections.c */
+/* For a verdict that they did not decide. */
+void describe_stalled_sockets(struct verdict *verdict);
+
+/* circumstances.c */
+bool lacks_descriptors(const struct process_state *process);
+/* Its descriptors, if it has none left, and NCCL's last warning. */
+void describe_failure(struct verdict *verdict, const struct seen_process *process);
+
+#define DESCRIPTOR_ADVICE \
+	"Raise the job's limit on open files (`ulimit -n`), or find what leaks them: `ls -l /proc/{pid}/fd` on {host}."
