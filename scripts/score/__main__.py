@@ -95,7 +95,7 @@ def score_life(only: str, pool: ThreadPoolExecutor) -> int:
         except (AssertionError, TimeoutError) as error:
             print(f"NOT RUN {case.name}: {error}"[:600], flush=True)
             return "not run"
-        keep(f"life.{case.name}", sighting.snapshots)
+        keep(f"life.{case.name}", str(sighting))
         given, said = life.judge(case, sighting)
         print(f"{given:7}{case.name:32}{case.version:8}{said}", flush=True)
         return given

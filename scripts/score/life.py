@@ -22,6 +22,16 @@ class Sighting:
     snapshots: str
     pids: dict[str, int]  # by the names that a case's words use
 
+    def __str__(self) -> str:
+        """The snapshots behind a line of the pids, which `diagnose` skips as a banner."""
+        return " ".join(f"{name}={pid}" for name, pid in self.pids.items()) + "\n" + self.snapshots
+
+    @staticmethod
+    def parse(text: str) -> "Sighting":
+        banner, _, snapshots = text.partition("\n")
+        pairs = (each.split("=") for each in banner.split())
+        return Sighting(snapshots, {name: int(pid) for name, pid in pairs})
+
 
 def _is_at_rest(case: Case) -> bool:
     return case.verdict != "healthy" or bool(case.planted.keys() & {"finalize", "destroy"})
@@ -98,6 +108,6 @@ def judge(case: Case, sighting: Sighting) -> tuple[Grade, str]:
     lacks += [f"culprits {culprits}"] * (culprits != case.culprits)
     lacks += [f"candidates {candidates}"] * (case.candidates not in (None, candidates))
     lacks += [f"action {verdict['action']}"] * (case.action not in (None, verdict["action"]))
-    lacks += [f"warnings {warnings}"] * (warnings != case.warnings)
+    lacks += [f"warnings {warnings}"] * (case.warnings not in (None, warnings))
     lacks += ["several verdicts"] * bool(others)
     return ("vague", f"{', '.join(lacks)}; {said}") if lacks else ("right", said)

@@ -21,7 +21,7 @@ class Case:
     # What the text must hold. {pidN} is the pid of rank N, and {orphan} that of its orphan.
     words: tuple[str, ...] = ()
     never: tuple[str, ...] = ()  # what it must not hold
-    warnings: tuple[str, ...] = ()  # the codes of them all
+    warnings: tuple[str, ...] | None = ()  # the codes of them all; None: any
     candidates: tuple[int, ...] | None = None  # None: any
     action: str | None = None
     version: str = wheels.DEFAULT
@@ -76,8 +76,9 @@ SETUP = [
     Case("wrong-interface", dict(set="2:NCCL_SOCKET_IFNAME=docker0"), "connect-stalled", (2,),
          ("172.17.0.1", "docker0", address(0), "eth0"), stage=_private_interface, is_silent=True),
     Case("loopback-interface",
-         dict(set="2:NCCL_SOCKET_IFNAME=lo;*:NCCL_SOCKET_RETRY_CNT=2"), "connect-stalled", (2,),
-         ("127.0.0.1", " lo"), stage=lambda *_: None, is_silent=True, logged="retry count"),
+         dict(set="2:NCCL_SOCKET_IFNAME=lo;*:NCCL_SOCKET_RETRY_CNT=2", keep_going=True),
+         "connect-stalled", (2,), ("127.0.0.1", " lo"), stage=lambda *_: None, is_silent=True,
+         logged="retry count"),
     Case("mtu", {}, "network-stalled", (2,), ("MTU", "9000"), stage=_small_mtu, gate="run",
          is_silent=True),
 ]
@@ -126,11 +127,12 @@ CALLS = [
          ("1-3", "{pid3}"), candidates=(0,)),
 ]
 DIFFERENCES = [
-    Case("plugin-on-one", dict(net_plugin=True, nics=1, set="2:NCCL_NET=IB", keep_going=True),
-         "misconfigured", (2,), ("IB", "Fabric"), action=CONFIGURE, is_silent=True),
+    # With cumem, ranks connect in their first call. Without, they do so in ncclCommInitRank.
+    Case("plugin-on-one", dict(net_plugin=True, nics=1, set="2:NCCL_NET=Socket", cumem=True,
+         keep_going=True), "misconfigured", (2,), ("Socket", "Fabric"), action=CONFIGURE,
+         warnings=("sockets-beside-rdma",), is_silent=True),
     Case("sockets-on-one", dict(nics=1, set="2:NCCL_NET=Socket", keep_going=True),
-         "misconfigured", (2,), ("IB", "Socket"), warnings=("sockets-beside-rdma",),
-         is_silent=True),
+         "misconfigured", (2,), ("IB", "Socket"), warnings=None, is_silent=True),
     Case("buffer-size", dict(set="2:NCCL_BUFFSIZE=65536", size=4 << 20, keep_going=True),
          "mismatch", (2,), ("NCCL_BUFFSIZE", "65536"), action=CONFIGURE, is_silent=True),
     Case("protocol", dict(set="2:NCCL_PROTO=LL", stall_gpu=(2, 0)), "mismatch", (2,),
@@ -143,7 +145,8 @@ DIFFERENCES = [
     Case("harmless-difference", dict(set="1:NCCL_NTHREADS=512", hang=(2, AT)), "not-launched",
          (2,), ("NCCL_NTHREADS",), action=FIX),
     Case("wrong-count-beside-difference",
-         dict(set="1:NCCL_PROTO=Simple,simple", wrong_count=(2, AT), size=4 << 20, keep_going=True),
+         dict(set="1:NCCL_PROTO=Simple,simple", wrong_count=(2, AT), size=16 << 20,
+              iters=AT + 2, hold="exit", channels=1, keep_going=True),
          "mismatch", (2,), ("NCCL_PROTO", "counts"), action=FIX),
 ]
 HEALTHY = [

@@ -10,6 +10,7 @@ struct library_reader {
 	pid_t pid;
 	struct collector *collector;
 	int error;
+	struct process_setup setup;
 	bool has_groups;
 	struct torch_identity identity;
 	struct task *task; /* NULL if it was not started */
@@ -27,6 +28,8 @@ static void read_memory(void *data)
 	if (!reader->error && !collector_state(reader->collector)->layout_refuted)
 		reader->error = collector_read_all(reader->collector, READ_SAMPLE);
 	collector_prune(reader->collector);
+	if (!reader->error && !collector_state(reader->collector)->layout_refuted)
+		collector_read_network(reader->collector, &reader->setup);
 	collector_pause(reader->collector);
 	reader->has_groups = torch_identify(reader->pid, &reader->identity);
 }
@@ -38,6 +41,7 @@ static void free_reader(void *data)
 	if (reader->has_groups)
 		torch_identity_free(&reader->identity);
 	collector_free(reader->collector);
+	process_setup_free(&reader->setup);
 	free(reader);
 }
 
@@ -111,8 +115,12 @@ static void finish_reader(struct library_reader *reader, uint64_t deadline_ns,
 	notes_append(notes, error ? unreadable_note(claim->pid, error)
 				  : collector_limitation(reader->collector));
 	library->was_read = !error && !collector_state(reader->collector)->layout_refuted;
-	if (library->was_read)
+	if (library->was_read) {
 		take_comms(library, reader, claim);
+		library->network = reader->setup.network ? xstrdup(reader->setup.network) : NULL;
+		library->interface = reader->setup.interface;
+		collector_warn(reader->collector, &reader->setup, notes);
+	}
 	if (finished && reader->has_groups)
 		claim->grouped = (struct trainer){ RANK_FROM_GROUP, reader->identity.rank,
 						   reader->identity.world_size, 0 };
@@ -202,6 +210,7 @@ void inventory_free(struct inventory *inventory)
 		vec_for_each (comm, &library->comms)
 			free(comm->group);
 		vec_free(&library->comms);
+		free(library->network);
 	}
 	vec_free(&inventory->libraries);
 	notes_free(&inventory->notes);

@@ -22,6 +22,8 @@ struct listed_library {
 	/* Those that are initialised, with the one that numbers its rank in the job first. */
 	VEC(struct listed_comm) comms;
 	size_t initializing;
+	char *network; /* as NCCL names it; or NULL */
+	struct interface interface;
 };
 
 struct inventory {

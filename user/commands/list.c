@@ -71,6 +71,9 @@ static void put_library(struct json *record, const struct listed_library *librar
 		put_comms(record, library);
 	else
 		json_put_null(record, "comms");
+	json_put_text(record, "network", library->network);
+	json_put_text(record, "interface",
+		      *library->interface.name ? library->interface.name : NULL);
 }
 
 static void print_json(const struct listed_library *library)
@@ -90,7 +93,19 @@ static void print_json(const struct listed_library *library)
 
 /* ---- Text ---- */
 
-enum list_column { RANK, FROM, PID, NAME, JOB, LIBRARY, GPU, COMM, TRACEABLE, COLUMN_COUNT };
+enum list_column {
+	RANK,
+	FROM,
+	PID,
+	NAME,
+	JOB,
+	LIBRARY,
+	GPU,
+	COMM,
+	NETWORK,
+	TRACEABLE,
+	COLUMN_COUNT
+};
 
 struct list_line {
 	struct phrase cells[COLUMN_COUNT];
@@ -156,6 +171,8 @@ static struct list_line line_of(const struct listed_library *library)
 				  : phrase("not loaded"),
 		[GPU] = library->comms.len ? phrase("%d", library->comms.items->gpu) : phrase("-"),
 		[COMM] = comm_cell(library),
+		[NETWORK] = phrase("%s%s%s", library->network ?: "-",
+				   *library->interface.name ? "/" : "", library->interface.name),
 		[TRACEABLE] = phrase("%s", count ? features[0] : "nothing"),
 	} };
 
@@ -174,9 +191,9 @@ static int compare_libraries(const void *left, const void *right)
 
 static void print_table(struct inventory *inventory)
 {
-	static const char *const titles[COLUMN_COUNT] = { "RANK", "FROM", "PID",
-							  "NAME", "JOB",  "LIBRARY",
-							  "GPU",  "COMM", "TRACEABLE" };
+	static const char *const titles[COLUMN_COUNT] = { "RANK",    "FROM",	 "PID", "NAME",
+							  "JOB",     "LIBRARY",	 "GPU", "COMM",
+							  "NETWORK", "TRACEABLE" };
 	VEC(struct list_line) lines = { 0 };
 	int widths[COLUMN_COUNT] = { 0 };
 

@@ -1,6 +1,7 @@
 #include "model/fleet.h"
 #include "model/row_type.h"
 #include "model/shrunk.h"
+#include "model/sleepers.h"
 #include "model/twins.h"
 
 struct run *fleet_run(struct fleet *fleet, uint64_t id)
@@ -289,6 +290,7 @@ void fleet_finish(struct fleet *fleet, const char *job)
 						: supersede_traces)(runs + first, end - first);
 	}
 	drop_shrunk_comms(fleet);
+	place_sleepers(fleet);
 	drop_twin_ranks(fleet);
 }
 

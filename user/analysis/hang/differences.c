@@ -241,22 +241,29 @@ bool blame_setting(struct verdict *verdict, const struct communicator *comm,
 	return false;
 }
 
-/* Its members and those that have left it, if that is all of them and its set-up stands still. */
+/*
+ * Its members and those whose set-up has failed, if it stands still after every rank has joined. A
+ * process's first communicator has no network that shows before then.
+ */
 static party_list stalled_parties(const struct cluster *cluster, const struct job_view *job,
 				  const struct communicator *comm)
 {
-	party_list parties = { 0 };
-	bool is_stalled = false;
+	bool is_stalled = false, is_whole = comm->member_count == (size_t)comm->size;
+	bool is_past_bootstrap = false;
 
-	for_each_member (member, comm)
+	for_each_member (member, comm) {
 		is_stalled |= member_is_setting_up(member);
-	if (!is_stalled || comm->ambiguous)
-		return parties;
-	parties = find_leavers(cluster, job, comm);
-	for_each_member (member, comm)
-		add_party(&parties, member->gpu);
-	if (parties.len < (size_t)comm->size)
-		vec_free(&parties);
+		is_past_bootstrap |= member->state->phase == PHASE_READY;
+		is_past_bootstrap |= member->gpu->member_count == 1 &&
+				     member->state->phase == PHASE_INITIALIZING &&
+				     process_setting(&member->process->state, SETTING_NETWORK);
+	}
+	if (!is_stalled || comm->ambiguous || !(is_whole || is_past_bootstrap))
+		return (party_list){ 0 };
+
+	party_list parties = comm_parties(comm);
+	if (!is_whole && comm == job->comms.items[0])
+		add_outsiders(&parties, cluster, job, OUTSIDER_LEFT);
 	return parties;
 }
 

@@ -172,7 +172,7 @@ struct cluster {
 	const struct fleet *fleet;
 	VEC(const struct seen_process *) processes; /* less those that are superseded */
 	VEC(const struct seen_process *)
-		outsiders;	 /* those that were read, and have no communicator */
+	outsiders;		 /* those that were read, and have no communicator */
 	VEC(struct host_ip) ips; /* sorted */
 	VEC(struct member) members;
 	VEC(struct end) ends;

@@ -18,8 +18,8 @@ static bool has_graph(const struct member *member)
 
 	if (state->shares_proxy)
 		return state->has_graphs && gpu_cpu(member->gpu)->place == CPU_IN_NCCL;
-	return state->has_graphs || (!state->key.order &&
-				     state->has_launched && state->proxied > member->launches);
+	return state->has_graphs ||
+	       (!state->key.order && state->has_launched && state->proxied > member->launches);
 }
 
 static enum holder holder_of(const struct member *member)

@@ -32,6 +32,11 @@ static void finish(void *data, bool moved)
 	log->is_read = true;
 }
 
+static void glance(void *log)
+{
+	finish(log, true);
+}
+
 static void describe(void *data, struct process_state *state)
 {
 	struct setup_log *log = data;
@@ -52,5 +57,5 @@ static void free_log(void *data)
 }
 
 const struct observer setup_observer = {
-	.start = start, .finish = finish, .describe = describe, .free = free_log
+	.start = start, .finish = finish, .glance = glance, .describe = describe, .free = free_log
 };
