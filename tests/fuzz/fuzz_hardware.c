@@ -1,7 +1,9 @@
-/* Any bytes, as RDMA netlink's reply, a line of the kernel's log, a GPU's file and a warning. */
+/* Any bytes, as RDMA netlink's reply, a line of the kernel's log, a GPU's file, a warning and a
+ * socket. */
 #include "analysis/hang/warning.h"
 #include "proc/gpus.h"
 #include "proc/kernel_log.h"
+#include "proc/network.h"
 #include "proc/queue_pairs.h"
 #include <assert.h>
 #include <string.h>
@@ -20,6 +22,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct warning warning = warning_parse(text);
 	if (warning.kind == WARNING_PORT_DOWN || warning.kind == WARNING_PORT_UP)
 		assert(is_adapter_name(warning.adapter) && warning.port > 0);
+
+	struct tcp_socket socket;
+	if (tcp_socket_parse(text, &socket))
+		assert(*socket.ip && *socket.to_ip && socket.to_port <= UINT16_MAX);
+	if (warning_parse_connect(text, socket.to_ip, &socket.to_port))
+		assert(strlen(socket.to_ip) < IP_TEXT_SIZE && socket.to_port > 0);
 	if (gpu_parse_uuid(&gpu, text))
 		assert(strlen(gpu.uuid) == sizeof(gpu.uuid) - 1);
 

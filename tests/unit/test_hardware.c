@@ -4,6 +4,7 @@
 #include "analysis/hang/warning.h"
 #include "proc/gpus.h"
 #include "proc/kernel_log.h"
+#include "proc/network.h"
 #include "proc/queue_pairs.h"
 #include <errno.h>
 #include <linux/netlink.h>
@@ -128,6 +129,31 @@ static void a_dump_of_queue_pairs(UNUSED void **state)
 	vec_free(&replies.pairs);
 }
 
+static void sockets_of_both_families(UNUSED void **state)
+{
+	struct tcp_socket socket;
+
+	assert_false(tcp_socket_parse("  sl  local_address rem_address   st tx_queue", &socket));
+	assert_true(tcp_socket_parse("   3: 01004D0A:C350 03004D0A:AC0B 02 00000001:00000000 "
+				     "01:00000190 0000000A     0        0 81234 2",
+				     &socket));
+	assert_string_equal(socket.to_ip, "10.77.0.3");
+	assert_true(socket.to_port == 44043 && socket.retransmits == 10 && socket.inode == 81234);
+	assert_true(tcp_socket_parse("   0: B80D0120000000000000000001000000:0016 "
+				     "0000000000000000FFFF00000100007F:0001 01 00000000:00000000 "
+				     "00:00000000 00000000     0        0 7 1",
+				     &socket));
+	assert_string_equal(socket.ip, "2001:db8::1");
+	assert_string_equal(socket.to_ip, "127.0.0.1");
+
+	assert_true(warning_parse_connect("socketStartConnect: Connect to fe80::1%eth0<80> failed",
+					  socket.to_ip, &socket.to_port));
+	assert_string_equal(socket.to_ip, "fe80::1");
+	assert_int_equal(socket.to_port, 80);
+	assert_false(warning_parse_connect("Failed to connect to the proxy <3>", socket.to_ip,
+					   &socket.to_port));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -135,6 +161,7 @@ int main(void)
 		cmocka_unit_test(a_gpu_gets_its_own_recent_xids),
 		cmocka_unit_test(addresses_and_uuids),
 		cmocka_unit_test(a_dump_of_queue_pairs),
+		cmocka_unit_test(sockets_of_both_families),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -10,7 +10,7 @@ const struct known_issue known_issues[] = {
 	{ "2.29.2", "2.30", IF_PINNED, 0,
 	  "leaves the thread that made a communicator, and any that it starts, pinned to the CPUs near its GPU",
 	  "https://github.com/NVIDIA/nccl/issues/2033" },
-	{ "2.29.2", "2.29.3", IF_ARM, 0, "can hang on Arm, if it was built with GCC before 10",
+	{ "2.28.9", "2.29.3", IF_ARM, 0, "can hang on Arm, if it was built with GCC before 10",
 	  RELEASE_NOTES("25368a7f") },
 	{ "2.28", "2.28.9", IF_LARGE, LARGE_SCALE,
 	  "can hang at large scale, from the order of operations between a caller and its proxy",
