@@ -46,8 +46,9 @@ FIELDS: dict[str, dict[int, str | None]] = {
         13: "PyThreadState.current_frame @thread_state.current_frame",
     },
     "THREAD_CFRAME": {10: "PyThreadState.cframe", 13: None},
+    "THREAD_STACK_TOP": {11: "PyThreadState.datastack_top", 13: None},
+    "THREAD_STACK_END": {11: "PyThreadState.datastack_limit", 13: None},
     "CFRAME_FRAME": {11: "_PyCFrame.current_frame", 13: None},
-    "CFRAME_PREVIOUS": {11: "_PyCFrame.previous", 13: None},
     "FRAME_CALLER": {
         10: "PyFrameObject.f_back",
         11: "_PyInterpreterFrame.previous @interpreter_frame.previous",
@@ -62,6 +63,7 @@ FIELDS: dict[str, dict[int, str | None]] = {
         11: "_PyInterpreterFrame.prev_instr",
         13: "_PyInterpreterFrame.instr_ptr @interpreter_frame.instr_ptr",
     },
+    "FRAME_STATE": {10: "PyFrameObject.f_state", 11: None},
     "FRAME_OWNER": {11: "_PyInterpreterFrame.owner @interpreter_frame.owner"},
     "FRAME_IS_ENTRY": {11: "_PyInterpreterFrame.is_entry", 12: None},
     "CODE_NAME": {10: "PyCodeObject.co_name @code_object.name"},

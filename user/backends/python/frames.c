@@ -18,17 +18,19 @@ enum {
 	/* Each Python frame may have a frame of the interpreter's own beside it. */
 	FIRST_WALK_LIMIT = 2 * MAX_PYTHON_FRAMES + 2,
 	LATER_WALK_LIMIT = 2 * FIRST_WALK_LIMIT,
+	MAX_RETURNED_FRAMES = 16,
+	THREAD_STATE_BYTES = 512, /* at most */
 	CODE_TAG_BITS = 3, /* 3.14 keeps flags in the pointer */
 };
 
 /* Owners from OWNED_BY_C on mark a call from C. Such a frame lies on the C stack. */
 enum { OWNED_BY_GENERATOR = 1, OWNED_BY_C = 3 };
+enum { STATE_EXECUTING = 0 };
 
 struct raw_frame {
 	uint64_t address, code, instruction;
 	uint32_t copy;
 	uint8_t owner;
-	bool is_entry;
 };
 
 enum walk_end {
@@ -44,11 +46,37 @@ struct frame_walk {
 };
 
 /* Whether a thread can have begun with this frame. A generator that yields loses its caller. */
-static bool can_be_first(const struct python_reader *reader, const struct raw_frame *frame)
+static bool can_be_first(struct python_reader *reader, const struct raw_frame *frame)
 {
+	if (reader->layout.minor == 10)
+		return reader_field(reader, frame->address, PY_FRAME_STATE) == STATE_EXECUTING;
 	if (reader->layout.minor == 11)
-		return frame->is_entry && frame->owner != OWNED_BY_GENERATOR;
-	return reader->layout.minor == 10 || frame->owner >= OWNED_BY_C;
+		return reader_field(reader, frame->address, PY_FRAME_IS_ENTRY) &&
+		       frame->owner != OWNED_BY_GENERATOR;
+	return frame->owner >= OWNED_BY_C;
+}
+
+/*
+ * 3.11 and 3.12 may publish a new cframe a few instructions before they fill it in, and a thread
+ * can lose its CPU in between. The cframe then holds whatever the C stack held: nothing, or a frame
+ * that has returned.
+ */
+static uint64_t innermost_frame(struct python_reader *reader, uint64_t thread, uint64_t cframe)
+{
+	if (reader_has(reader, PY_THREAD_FRAME))
+		return reader_field(reader, thread, PY_THREAD_FRAME);
+
+	uint64_t top = reader_field(reader, thread, PY_THREAD_STACK_TOP);
+	uint64_t end = reader_field(reader, thread, PY_THREAD_STACK_END);
+	uint64_t frame = reader_field(reader, cframe, PY_CFRAME_FRAME);
+
+	for (int i = 0; frame >= top && frame < end && !reader->failed; i++) {
+		frame = reader_field(reader, frame, PY_FRAME_CALLER);
+		reader->failed |= !frame || i == MAX_RETURNED_FRAMES;
+	}
+	/* Only the cframe that is part of the thread state itself has no frame. */
+	reader->failed |= !frame && cframe - thread > THREAD_STATE_BYTES;
+	return frame;
 }
 
 /* Ends at the limit, or after the frame at `last`. A thread that has ended has no frames. */
@@ -63,9 +91,7 @@ static void walk_frames(struct python_reader *reader, const struct python_thread
 		return;
 	walk->c_stack = reader_field(reader, thread->address, PY_THREAD_CFRAME);
 
-	uint64_t at = reader_has(reader, PY_THREAD_FRAME)
-			      ? reader_field(reader, thread->address, PY_THREAD_FRAME)
-			      : reader_field(reader, walk->c_stack, PY_CFRAME_FRAME);
+	uint64_t at = innermost_frame(reader, thread->address, walk->c_stack);
 	/* A cycle comes back to a frame that was marked; the mark moves at each power of two. */
 	for (uint64_t marked = 0; at && !reader->failed;) {
 		struct raw_frame frame = {
@@ -74,7 +100,6 @@ static void walk_frames(struct python_reader *reader, const struct python_thread
 			.instruction = reader_field(reader, at, PY_FRAME_INSTRUCTION),
 			.copy = reader_field(reader, at, PY_FRAME_COPY),
 			.owner = reader_field(reader, at, PY_FRAME_OWNER),
-			.is_entry = reader_field(reader, at, PY_FRAME_IS_ENTRY),
 		};
 
 		at = reader_field(reader, at, PY_FRAME_CALLER);
@@ -163,6 +188,14 @@ static struct named_frame name_frame(struct python_reader *reader, const struct 
 	return named;
 }
 
+/* A walk that ends elsewhere has gone astray, and says nothing about the first. */
+static bool end_alike(const struct frame_walk *a, const struct frame_walk *b)
+{
+	if (a->end != b->end || !a->frames.len || !b->frames.len)
+		return a->end == b->end && a->frames.len == b->frames.len;
+	return outer_frame(a, 0)->address == outer_frame(b, 0)->address;
+}
+
 /* How many outer frames of the first walk stay the same; or -1 if too few walks can be compared. */
 static ssize_t count_steady(struct python_reader *reader, const struct python_thread *thread,
 			    const struct frame_walk *first)
@@ -172,9 +205,9 @@ static ssize_t count_steady(struct python_reader *reader, const struct python_th
 	size_t steady = first->frames.len;
 	int compared = 0;
 
-	for (int i = 0; i < MAX_WALKS && compared < AGREEING_WALKS && steady; i++) {
+	for (int i = 0; i < MAX_WALKS && compared < AGREEING_WALKS; i++) {
 		walk_frames(reader, thread, LATER_WALK_LIMIT, last, &other);
-		if (other.end == first->end) {
+		if (end_alike(first, &other)) {
 			steady = agreeing(first, &other, steady);
 			compared++;
 		}
@@ -232,6 +265,31 @@ static struct call_stack *confirm(struct python_reader *reader, const struct pyt
 	return stack;
 }
 
+/* A torn walk can find no frame at all, so this too takes many. */
+static bool has_no_frames(struct python_reader *reader, const struct python_thread *thread,
+			  struct frame_walk *walk)
+{
+	for (int i = 0; i < AGREEING_WALKS; i++) {
+		walk_frames(reader, thread, FIRST_WALK_LIMIT, 0, walk);
+		if (walk->frames.len || walk->end != WALK_WHOLE)
+			return false;
+	}
+	return true;
+}
+
+/* Seeks a walk that does not break off. False if the thread runs no Python. */
+static bool walk_first(struct python_reader *reader, const struct python_thread *thread,
+		       struct frame_walk *walk)
+{
+	for (int i = 0; i < MAX_WALKS; i++) {
+		if (has_no_frames(reader, thread, walk))
+			return false;
+		if (walk->end != WALK_BROKEN)
+			break;
+	}
+	return true;
+}
+
 void python_thread_read(struct python_reader *reader, struct python_thread *thread)
 {
 	struct frame_walk first = { 0 };
@@ -240,14 +298,13 @@ void python_thread_read(struct python_reader *reader, struct python_thread *thre
 	for (int attempt = 1; attempt <= ATTEMPTS && thread->torn; attempt++) {
 		bool is_last = attempt == ATTEMPTS;
 
-		walk_frames(reader, thread, FIRST_WALK_LIMIT, 0, &first);
-		thread->c_stack = first.c_stack;
-		if (!first.frames.len) {
-			thread->torn = first.end != WALK_WHOLE;
-		} else if (first.end != WALK_BROKEN || is_last) {
+		if (!walk_first(reader, thread, &first)) {
+			thread->torn = false;
+		} else if (first.frames.len && (first.end != WALK_BROKEN || is_last)) {
 			thread->stack = confirm(reader, thread, &first, is_last);
 			thread->torn = !thread->stack;
 		}
 	}
+	thread->c_stack = first.c_stack;
 	vec_free(&first.frames);
 }

@@ -21,11 +21,13 @@ enum python_field {
 	PY_THREAD_SERIAL, /* differs when a later thread's state has the same address */
 	PY_THREAD_FRAME,
 	PY_THREAD_CFRAME, /* the part of the C stack that belongs to the innermost eval loop */
+	PY_THREAD_STACK_TOP, /* from here to the end, the memory for its frames is free */
+	PY_THREAD_STACK_END,
 	PY_CFRAME_FRAME,
-	PY_CFRAME_PREVIOUS,
 	PY_FRAME_CALLER,
 	PY_FRAME_CODE,
 	PY_FRAME_INSTRUCTION, /* an index in 3.10, and later an address */
+	PY_FRAME_STATE,
 	PY_FRAME_OWNER,
 	PY_FRAME_IS_ENTRY, /* it was called from C */
 	PY_FRAME_COPY,	   /* which thread's copy of the bytecode it runs */
