@@ -248,6 +248,57 @@ def test_launch_counts_convict_only_a_cpu_that_does_not_wait_for_its_gpu():
         assert verdict["candidates"][0]["rank"] == 6 and "for its GPU" in verdict["summary"]
 
 
+AWAITING = {"cpu": "elsewhere", "launching": False, "awaits_gpu": True}
+IDLE = AWAITING | {"awaits_gpu": False}
+POLLING = {"launching": False, "awaits_gpu": True, "polling": True}
+IN_CUDA = AWAITING | {"cpu": "cuda", "cpu_function": "cudaStreamSynchronize"}
+
+
+def with_fields(job, usual, odd):
+    """`odd` has the fields of the GPUs whose CPUs differ from the usual."""
+
+    def change(_, record):
+        is_process = record["type"] == "process"
+        return record | odd.get(record["pid"] - 1000, usual) if is_process else record
+
+    return text_of(job, change)
+
+
+def test_awaited_work_convicts_only_ranks_that_are_seen_to_have_none():
+    job = Cluster(nodes=1)
+    job.all_reduce(job.world)
+    assert_names(diagnose(with_fields(job, AWAITING, {6: IDLE})), "not-launched", 6)
+    unsure = {"cpu": "elsewhere", "launching": False}
+    for usual, odd in (
+        (AWAITING, {}),
+        (AWAITING, {6: unsure}),
+        (AWAITING, {6: IDLE, 7: unsure}),
+        (IN_CUDA, {6: AWAITING}),  # its watchdog shows that it has made the call
+        (IN_CUDA, {6: POLLING}),
+    ):
+        verdict = diagnose(with_fields(job, usual, odd))
+        assert (verdict["verdict"], verdict["culprits"]) == ("inconclusive", [])
+    for usual, odd in (IDLE, {}), (IDLE, {6: AWAITING}), (AWAITING, {6: {"launching": True}}):
+        diagnose(with_fields(job, usual, odd), status=0)
+
+
+def test_ranks_that_may_wait_for_each_other_convict_no_idle_one():
+    job = Cluster(nodes=1)
+    job.all_reduce(job.world)
+    job.all_reduce(job.comm([0, 1]))
+    verdict = diagnose(with_fields(job, AWAITING, {6: IDLE}))
+    assert (verdict["culprits"], verdict["candidates"][0]["rank"]) == ([], 6)
+
+
+def test_a_cpu_that_polls_is_not_blamed_for_its_missing_call():
+    job = Cluster(nodes=1)
+    job.all_reduce(job.world)
+    job.quits(6)
+    job.all_reduce(job.world)
+    verdict = diagnose(with_fields(job, IN_CUDA, {6: POLLING}))
+    assert verdict["culprits"] == [] and "only because it is waiting" in verdict["summary"]
+
+
 def test_a_cpu_that_waits_for_a_neighbours_gpu_is_not_blamed():
     """GPU 13 stalls in its tensor group. Rank 8 reads a result, and so launches no more."""
     job = Cluster(nodes=2)

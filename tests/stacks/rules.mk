@@ -1,7 +1,7 @@
 # Programs whose threads are at known places.
 STACKS := $(BUILD)/tests/stacks
 PLANTED := $(addprefix $(STACKS)/planted-,frame-pointers no-frame-pointers stripped)
-PRELOADED := $(STACKS)/hidden_launch.so $(STACKS)/polling.so
+PRELOADED := $(STACKS)/hidden_launch.so $(STACKS)/polling.so $(STACKS)/awaiting.so
 STACK_PROGRAMS := $(STACKS)/waiting $(PLANTED) $(PRELOADED)
 TEST_PROGRAMS += $(STACK_PROGRAMS)
 # Each function keeps its name and a frame of its own.

@@ -4,6 +4,7 @@
  */
 #pragma once
 #include <stdbool.h>
+#include <stdbool.h>
 
 /*
  * CPU_IN_CUDA and CPU_IN_NCCL: an application thread was inside that library at every look. CUDA
@@ -18,13 +19,27 @@ enum cpu_place { CPU_PLACE_UNKNOWN, CPU_IN_CUDA, CPU_IN_NCCL, CPU_ELSEWHERE, CPU
  */
 enum cpu_activity { CPU_ACTIVITY_UNKNOWN, CPU_QUIET, CPU_LAUNCHING, CPU_ACTIVITY_COUNT };
 
+/*
+ * Of a quiet process. GPU_WORK_UNFINISHED: an application thread stayed in one wait for the GPU, or
+ * kept polling the same event or stream. GPU_WORK_UNAWAITED: no such thread waited or polled at
+ * all. The GPU may still have work of which nobody asks.
+ */
+enum gpu_work { GPU_WORK_UNKNOWN, GPU_WORK_UNAWAITED, GPU_WORK_UNFINISHED };
+
 /* All zeros means that nothing is known. */
 struct cpu_state {
 	enum cpu_place place;
 	enum cpu_activity activity;
+	enum gpu_work work;
+	bool main_thread_polls; /* for that work, as often as a loop that only waits does */
 	/* The CUDA or NCCL function, or for CPU_ELSEWHERE the main thread's innermost named one. */
 	char *function; /* or NULL */
 };
+
+static inline bool cpu_waits_for_gpu(const struct cpu_state *cpu)
+{
+	return cpu->place == CPU_IN_CUDA || cpu->main_thread_polls;
+}
 
 extern const char *const cpu_place_names[CPU_PLACE_COUNT];
 

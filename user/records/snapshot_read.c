@@ -80,6 +80,7 @@ void read_snapshot(struct fleet *fleet, struct fields *fields)
 static struct cpu_state get_cpu(const struct fields *fields)
 {
 	const struct json_value *launching = field_get(fields, "launching");
+	const struct json_value *awaits = field_get(fields, "awaits_gpu");
 	struct cpu_state cpu = { .function = field_copy(fields, "cpu_function") };
 
 	for (enum cpu_place place = 0; place < CPU_PLACE_COUNT; place++) {
@@ -90,6 +91,11 @@ static struct cpu_state get_cpu(const struct fields *fields)
 		cpu.activity = CPU_LAUNCHING;
 	else if (json_is(launching, VALUE_FALSE))
 		cpu.activity = CPU_QUIET;
+	if (json_is(awaits, VALUE_TRUE))
+		cpu.work = GPU_WORK_UNFINISHED;
+	else if (json_is(awaits, VALUE_FALSE))
+		cpu.work = GPU_WORK_UNAWAITED;
+	cpu.main_thread_polls = json_is(field_get(fields, "polling"), VALUE_TRUE);
 	return cpu;
 }
 

@@ -252,6 +252,10 @@ static void put_cpu(struct json *record, const struct cpu_state *cpu)
 	}
 	if (cpu->activity != CPU_ACTIVITY_UNKNOWN)
 		json_put_bool(record, "launching", cpu->activity == CPU_LAUNCHING);
+	if (cpu->work != GPU_WORK_UNKNOWN)
+		json_put_bool(record, "awaits_gpu", cpu->work == GPU_WORK_UNFINISHED);
+	if (cpu->main_thread_polls)
+		json_put_bool(record, "polling", true);
 }
 
 /* These records are not counted: one that is lost costs only what it holds. */

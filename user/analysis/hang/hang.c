@@ -37,6 +37,7 @@ static rule *const rules[] = {
 	rule_stuck_work,
 	rule_unfinished,
 	rule_all_waiting,
+	rule_awaited_work,
 	NULL,
 };
 

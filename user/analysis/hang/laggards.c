@@ -101,7 +101,7 @@ static bool has_pending_work(const struct gpu *gpu)
 		if (gpu->members[i]->has_stuck_end)
 			return true;
 	}
-	return false;
+	return gpu_cpu(gpu)->work == GPU_WORK_UNFINISHED;
 }
 
 static bool is_quiet_at(const struct member *member, enum cpu_place place)

@@ -46,7 +46,7 @@ static const struct member *first_waiter(const struct communicator *comm)
 /* Whether its CPU has launched the collective, or waits for a GPU that runs no kernel of NCCL's. */
 static bool is_held_by_gpu(const struct member *member)
 {
-	return gpu_cpu(member->gpu)->place == CPU_IN_CUDA || member->has_collective ||
+	return cpu_waits_for_gpu(gpu_cpu(member->gpu)) || member->has_collective ||
 	       (!member->state->has_graphs &&
 		member->launches > member->state->progress.collectives);
 }

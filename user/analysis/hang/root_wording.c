@@ -61,7 +61,10 @@ void describe_cpu(struct verdict *verdict, const struct gpu *gpu)
 	};
 	const struct cpu_state *cpu = gpu_cpu(gpu);
 
-	if (cpu->place != CPU_PLACE_UNKNOWN)
+	if (cpu->main_thread_polls)
+		add_evidence(verdict, "the CPU of pid %d on %s waits for its GPU, by polling it",
+			     gpu->process->state.pid, process_host(gpu->process));
+	else if (cpu->place != CPU_PLACE_UNKNOWN)
 		add_evidence(verdict, "the CPU of pid %d on %s %s%s%s", gpu->process->state.pid,
 			     process_host(gpu->process), places[cpu->place],
 			     cpu->function ? ", in " : "", cpu->function ?: "");
@@ -200,7 +203,7 @@ void conclude_held_back(struct verdict *verdict, const gpu_list *roots, const st
 
 	/* Ranks on other nodes are further on, so these GPUs are not merely in a long computation.
 	 */
-	if (gpu_cpu(gpu)->place == CPU_IN_CUDA && !comm_is_one_node(verdict->job->comms.items[0])) {
+	if (cpu_waits_for_gpu(gpu_cpu(gpu)) && !comm_is_one_node(verdict->job->comms.items[0])) {
 		name_roots(verdict, roots);
 		describe_lag(verdict, gpu);
 		conclude(
@@ -216,7 +219,7 @@ void conclude_held_back(struct verdict *verdict, const gpu_list *roots, const st
 		verdict, FINDING_INCONCLUSIVE,
 		"See what its CPU is doing, with `ncclbpf stacks -p {pid}` on {host}. If it waits for its GPU, any candidate's GPU may be the cause: look for an Xid in dmesg.",
 		"the job is stuck; %s has not made the next call, but %s", rank_phrase(&who).text,
-		gpu_cpu(gpu)->place == CPU_IN_CUDA ? "only because it is waiting for its GPU"
+		cpu_waits_for_gpu(gpu_cpu(gpu)) ? "only because it is waiting for its GPU"
 						   : "it may be waiting for its GPU");
 }
 

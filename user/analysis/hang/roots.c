@@ -59,7 +59,7 @@ static bool cpu_is_held(const struct gpu *gpu)
 		if (gpu->members[i]->state->in_call)
 			return true;
 	}
-	return gpu_cpu(gpu)->place == CPU_IN_CUDA || gpu_cpu(gpu)->place == CPU_IN_NCCL;
+	return cpu_waits_for_gpu(gpu_cpu(gpu)) || gpu_cpu(gpu)->place == CPU_IN_NCCL;
 }
 
 /* What a root may be waiting in, unseen, with the other GPUs of its node. */

@@ -73,6 +73,7 @@ rule rule_pending_work;			 /* pending_work.c */
 rule rule_unlike_work;			 /* unlike_work.c */
 rule rule_crossed_work;			 /* crossed_work.c */
 rule rule_stuck_work;			 /* stuck_work.c */
+rule rule_awaited_work;			 /* awaited_work.c */
 rule rule_deadlock;			 /* deadlock.c */
 
 /* Of set-up and teardown. */

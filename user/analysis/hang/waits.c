@@ -90,7 +90,7 @@ static void survey_members(struct job_view *job, struct communicator *comm)
 			member->state->phase == PHASE_INITIALIZING && !member->state->moved;
 
 		job->moving |= member->state->moved;
-		job->waits_in_cuda |= gpu_cpu(gpu)->place == CPU_IN_CUDA;
+		job->waits_in_cuda |= cpu_waits_for_gpu(gpu_cpu(gpu));
 		/*
 		 * A CPU can go on launching behind a stalled GPU. So new launches count as progress
 		 * only if none of the rank's operations is stuck, which a shared proxy does not

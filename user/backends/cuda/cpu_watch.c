@@ -27,6 +27,7 @@ struct cpu_watch {
 	int look_error;
 
 	struct launch_hits hits;
+	struct poll_log polls;
 	bool was_covered; /* every way to launch was probed for half of the wait */
 	char *uncovered;  /* why not; or NULL, while that is open */
 };
@@ -40,6 +41,7 @@ static void drop_owner(struct cpu_watch *watch)
 		return;
 	place_log_free(&watch->places);
 	vec_free(&watch->hits.callers);
+	vec_free(&watch->polls.series);
 	free(watch->uncovered);
 	pthread_cond_destroy(&watch->released);
 	pthread_mutex_destroy(&watch->lock);
@@ -150,6 +152,12 @@ static void mind_probes(struct cpu_watch *watch, const struct launch_probes *pro
 		pthread_mutex_unlock(&watch->lock);
 	}
 	vec_free(&hits.callers);
+
+	struct poll_log polls = { 0 };
+	launch_probes_read_polls(probes, &polls);
+	pthread_mutex_lock(&watch->lock);
+	watch->polls = polls;
+	pthread_mutex_unlock(&watch->lock);
 }
 
 static void probe(struct cpu_watch *watch, const struct launch_sites *sites)
@@ -306,6 +314,8 @@ static void conclude(const struct cpu_watch *watch, struct process_state *proces
 		     "whether it launches work is not known: %s", why);
 	else
 		process->cpu.activity = CPU_QUIET;
+	if (!why)
+		notes_append(&process->cpu_notes, poll_log_conclude(&watch->polls, &watch->places, &process->cpu));
 	free(why);
 }
 

@@ -6,18 +6,15 @@
 /* clang-format off */
 static const char *const work[] = {
 	"cuLaunchKernel", "cuLaunchKernelEx", "cuLaunchCooperativeKernel",
-	"cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize",
 	"cuMemcpy", "cuMemcpyAsync", "cuMemcpyDtoH", "cuMemcpyDtoHAsync", "cuMemcpyHtoD",
 	"cuMemcpyHtoDAsync",
 
 	"cudaLaunchKernel", "__cudaLaunchKernel", "cudaLaunchKernelExC",
 	"cudaLaunchCooperativeKernel",
-	"cudaDeviceSynchronize", "cudaStreamSynchronize", "cudaEventSynchronize",
 	"cudaMemcpy", "cudaMemcpyAsync", "cudaFree",
 
 	"hipLaunchKernel", "hipLaunchKernelExC", "hipExtLaunchKernel", "hipLaunchCooperativeKernel",
 	"hipModuleLaunchKernel", "hipExtModuleLaunchKernel",
-	"hipDeviceSynchronize", "hipStreamSynchronize", "hipEventSynchronize",
 	"hipMemcpy", "hipMemcpyAsync", "hipMemcpyWithStream", "hipMemcpyDtoH", "hipMemcpyHtoD",
 	"hipFree",
 
@@ -29,9 +26,26 @@ static const char *const work[] = {
 static const char *const graph_launches[] = {
 	"cuGraphLaunch", "cudaGraphLaunch", "hipGraphLaunch", NULL,
 };
-static const char *const polls[] = {
-	"cuEventQuery", "cuStreamQuery", "cudaEventQuery", "cudaStreamQuery",
-	"hipEventQuery", "hipStreamQuery", NULL,
+static const char *const waits[] = {
+	"cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize",
+	"cudaDeviceSynchronize", "cudaStreamSynchronize", "cudaEventSynchronize",
+	"hipDeviceSynchronize", "hipStreamSynchronize", "hipEventSynchronize", NULL,
+};
+static const char *const event_polls[] = {
+	"cuEventQuery", "cudaEventQuery", "hipEventQuery", NULL,
+};
+static const char *const stream_polls[] = {
+	"cuStreamQuery", "cudaStreamQuery", "hipStreamQuery", NULL,
+};
+static const char *const event_records[] = {
+	"cuEventRecord", "cuEventRecordWithFlags", "cudaEventRecord", "cudaEventRecordWithFlags",
+	"hipEventRecord", "hipEventRecordWithFlags", NULL,
+};
+
+static const char *const *const names_by_kind[CALL_KIND_COUNT] = {
+	[CALL_WORK] = work, [CALL_WAIT] = waits, [CALL_GRAPH_LAUNCH] = graph_launches,
+	[CALL_EVENT_POLL] = event_polls, [CALL_STREAM_POLL] = stream_polls,
+	[CALL_EVENT_RECORD] = event_records,
 };
 /* clang-format on */
 
@@ -57,9 +71,9 @@ enum call_kind call_kind_of(const char *function)
 {
 	if (place_of_name(function) == CPU_ELSEWHERE)
 		return CALL_NONE;
-	if (is_among(function, graph_launches))
-		return CALL_GRAPH_LAUNCH;
-	if (is_among(function, polls))
-		return CALL_POLL;
-	return is_among(function, work) ? CALL_WORK : CALL_NONE;
+	for (enum call_kind kind = CALL_WORK; kind < CALL_KIND_COUNT; kind++) {
+		if (is_among(function, names_by_kind[kind]))
+			return kind;
+	}
+	return CALL_NONE;
 }

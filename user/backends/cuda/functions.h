@@ -5,9 +5,13 @@
 
 enum call_kind {
 	CALL_NONE, /* it is not probed */
-	CALL_WORK, /* launches work, or waits for the GPU */
+	CALL_WORK, /* launches work, or may wait for the GPU */
+	CALL_WAIT, /* does nothing but wait for the GPU */
 	CALL_GRAPH_LAUNCH,
-	CALL_POLL, /* asks whether work has finished, as a watchdog does in a hung job too */
+	/* These ask whether work has finished, as a watchdog does in a hung job too. */
+	CALL_EVENT_POLL,
+	CALL_STREAM_POLL,
+	CALL_EVENT_RECORD, /* gives an event other work to stand for */
 	CALL_KIND_COUNT
 };
 

@@ -61,6 +61,20 @@ static uint64_t hits_lost(void)
 	return __atomic_load_n(&program->bss->lost, __ATOMIC_RELAXED);
 }
 
+static uint64_t polls_lost(void)
+{
+	return __atomic_load_n(&program->bss->lost_polls, __ATOMIC_RELAXED);
+}
+
+/* 0 for a function that launches or waits. */
+static enum poll_role poll_role_of(enum call_kind kind)
+{
+	return kind == CALL_EVENT_POLL	   ? POLL_OF_EVENT
+	       : kind == CALL_STREAM_POLL  ? POLL_OF_STREAM
+	       : kind == CALL_EVENT_RECORD ? RECORD_OF_EVENT
+					   : 0;
+}
+
 static int mark_polls(const struct launch_probes *probes, bool present)
 {
 	int map = bpf_map__fd(program->maps.poll_sites), error = 0;
@@ -68,10 +82,11 @@ static int mark_polls(const struct launch_probes *probes, bool present)
 	vec_for_each (file, &probes->sites->files) {
 		vec_for_each (site, &file->sites) {
 			struct poll_site key = { file->bias + site->offset, probes->pid };
+			uint8_t role = poll_role_of(site->kind);
 
-			if (site->is_poll && present)
-				error = error ?: bpf_map_update_elem(map, &key, &present, BPF_ANY);
-			else if (site->is_poll)
+			if (role && present)
+				error = error ?: bpf_map_update_elem(map, &key, &role, BPF_ANY);
+			else if (role)
 				bpf_map_delete_elem(map, &key);
 		}
 	}
@@ -101,12 +116,14 @@ int launch_probes_arm(struct launch_probes *probes)
 	if (!probes->is_claimed)
 		return -EBUSY;
 	probes->lost_before = hits_lost();
+	probes->lost_polls_before = polls_lost();
 
 	int error = mark_polls(probes, true);
 	vec_for_each (file, &probes->sites->files)
 		error = error ?: arm_file(probes, file);
 	if (error)
 		launch_probes_disarm(probes);
+	probes->armed_ns = now_ns();
 	return error;
 }
 
@@ -143,6 +160,37 @@ void launch_probes_read(const struct launch_probes *probes, struct launch_hits *
 	vec_free(&callers);
 }
 
+/*
+ * A walk by keys would start over whenever a process records an event, so this goes by buckets.
+ * False if it failed.
+ */
+static bool list_polls(pid_t pid, struct poll_log *log)
+{
+	enum { BATCH = 512 };
+	struct polled keys[BATCH];
+	struct poll_times values[BATCH];
+	int map = bpf_map__fd(program->maps.polls), error = 0;
+	uint32_t bucket = 0;
+
+	for (void *from = NULL; !error; from = &bucket) {
+		uint32_t count = BATCH;
+
+		error = bpf_map_lookup_batch(map, from, &bucket, keys, values, &count, NULL);
+		for (size_t i = 0; (!error || error == -ENOENT) && i < count; i++) {
+			if (keys[i].pid == (uint32_t)pid)
+				*vec_push(&log->series) = (struct poll_series){ keys[i], values[i] };
+		}
+	}
+	return error == -ENOENT;
+}
+
+void launch_probes_read_polls(const struct launch_probes *probes, struct poll_log *log)
+{
+	log->start_ns = probes->armed_ns;
+	log->end_ns = now_ns();
+	log->lost = !list_polls(probes->pid, log) || polls_lost() != probes->lost_polls_before;
+}
+
 static void disarm_file(void *uprobes)
 {
 	uprobes_disarm(uprobes);
@@ -151,8 +199,13 @@ static void disarm_file(void *uprobes)
 static void forget(const struct launch_probes *probes)
 {
 	caller_list callers = { 0 };
+	struct poll_log polls = { 0 };
 
 	mark_polls(probes, false);
+	list_polls(probes->pid, &polls);
+	vec_for_each (each, &polls.series)
+		bpf_map_delete_elem(bpf_map__fd(program->maps.polls), &each->what);
+	vec_free(&polls.series);
 	pthread_mutex_lock(&lock);
 	list_callers(probes->pid, &callers);
 	vec_for_each (caller, &callers)

@@ -1,6 +1,7 @@
 /* Probes on the launch sites of one process, which note the threads that enter them. */
 #pragma once
 #include "backends/cuda/launch_sites.h"
+#include "backends/cuda/polls.h"
 #include "proc/status.h"
 #include "trace/uprobes.h"
 
@@ -10,7 +11,8 @@ struct launch_probes {
 	const struct launch_sites *sites;
 	VEC(struct uprobes) files;
 	bool is_claimed;
-	uint64_t lost_before;
+	uint64_t lost_before, lost_polls_before;
+	uint64_t armed_ns; /* when the last probe was in */
 };
 
 struct launch_hits {
@@ -30,3 +32,5 @@ void launch_probes_disarm(struct launch_probes *probes);
 
 /* Replaces `hits` with all since the probes went in. It does not block. */
 void launch_probes_read(const struct launch_probes *probes, struct launch_hits *hits);
+/* Fills an empty log with the polls since then. There may be thousands, so it is for the end. */
+void launch_probes_read_polls(const struct launch_probes *probes, struct poll_log *log);

@@ -1,5 +1,4 @@
 #include "backends/cuda/launch_sites.h"
-#include "backends/cuda/functions.h"
 #include "base/hashmap.h"
 #include "base/turn.h"
 #include "elf/binary.h"
@@ -136,7 +135,7 @@ static void keep_file(struct site_search *search, const struct code_range *code,
 		if (scanned->offsets[i] - code->offset >= code->end - code->start)
 			continue;
 		*vec_push(&file.sites) =
-			(struct launch_site){ scanned->offsets[i], scanned->kinds[i] == CALL_POLL };
+			(struct launch_site){ scanned->offsets[i], scanned->kinds[i] };
 		search->has_graph_launch |= scanned->kinds[i] == CALL_GRAPH_LAUNCH;
 	}
 	if (file.sites.len && sites->files.len < MAX_LAUNCH_FILES) {

@@ -1,11 +1,12 @@
 /* Finds, in all the files of a process, the functions by which it can launch work or wait for it.
  */
 #pragma once
+#include "backends/cuda/functions.h"
 #include "proc/address_space.h"
 
 struct launch_site {
 	uint64_t offset; /* in the file */
-	bool is_poll;
+	enum call_kind kind;
 };
 
 struct launch_file {
