@@ -1,6 +1,10 @@
-# A program that prints the Python stacks that ncclbpf reads.
+# A program that prints the Python stacks that ncclbpf reads, and one that embeds Python.
 PRINT_PYTHON := $(BUILD)/tests/python/print-python
-TEST_PROGRAMS += $(PRINT_PYTHON)
+EMBEDDING := $(BUILD)/tests/python/embedding
+TEST_PROGRAMS += $(PRINT_PYTHON) $(EMBEDDING)
 
 $(PRINT_PYTHON): $(BUILD)/tests/python/print_python.o $(CORE)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
+
+$(EMBEDDING): %: %.o
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -ldl
