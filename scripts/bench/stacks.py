@@ -1,10 +1,11 @@
-"""Merging the stacks of made-up jobs of 10,240 and 102,400 ranks."""
+"""Reading Python stacks, against py-spy; merging those of 10,240 and 102,400 made-up ranks."""
 
 import tempfile
 from pathlib import Path
 
 from stack_snapshots import LOADING, WAITING, lines
 
+from bench._python_stacks import against_py_spy
 from bench._scaling import Run, scaling
 from bench.diagnose import measure
 from bench.table import Row
@@ -29,4 +30,4 @@ def merging(folder: str, ranks: int) -> Run:
 def run() -> list[Row]:
     with tempfile.TemporaryDirectory() as folder:
         small, large = merging(folder, RANKS), merging(folder, 10 * RANKS)
-        return scaling(f"stacks of {RANKS:,} ranks", 0.5, small, large)
+        return against_py_spy() + scaling(f"stacks of {RANKS:,} ranks", 0.5, small, large)

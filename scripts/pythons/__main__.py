@@ -12,7 +12,7 @@ def check(name: str, build: str, count: int) -> bool:
     python = builds.program(build)
     assert table.row(name, builds.headers(build)) in table.TABLE.read_text(), "the layout differs"
     checks.stacks(python)
-    if name != "3.13t":  # py-spy cannot read it
+    if not name.endswith("t"):  # py-spy fails on those, or gives wrong lines
         checks.py_spy(python)
     checks.subinterpreter(python)
     checks.fork_in_container(python)

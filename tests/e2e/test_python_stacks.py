@@ -32,6 +32,8 @@ def test_stacks_are_the_interpreters_own(python):
     checks.stacks(python)
 
 
+# py-spy gives wrong lines for a free-threaded build.
+@pytest.mark.parametrize("python", VERSIONS[:-1], indirect=True)
 def test_stacks_are_py_spys(python):
     checks.py_spy(python)
 

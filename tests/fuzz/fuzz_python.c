@@ -51,7 +51,8 @@ static bool read_page(UNUSED void *source, uint64_t address, void *into)
 {
 	for (size_t i = 0; i < fake.change_count; i++) {
 		const struct memory_change *change = &fake.changes[i];
-		uint64_t pointer = at((change->value & 0xff) % OBJECT_COUNT) + (change->value >> 8 & 0xff);
+		uint64_t pointer =
+			at((change->value & 0xff) % OBJECT_COUNT) + (change->value >> 8 & 0xff);
 
 		if (change->after_reads == fake.reads % 256)
 			set(change->object % OBJECT_COUNT, change->field % PY_FIELD_COUNT,
@@ -116,7 +117,8 @@ static void make_code(unsigned minor)
 /* Each offset that the interpreter publishes is made that of its own entry, so none overlap. */
 static void make_process(uint8_t choice)
 {
-	unsigned minor = PYTHON_OLDEST_MINOR + choice % (PYTHON_NEWEST_MINOR - PYTHON_OLDEST_MINOR + 1);
+	unsigned minor =
+		PYTHON_OLDEST_MINOR + choice % (PYTHON_NEWEST_MINOR - PYTHON_OLDEST_MINOR + 1);
 	struct debug_offsets offsets = { "xdebugpy", 0x030000f0 | minor << 16, choice >> 7, { 0 } };
 
 	for (size_t i = 0; i < ARRAY_LEN(offsets.entries); i++)
@@ -166,7 +168,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (!fake.change_count)
 		check_unchanged(&threads);
 	vec_for_each (thread, &threads) {
-		if (thread->stack && (thread->torn || thread->stack->frames.len > MAX_PYTHON_FRAMES))
+		if (thread->stack &&
+		    (thread->torn || thread->stack->frames.len > MAX_PYTHON_FRAMES))
 			abort();
 		for (size_t i = 0; thread->stack && i < thread->stack->frames.len; i++)
 			check_frame(&thread->stack->frames.items[i]);

@@ -15,13 +15,15 @@ struct planted_polls {
 #define POLLS(...) ((struct planted_polls[]){ __VA_ARGS__, { 0 } })
 #define NO_POLLS ((struct planted_polls[]){ { 0 } })
 
-static struct cpu_state judge(uint64_t window, struct cpu_state cpu, const struct planted_polls *polls)
+static struct cpu_state judge(uint64_t window, struct cpu_state cpu,
+			      const struct planted_polls *polls)
 {
 	struct poll_log log = { START * NS_PER_MS, (START + window) * NS_PER_MS, .lost = false };
 	struct place_log places = { .pid = PID };
 	bool has_own_polls = false;
 
-	*vec_push(&places.threads) = (struct thread_history){ WATCHDOG, .role = THREAD_OF_APPLICATION };
+	*vec_push(&places.threads) =
+		(struct thread_history){ WATCHDOG, .role = THREAD_OF_APPLICATION };
 	*vec_push(&places.threads) = (struct thread_history){ PROXY, .role = THREAD_OF_SERVICE };
 	for (; polls->tid; polls++) {
 		uint32_t gaps = (polls->last - polls->first) / polls->period;
@@ -52,8 +54,9 @@ static void steady_polls_show_unfinished_work(UNUSED void **state)
 	assert_int_equal(work_of(POLLS(EVENT(WATCHDOG, 50, 100, 8950))), GPU_WORK_UNFINISHED);
 	assert_int_equal(work_of(POLLS(EVENT(WATCHDOG, 10, 1000, 8010))), GPU_WORK_UNFINISHED);
 	/* The call before it had ended when the watch began. */
-	assert_int_equal(work_of(POLLS(EVENT(WATCHDOG, 900, 1, 900), EVENT(WATCHDOG, 900, 1000, 8900))),
-			 GPU_WORK_UNFINISHED);
+	assert_int_equal(
+		work_of(POLLS(EVENT(WATCHDOG, 900, 1, 900), EVENT(WATCHDOG, 900, 1000, 8900))),
+		GPU_WORK_UNFINISHED);
 }
 
 static void work_that_ends_is_not_unfinished(UNUSED void **state)
@@ -61,8 +64,9 @@ static void work_that_ends_is_not_unfinished(UNUSED void **state)
 	assert_int_equal(work_of(POLLS(EVENT(WATCHDOG, 50, 100, 5050))), GPU_WORK_UNKNOWN);
 	assert_int_equal(work_of(POLLS(EVENT(WATCHDOG, 8900, 1, 8900))), GPU_WORK_UNKNOWN);
 	/* A GPU that works through a long queue leaves its last call unfinished throughout. */
-	assert_int_equal(work_of(POLLS(EVENT(WATCHDOG, 50, 100, 4050), EVENT(WATCHDOG, 50, 100, 8950))),
-			 GPU_WORK_UNKNOWN);
+	assert_int_equal(
+		work_of(POLLS(EVENT(WATCHDOG, 50, 100, 4050), EVENT(WATCHDOG, 50, 100, 8950))),
+		GPU_WORK_UNKNOWN);
 }
 
 static void only_the_application_counts(UNUSED void **state)

@@ -4,7 +4,6 @@
  */
 #pragma once
 #include <stdbool.h>
-#include <stdbool.h>
 
 /*
  * CPU_IN_CUDA and CPU_IN_NCCL: an application thread was inside that library at every look. CUDA

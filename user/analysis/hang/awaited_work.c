@@ -56,7 +56,8 @@ static void blame_idle(struct verdict *verdict, const struct gpu *idle)
 	describe_cpu(verdict, idle);
 	add_evidence(verdict, "no thread of pid %d waits for its GPU or asks about it",
 		     idle->process->state.pid);
-	add_evidence(verdict, "this rests on what the CPUs ask of CUDA: no operation reaches a proxy");
+	add_evidence(verdict,
+		     "this rests on what the CPUs ask of CUDA: no operation reaches a proxy");
 	conclude_not_launched(verdict, ranks_phrase(&verdict->finding.culprits));
 }
 
@@ -78,6 +79,10 @@ bool rule_awaited_work(const struct cluster *cluster, struct verdict *verdict)
 	const struct gpu *waiter = NULL, *idle = NULL;
 	size_t waiting = 0;
 
+	vec_for_each (trainer, &job->trainers) {
+		if ((*trainer)->moved)
+			return false;
+	}
 	vec_for_each (gpu, &job->gpus) {
 		if (job->moving || gpu_cpu(*gpu)->activity == CPU_LAUNCHING)
 			return false;

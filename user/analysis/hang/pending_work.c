@@ -52,7 +52,7 @@ static enum hold hold_of(const struct awaited *awaited)
 
 	if (trainer->process->incomplete || !trainer->process->state.torch.known)
 		return HOLD_OTHER_RANKS;
-	if (!trainer->running && (trainer->queued || cpu->place == CPU_IN_CUDA)) {
+	if (!trainer->running && (trainer->queued || cpu_waits_for_gpu(cpu))) {
 		/* Only a GPU that has got further shows that this one is not in a long computation.
 		 */
 		bool is_confirmed = work_has_started(due) || due->state == WORK_FAILED;
@@ -60,7 +60,7 @@ static enum hold hold_of(const struct awaited *awaited)
 		if (is_confirmed && !trainer->moved && !may_run_unlisted_work(trainer))
 			return HOLD_GPU;
 	}
-	if (has_called || cpu->place == CPU_IN_CUDA || cpu->place == CPU_IN_NCCL ||
+	if (has_called || cpu_waits_for_gpu(cpu) || cpu->place == CPU_IN_NCCL ||
 	    is_setting_up(trainer))
 		return HOLD_OTHER_RANKS;
 	/* A pipeline's stage waits for a busy neighbour as a matter of course. */

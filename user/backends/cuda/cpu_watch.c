@@ -315,7 +315,8 @@ static void conclude(const struct cpu_watch *watch, struct process_state *proces
 	else
 		process->cpu.activity = CPU_QUIET;
 	if (!why)
-		notes_append(&process->cpu_notes, poll_log_conclude(&watch->polls, &watch->places, &process->cpu));
+		notes_append(&process->cpu_notes,
+			     poll_log_conclude(&watch->polls, &watch->places, &process->cpu));
 	free(why);
 }
 

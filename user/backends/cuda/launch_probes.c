@@ -178,7 +178,8 @@ static bool list_polls(pid_t pid, struct poll_log *log)
 		error = bpf_map_lookup_batch(map, from, &bucket, keys, values, &count, NULL);
 		for (size_t i = 0; (!error || error == -ENOENT) && i < count; i++) {
 			if (keys[i].pid == (uint32_t)pid)
-				*vec_push(&log->series) = (struct poll_series){ keys[i], values[i] };
+				*vec_push(&log->series) =
+					(struct poll_series){ keys[i], values[i] };
 		}
 	}
 	return error == -ENOENT;

@@ -14,7 +14,8 @@ static uint64_t window_ns(const struct poll_log *log)
 /* Whether the next poll was overdue at the end. */
 static bool has_ceased(const struct poll_log *log, const struct poll_times *times)
 {
-	return times->last_ns + MAX(times->longest_gap_ns * 3 / 2, window_ns(log) / 4) < log->end_ns;
+	return times->last_ns + MAX(times->longest_gap_ns * 3 / 2, window_ns(log) / 4) <
+	       log->end_ns;
 }
 
 /* Work that had ended before the watch is asked about once more, early in it. */

@@ -24,4 +24,4 @@ struct poll_log {
  * note if there are polls, and they leave the work unknown.
  */
 struct note poll_log_conclude(const struct poll_log *log, const struct place_log *places,
-		       struct cpu_state *cpu);
+			      struct cpu_state *cpu);

@@ -20,7 +20,7 @@ enum {
 	LATER_WALK_LIMIT = 2 * FIRST_WALK_LIMIT,
 	MAX_RETURNED_FRAMES = 16,
 	THREAD_STATE_BYTES = 512, /* at most */
-	CODE_TAG_BITS = 3, /* 3.14 keeps flags in the pointer */
+	CODE_TAG_BITS = 3,	  /* 3.14 keeps flags in the pointer */
 };
 
 /* Owners from OWNED_BY_C on mark a call from C. Such a frame lies on the C stack. */

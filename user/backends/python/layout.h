@@ -20,7 +20,7 @@ enum python_field {
 	PY_THREAD_TID,	  /* in the process's own PID namespace */
 	PY_THREAD_SERIAL, /* differs when a later thread's state has the same address */
 	PY_THREAD_FRAME,
-	PY_THREAD_CFRAME, /* the part of the C stack that belongs to the innermost eval loop */
+	PY_THREAD_CFRAME,    /* the part of the C stack that belongs to the innermost eval loop */
 	PY_THREAD_STACK_TOP, /* from here to the end, the memory for its frames is free */
 	PY_THREAD_STACK_END,
 	PY_CFRAME_FRAME,
