@@ -125,7 +125,8 @@ def one_round():
 def record(frame, event, _):
     if event == "call":
         callers, name = [], frame.f_code.co_name
-        lines[name] = sorted({frame.f_code.co_firstlineno, 0, *(n or 0 for *_, n in frame.f_code.co_lines())})  # fmt: skip
+        numbers = {line or 0 for _, _, line in frame.f_code.co_lines()}
+        lines[name] = sorted(numbers | {frame.f_code.co_firstlineno})
         while (frame := frame.f_back).f_code.co_name != "<module>":
             callers.append([frame.f_code.co_name, frame.f_lineno])
         possible.append([name, callers])

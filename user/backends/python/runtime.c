@@ -1,7 +1,8 @@
 #include "backends/python/runtime.h"
+#include "base/turn.h"
 #include "elf/binary.h"
 #include "elf/sandbox.h"
-#include "proc/maps.h"
+#include "proc/file_version.h"
 #include "proc/status.h"
 #include <errno.h>
 #include <pthread.h>
@@ -79,68 +80,71 @@ static void examine(const void *input, void *result)
 
 /* ---- Outside it ---- */
 
-struct file_identity {
-	uint64_t device, inode, size, changed_s, changed_ns;
-};
-
 static struct {
 	pthread_mutex_t lock;
-	struct hashmap files; /* struct file_identity -> struct python_file */
+	struct hashmap files; /* struct file_version -> struct python_file */
 } known = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
-static bool recall(const struct file_identity *identity, struct python_file *file)
+static bool recall(const struct file_version *version, struct python_file *file)
 {
 	pthread_mutex_lock(&known.lock);
-	const struct python_file *found = hashmap_get(&known.files, KEY(*identity));
+	const struct python_file *found = hashmap_get(&known.files, KEY(*version));
 	if (found)
 		*file = *found;
 	pthread_mutex_unlock(&known.lock);
 	return found;
 }
 
-static void remember(const struct file_identity *identity, const struct python_file *file)
+static void remember(const struct file_version *version, const struct python_file *file)
 {
 	pthread_mutex_lock(&known.lock);
 	if (known.files.len == REMEMBERED_FILES)
 		hashmap_free(&known.files, free);
 
-	void **slot = hashmap_slot(&known.files, KEY(*identity));
+	void **slot = hashmap_slot(&known.files, KEY(*version));
 	*slot = memcpy(*slot ?: xcalloc(1, sizeof(*file)), file, sizeof(*file));
 	pthread_mutex_unlock(&known.lock);
+}
+
+/* The ranks of a node are read at the same time, and only one need parse their file. */
+static int describe_open(int fd, uint64_t deadline_ns, struct python_file *file)
+{
+	struct {
+		struct file_version version;
+		char purpose[8];
+	} subject = { .purpose = "python" };
+	int error = file_version_read(fd, &subject.version);
+	bool has_turn = !error && turn_take(KEY(subject));
+
+	if (!error && !recall(&subject.version, file)) {
+		error = sandbox_run(&(struct sandbox_job){
+			.run = examine,
+			.input = &fd,
+			.result = file,
+			.result_size = sizeof(*file),
+			.fds = &fd,
+			.fd_count = 1,
+			.deadline_ns = deadline_ns,
+		});
+		if (!error)
+			remember(&subject.version, file);
+	}
+	if (has_turn)
+		turn_end(KEY(subject));
+	return error;
 }
 
 /* 0 or -errno. */
 static int describe(const struct address_space *space, const struct code_range *code,
 		    uint64_t deadline_ns, struct python_file *file)
 {
-	struct stat status;
-	int error = mapped_file_stat(space->pid, code->start, code->first_end, &status);
+	int fd = code_range_open(space, code);
 
-	if (error)
-		return error;
-
-	struct file_identity identity = { status.st_dev, status.st_ino, status.st_size,
-					  status.st_ctim.tv_sec, status.st_ctim.tv_nsec };
-	if (recall(&identity, file))
-		return 0;
-
-	int fd = mapped_file_open(space->pid, code->start, code->first_end, status.st_dev,
-				  status.st_ino);
 	if (fd < 0)
 		return fd;
-	*file = (struct python_file){ 0 };
-	error = sandbox_run(&(struct sandbox_job){
-		.run = examine,
-		.input = &fd,
-		.result = file,
-		.result_size = sizeof(*file),
-		.fds = &fd,
-		.fd_count = 1,
-		.deadline_ns = deadline_ns,
-	});
+
+	int error = describe_open(fd, deadline_ns, file);
 	close(fd);
-	if (!error)
-		remember(&identity, file);
 	return error;
 }
 
@@ -196,7 +200,7 @@ bool python_runtime_find(const struct address_space *space, struct python_runtim
 
 	for (enum likelihood turn = 0; turn < (expected ? LIKELIHOODS : ANY_OTHER); turn++) {
 		vec_for_each (code, &space->code) {
-			struct python_file file;
+			struct python_file file = { 0 };
 
 			if (code->end - code->start < MIN_CODE_SIZE ||
 			    likelihood(code, program) != turn || tried++ >= MAX_CANDIDATES)
