@@ -100,6 +100,13 @@ TEARDOWN = [
          ("ncclCommDestroy", "CUDA graph")),
     Case("destroy-pending", dict(destroy=(2, AT, 1), comms=["world", "split"], one_stream=True),
          "missing", (2,), ("{pid2}",), ("OOM",)),
+    # Its neighbour sends through its proxy, so the call does not return.
+    Case("abort-one-2x2", dict(abort=(2, AT), keep_going=True), "not-launched", (2,),
+         ("ncclCommAbort",), shape=dict(TWO_BY_TWO, channels=1)),
+    Case("destroy-one-2x2", dict(destroy=(2, AT), keep_going=True), "not-launched", (2,),
+         ("ncclCommDestroy",), shape=dict(TWO_BY_TWO, channels=1)),
+    Case("abort-one-1x4", dict(abort=(2, AT), keep_going=True), "missing", (2,),
+         ("{pid2}", "lives on"), shape=ONE_NODE),
     Case("orphan", dict(orphan=(2, AT), keep_going=True), "missing", (2,), ("{orphan}",)),
 ]
 CALLS = [
@@ -116,6 +123,10 @@ CALLS = [
          ("ncclGroupStart",), action=FIX, is_silent=True, shape=dict(ranks=2)),
     Case("send-ring", dict(ops=["SendFirst"], exchange=0, **BIG), "deadlock", (0, 1, 2),
          ("ncclGroupStart",), is_silent=True, shape=dict(ranks=3)),
+    Case("send-ring-ib", dict(ops=["SendFirst"], exchange=0, nics=1, **BIG), "deadlock", ALL,
+         ("ncclGroupStart",), is_silent=True),
+    Case("first-send-pair", dict(ops=["SendFirst"], keep_going=True, **BIG), "deadlock", (0, 1),
+         ("ncclGroupStart",), is_silent=True, shape=dict(ranks=2)),
     Case("receive-ring", dict(ops=["RecvFirst"], exchange=0), "deadlock", (0, 1, 2),
          ("ncclGroupStart",), is_silent=True, shape=dict(ranks=3)),
     Case("first-send-send", dict(ops=["SendFirst"]), "deadlock", (0, 1, 2),
@@ -167,11 +178,12 @@ _BY_NAME = {case.name: case for case in CASES}
 # The same on other releases, and on nodes of several GPUs.
 CASES += [
     replace(_BY_NAME[name], name=f"{name}-{version}", version=version)
-    for name in ("split-one", "destroy-graph", "destroy-one", "firewall", "send-ring", "orphan")
+    for name in ("split-one", "destroy-graph", "destroy-one", "destroy-waits-for-peer", "orphan")
+    + ("firewall", "send-ring")
     for version in ("2.26.5", "2.32.3")
 ]
 CASES += [
     replace(_BY_NAME[name], name=f"{name}-{title}", shape=shape)
-    for name in ("split-one", "destroy-graph", "abort-one", "launch-blocked", "launch-blocked-all")
+    for name in ("split-one", "destroy-graph", "launch-blocked", "launch-blocked-all")
     for title, shape in (("2x2", TWO_BY_TWO), ("1x4", ONE_NODE))
 ]

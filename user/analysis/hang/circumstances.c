@@ -1,6 +1,7 @@
 /* What any verdict adds about its job's set-up, and about the state of the ranks that it names. */
 #include "analysis/hang/differences.h"
 #include "analysis/hang/life.h"
+#include "analysis/hang/warning.h"
 #include "model/known_issues.h"
 #include <string.h>
 
@@ -141,7 +142,7 @@ void describe_failure(struct verdict *verdict, const struct seen_process *proces
 		add_evidence(verdict, "pid %d on %s has %d files open, and its limit is %d",
 			     state->pid, process_host(process), state->setup.descriptors,
 			     state->setup.descriptor_limit);
-	if (state->warning)
+	if (warning_is_trouble(state->warning))
 		add_evidence(verdict, "NCCL's last warning in pid %d, which may be old, is \"%s\"",
 			     state->pid, state->warning);
 }

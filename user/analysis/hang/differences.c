@@ -1,4 +1,5 @@
 #include "analysis/hang/differences.h"
+#include "analysis/hang/warning.h"
 #include <string.h>
 
 enum { MEMBERS_OF_VALUE = 8 };
@@ -286,7 +287,7 @@ static enum setting unlike_network(const party_list *parties)
 	bool has_failed = false;
 
 	vec_for_each (party, parties)
-		has_failed |= !party->gpu && party->process->state.warning;
+		has_failed |= !party->gpu && warning_is_trouble(party->process->state.warning);
 
 	enum setting chooser =
 		has_failed ? first_differing(parties, AFFECTS_NETWORK) : SETTING_COUNT;

@@ -1,5 +1,6 @@
 /* Ranks that a communicator lacks, and the living processes that tell what became of them. */
 #include "analysis/hang/life.h"
+#include "analysis/hang/warning.h"
 
 enum { DESCRIBED = 2 };
 
@@ -51,7 +52,7 @@ static void conclude_left(struct verdict *verdict, const party_list *leavers)
 	if (comm->absent.awaited_by)
 		add_evidence(verdict, "%s", wait_phrase(comm->absent.awaited_by).text);
 	vec_for_each (leaver, leavers) {
-		has_warned |= leaver->process->state.warning != NULL;
+		has_warned |= warning_is_trouble(leaver->process->state.warning);
 		if (!leaver->gpu && leaver - leavers->items < DESCRIBED)
 			describe_failure(verdict, leaver->process);
 	}
@@ -77,7 +78,7 @@ static void conclude_left(struct verdict *verdict, const party_list *leavers)
 	conclude(
 		verdict, FINDING_MISSING,
 		was_made
-			? "Read that rank's log for an exception that led to its clean-up, or look for a branch that ends early on it."
+			? CLEAN_UP_ADVICE
 			: "Read that rank's log, with NCCL_DEBUG=WARN, for the error of its ncclCommInitRank.",
 		"%s %s %s, and live%s on", ranks_phrase(&finding->culprits).text,
 		is_one ? "has" : "have",
@@ -94,7 +95,7 @@ bool judge_leavers(const struct cluster *cluster, struct verdict *verdict,
 
 	/* Without a warning, one that had an earlier communicator is only late for this one. */
 	vec_for_each (leaver, &leavers)
-		has_failed |= leaver->process->state.warning != NULL;
+		has_failed |= warning_is_trouble(leaver->process->state.warning);
 	if (comm->members->state->phase == PHASE_INITIALIZING && !has_failed)
 		are_alive = false;
 	if (are_alive && (matters || comm->absent.awaited_by)) {

@@ -118,8 +118,13 @@ party_list find_leavers(const struct cluster *cluster, const struct job_view *jo
 
 	if (!absent || comm->ambiguous)
 		return leavers;
-	if (largest->member_count < (size_t)largest->size)
+	if (job->gpus.len < (size_t)largest->size)
 		add_outsiders(&leavers, cluster, job, OUTSIDER_LEFT);
+	/* Unless the whole job is accounted for, those ranks may just be on other hosts. */
+	if (job->gpus.len + leavers.len != (size_t)largest->size) {
+		vec_free(&leavers);
+		return leavers;
+	}
 	/* A GPU that lacks a communicator which is still being made has not left it. */
 	for (size_t i = 0; first->state->phase != PHASE_INITIALIZING && i < job->gpus.len; i++) {
 		struct gpu *gpu = job->gpus.items[i];

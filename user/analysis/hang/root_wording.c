@@ -176,8 +176,7 @@ void conclude_no_call(struct verdict *verdict, const gpu_list *roots, const stru
 				 : "and has not launched the call that the others wait in");
 	} else if (roots->len == 1 && gpu_closer(gpu)) {
 		conclude(
-			verdict, FINDING_NOT_LAUNCHED,
-			"Read that rank's log for an exception that led to its clean-up, or look for a branch that ends early on it.",
+			verdict, FINDING_NOT_LAUNCHED, CLEAN_UP_ADVICE,
 			"%s is closing its communicator, and never made the call that the others wait in",
 			roots_phrase(verdict).text);
 	} else {
@@ -190,11 +189,9 @@ void conclude_blocked(struct verdict *verdict, const gpu_list *roots, const stru
 	name_roots(verdict, roots);
 	describe_lag(verdict, gpu);
 	verdict->finding.action = ACTION_INVESTIGATE;
-	conclude(
-		verdict, FINDING_NOT_LAUNCHED,
-		"`ncclbpf stacks --all -p {pid}` on {host} shows whether another thread is in CUDA and holds its lock. If none is, look for an Xid in dmesg.",
-		"%s has not launched the call that the others wait in: it is inside %s",
-		roots_phrase(verdict).text, cpu_call_phrase(gpu).text);
+	conclude(verdict, FINDING_NOT_LAUNCHED, BLOCKED_CALL_ADVICE,
+		 "%s has not launched the call that the others wait in: it is inside %s",
+		 roots_phrase(verdict).text, cpu_call_phrase(gpu).text);
 }
 
 void conclude_held_back(struct verdict *verdict, const gpu_list *roots, const struct gpu *gpu)

@@ -27,6 +27,27 @@ static bool is_in_split(const struct gpu *gpu)
 	       !strcmp(gpu_cpu(gpu)->function ?: "", "ncclCommSplit");
 }
 
+/* One look is enough to clear a rank, though not to say that it is stuck there. */
+static bool may_be_in_split(const struct gpu *gpu)
+{
+	vec_for_each (thread, &gpu->process->state.stacks) {
+		if (call_stack_find(thread->native, "ncclCommSplit"))
+			return true;
+	}
+	return is_in_split(gpu);
+}
+
+/* Whether each is seen to be elsewhere, and so is not in the split without a colour. */
+static bool are_placed(const party_list *parties)
+{
+	vec_for_each (party, parties) {
+		if (!party->gpu->waiting && !gpu_cpu(party->gpu)->place &&
+		    !party->process->state.stacks.len)
+			return false;
+	}
+	return true;
+}
+
 /* A child has no size until every rank of its parent has given its colour. */
 static bool awaits_colours(const struct member *member)
 {
@@ -51,7 +72,10 @@ static void conclude_split(struct verdict *verdict, const party_list *inside,
 		party->gpu->waiting = true;
 	finding->action = ACTION_FIX_PROGRAM;
 	if (2 * inside->len > size) {
-		name_parties(verdict, &finding->culprits, outside);
+		name_parties(verdict,
+			     outside->len == 1 || are_placed(outside) ? &finding->culprits
+								      : &finding->candidates,
+			     outside);
 		verdict->blames_cpu = !others_wait;
 		conclude(
 			verdict, FINDING_SETUP_STALLED,
@@ -94,7 +118,7 @@ bool rule_split(UNUSED const struct cluster *cluster, struct verdict *verdict)
 	bool is_over = false;
 	for_each_member (member, parent) {
 		is_over |= child_of(member) && !awaits_colours(member);
-		add_party(child_of(member) || is_in_split(member->gpu) ? &inside : &outside,
+		add_party(child_of(member) || may_be_in_split(member->gpu) ? &inside : &outside,
 			  member->gpu);
 	}
 	if (outside.len && !is_over) {
@@ -157,7 +181,7 @@ static bool search_shrink(const struct communicator *parent, struct shrink_searc
 static bool is_shrinking(const party_list *joined)
 {
 	vec_for_each (party, joined) {
-		if (is_in_split(party->gpu))
+		if (may_be_in_split(party->gpu))
 			return false;
 	}
 	return true;

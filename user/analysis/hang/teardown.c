@@ -5,6 +5,7 @@
  * its proxy to close too.
  */
 #include "analysis/hang/life.h"
+#include <inttypes.h>
 
 /* NCCL's threads notice a request to stop within half a second. */
 #define SHORTEST_WATCH_NS NS_PER_SEC
@@ -163,6 +164,41 @@ static void conclude_unnamed(const struct cluster *cluster, struct verdict *verd
 			 : "while NCCL stops its threads and frees its memory");
 }
 
+/* An open rank that has launched a collective which the closing one has not; or NULL. */
+static const struct member *find_abandoned(const struct member *closer)
+{
+	for_each_member (member, closer->comm) {
+		if (member->state->phase == PHASE_READY && member->state->has_launched &&
+		    member->launches > closer->launches)
+			return member;
+	}
+	return NULL;
+}
+
+/* A proxy that is stopping shows no operations, so only the counts tell who waits for it. */
+static void conclude_abandoned(struct verdict *verdict, const struct member *closer,
+			       const struct member *waiter, const party_list *held)
+{
+	name_parties(verdict, &verdict->finding.culprits, held);
+	add_evidence(verdict,
+		     "%s has launched %" PRIu64 " collectives, and %s has launched %" PRIu64,
+		     comm_rank_phrase(closer->comm, closer->rank).text, closer->launches,
+		     comm_rank_phrase(closer->comm, waiter->rank).text, waiter->launches);
+	conclude(verdict, FINDING_NOT_LAUNCHED, CLEAN_UP_ADVICE,
+		 "%s %s in %s, and never made the call that the others wait in",
+		 ranks_phrase(&verdict->finding.culprits).text, held->len == 1 ? "is" : "are",
+		 closing_call(closer));
+}
+
+static bool any_waits(const party_list *parties)
+{
+	vec_for_each (party, parties) {
+		if (party->gpu->waiting || gpu_cpu(party->gpu)->place == CPU_IN_CUDA)
+			return true;
+	}
+	return false;
+}
+
 /* Ranks that are held only by their waits for others are victims, and an earlier rule has those. */
 bool rule_teardown(const struct cluster *cluster, struct verdict *verdict)
 {
@@ -191,9 +227,12 @@ bool rule_teardown(const struct cluster *cluster, struct verdict *verdict)
 	}
 
 	party_list peers = open_neighbours(closer->comm);
-	if (holder_of(closer) == HELD_BY_GRAPH)
+	const struct member *waiter = held.len < open.len ? find_abandoned(closer) : NULL;
+	if (waiter)
+		conclude_abandoned(verdict, closer, waiter, &held);
+	else if (holder_of(closer) == HELD_BY_GRAPH)
 		conclude_graph(verdict, closer, &held, &open);
-	else if (holder_of(closer) == HELD_BY_PEER && (peers.len || open.len))
+	else if (holder_of(closer) == HELD_BY_PEER && open.len && !any_waits(&open))
 		conclude_peers(verdict, closer, &held, peers.len ? &peers : &open, open.len);
 	else
 		conclude_unnamed(cluster, verdict, closer, &held, &open);

@@ -1,4 +1,5 @@
 /* The verdict on a stuck job that no other rule explains. */
+#include "analysis/hang/life.h"
 #include "analysis/hang/roots.h"
 #include <string.h>
 
@@ -144,7 +145,7 @@ static void conclude_inside_calls(struct verdict *verdict, const struct gpu *wai
 	conclude(
 		verdict, FINDING_INCONCLUSIVE,
 		blocks ? "Run the job without CUDA_LAUNCH_BLOCKING. If it still hangs, look for an Xid in dmesg."
-		       : "`ncclbpf stacks --all -p {pid}` on {host} shows whether another thread is in CUDA and holds its lock. If none is, look for an Xid in dmesg.",
+		       : BLOCKED_CALL_ADVICE,
 		"the job is stuck: %zu of the %zu ranks seen are inside %s, and none launches anything",
 		waiting, verdict->job->gpus.len, cpu_call_phrase(waiter).text);
 }

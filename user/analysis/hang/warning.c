@@ -81,3 +81,8 @@ bool warning_parse_connect(const char *text, char ip[IP_TEXT_SIZE], int *port)
 	*port = (int)(strtoul(number + 1, NULL, 10) & UINT16_MAX);
 	return *port;
 }
+
+bool warning_is_trouble(const char *text)
+{
+	return text && !strstr(text, "requires GDRCopy") && !strcasestr(text, "deprecated");
+}

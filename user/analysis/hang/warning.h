@@ -24,3 +24,5 @@ struct warning {
 struct warning warning_parse(const char *text);
 /* The address of a TCP connection that NCCL has given up; false for any other warning, or NULL. */
 bool warning_parse_connect(const char *text, char ip[IP_TEXT_SIZE], int *port);
+/* False for NULL, and for the notices that NCCL gives as warnings in a job that runs well. */
+bool warning_is_trouble(const char *text);
