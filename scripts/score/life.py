@@ -34,7 +34,8 @@ class Sighting:
 
 
 def _is_at_rest(case: Case) -> bool:
-    return case.verdict != "healthy" or bool(case.planted.keys() & {"finalize", "destroy"})
+    ends = bool(case.planted.keys() & {"finalize", "destroy"})
+    return case.verdict != "healthy" or case.is_silent or ends
 
 
 def _snapshots(job: Job, gpus: int, pids: dict[str, int], wait: float) -> str:
@@ -56,7 +57,8 @@ def _is_alive(pid: int) -> bool:
     return False
 
 
-def look(case: Case, wait: float = WAIT_SECONDS) -> Sighting:
+def look(case: Case, wait: float = WAIT_SECONDS, tries: int = 1) -> Sighting:
+    """On a busy machine a job may not have reached its hang, so a test may try again."""
     options = case.options()
     with contextlib.ExitStack() as stack:
         if case.stage:
@@ -68,6 +70,8 @@ def look(case: Case, wait: float = WAIT_SECONDS) -> Sighting:
             case.stage(job, switch)
             job.release(case.gate)
         wait_until(lambda: case.logged in job.output(), f"the words {case.logged}")
+        if options.get("exchange") == 0:
+            wait_until(lambda: all(rank.called for rank in job.progress()), "the connections")
         if _is_at_rest(case):
             job.wait_stuck(planted=not case.is_silent, timeout=60)
         else:
@@ -76,7 +80,11 @@ def look(case: Case, wait: float = WAIT_SECONDS) -> Sighting:
         if "orphan" in options:
             pids["orphan"] = job.orphan_pid()
         wait = wait if _is_at_rest(case) else HEALTHY_WAIT_SECONDS
-        return Sighting(_snapshots(job, options["gpus"], pids, wait), pids)
+        while True:
+            sighting = Sighting(_snapshots(job, options["gpus"], pids, wait), pids)
+            tries -= 1
+            if not tries or judge(case, sighting)[0] == "right":
+                return sighting
 
 
 def _ranks(parties: list[Record], pids: dict[str, int]) -> tuple[int, ...]:

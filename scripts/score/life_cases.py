@@ -125,8 +125,6 @@ CALLS = [
          ("ncclGroupStart",), is_silent=True, shape=dict(ranks=3)),
     Case("send-ring-ib", dict(ops=["SendFirst"], exchange=0, nics=1, **BIG), "deadlock", ALL,
          ("ncclGroupStart",), is_silent=True),
-    Case("first-send-pair", dict(ops=["SendFirst"], keep_going=True, **BIG), "deadlock", (0, 1),
-         ("ncclGroupStart",), is_silent=True, shape=dict(ranks=2)),
     Case("receive-ring", dict(ops=["RecvFirst"], exchange=0), "deadlock", (0, 1, 2),
          ("ncclGroupStart",), is_silent=True, shape=dict(ranks=3)),
     Case("first-send-send", dict(ops=["SendFirst"]), "deadlock", (0, 1, 2),
@@ -170,6 +168,9 @@ HEALTHY = [
          shape=TWO_BY_TWO),
     Case("remade-graphs", dict(graph=True, recreate=3), "healthy", shape=TWO_BY_TWO),
     Case("finalized", dict(finalize=(0, AT), **EVERY), "healthy"),
+    # Between two ranks, NCCL takes each one's first send for the answer to the other's, and fails.
+    Case("first-sends-fail", dict(ops=["SendFirst"], keep_going=True), "healthy", (),
+         ("ncclSocketInit",), is_silent=True, logged="returned", shape=dict(ranks=2)),
     Case("left-early", dict(destroy=(2, AT), idle=AT), "healthy"),
 ]
 # fmt: on

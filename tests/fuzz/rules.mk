@@ -30,6 +30,11 @@ fuzz-report: $(addprefix $(BUILD)/fuzz/seeds/report/,n1-n2 n2 n3)
 $(BUILD)/fuzz/seeds/snapshot/%: tests/formats/%
 	install -D -m 644 $< $@
 
+$(BUILD)/fuzz/seeds/snapshot/%: tests/fixtures/life/%
+	install -D -m 644 $< $@
+
+fuzz-snapshot: $(addprefix $(BUILD)/fuzz/seeds/snapshot/,firewall.jsonl joins-alone.jsonl \
+	shrink-all-but-one.jsonl destroy-one.jsonl buffer-size.jsonl send-ring.jsonl)
 fuzz-snapshot: $(BUILD)/fuzz/seeds/snapshot/snapshot-1.jsonl
 
 fuzz: $(addprefix fuzz-,$(FUZZERS)) ## fuzz every parser for FUZZ_SECONDS (10) each

@@ -147,6 +147,13 @@ void describe_failure(struct verdict *verdict, const struct seen_process *proces
 			     state->pid, state->warning);
 }
 
+static bool has_circumstances(const struct verdict *verdict, const struct gpu *gpu)
+{
+	return gpu_closer(gpu) || warning_is_trouble(gpu->process->state.warning) ||
+	       lacks_descriptors(&gpu->process->state) ||
+	       verdict->finding.kind == FINDING_NETWORK_STALLED;
+}
+
 static void describe_named(struct verdict *verdict, const struct gpu *gpu)
 {
 	const struct process_state *state = &gpu->process->state;
@@ -170,6 +177,8 @@ static void describe_named(struct verdict *verdict, const struct gpu *gpu)
 void describe_circumstances(const struct cluster *cluster, struct verdict *verdict)
 {
 	const struct job_view *job = verdict->job;
+	/* A job can be at rest because its calls have failed. */
+	bool is_idle = !verdict->finding.fault && !job->moving;
 	size_t described = 0;
 
 	if (!job->comms.len)
@@ -184,10 +193,7 @@ void describe_circumstances(const struct cluster *cluster, struct verdict *verdi
 	parties.len = outsiders;
 	vec_for_each (gpu, &job->gpus) {
 		add_party(&parties, *gpu);
-		if ((*gpu)->named &&
-		    (gpu_closer(*gpu) || (*gpu)->process->state.warning ||
-		     verdict->finding.kind == FINDING_NETWORK_STALLED ||
-		     lacks_descriptors(&(*gpu)->process->state)) &&
+		if ((is_idle || (*gpu)->named) && has_circumstances(verdict, *gpu) &&
 		    described++ < RANKS_DESCRIBED)
 			describe_named(verdict, *gpu);
 	}

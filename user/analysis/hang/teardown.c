@@ -6,6 +6,7 @@
  */
 #include "analysis/hang/life.h"
 #include <inttypes.h>
+#include <string.h>
 
 /* NCCL's threads notice a request to stop within half a second. */
 #define SHORTEST_WATCH_NS NS_PER_SEC
@@ -112,7 +113,7 @@ static party_list open_neighbours(const struct communicator *comm)
 		bool is_held = false;
 
 		vec_for_each (member, &node->members)
-			is_held |= holder_of(*member) == HELD_BY_PEER;
+			is_held |= holder_of(*member) != HELD_BY_NOTHING;
 		vec_for_each (member, &node->members) {
 			if (is_held && (*member)->state->phase == PHASE_READY)
 				add_party(&found, (*member)->gpu);
@@ -133,7 +134,10 @@ static void conclude_peers(struct verdict *verdict, const struct member *closer,
 	name_parties(verdict, are_few ? &finding->culprits : &finding->candidates, peers);
 	vec_for_each (party, held)
 		party->gpu->waiting = true;
-	add_evidence(verdict, "%s", closing_phrase(closer).text);
+	add_evidence(verdict, "%s",
+		     closer->state->released
+			     ? closing_phrase(closer).text
+			     : "this release of NCCL makes the ranks of a node close together");
 	verdict->blames_cpu = are_few;
 	finding->action = are_few ? ACTION_FIX_PROGRAM : ACTION_INVESTIGATE;
 	conclude(
@@ -150,7 +154,11 @@ static void conclude_unnamed(const struct cluster *cluster, struct verdict *verd
 	bool is_work = holder_of(closer) == HELD_BY_WORK;
 	struct phrase closing = add_side(verdict, "Closing", held);
 
-	suspect_absent(cluster, verdict);
+	party_list leavers = find_leavers(cluster, verdict->job, verdict->comm);
+
+	if (!leavers.len)
+		suspect_absent(cluster, verdict);
+	vec_free(&leavers);
 	if (open->len)
 		add_side(verdict, "Not closing", open);
 	name_parties(verdict, &verdict->finding.candidates, open);
@@ -188,6 +196,13 @@ static void conclude_abandoned(struct verdict *verdict, const struct member *clo
 		 "%s %s in %s, and never made the call that the others wait in",
 		 ranks_phrase(&verdict->finding.culprits).text, held->len == 1 ? "is" : "are",
 		 closing_call(closer));
+}
+
+/* In 2.32, the ranks of a node meet in a barrier before any stops its proxy. */
+static bool has_barrier(const struct member *closer)
+{
+	return closer->state->phase == PHASE_CLOSING &&
+	       strverscmp(closer->process->state.version ?: "", "2.32") >= 0;
 }
 
 static bool any_waits(const party_list *parties)
@@ -228,11 +243,12 @@ bool rule_teardown(const struct cluster *cluster, struct verdict *verdict)
 
 	party_list peers = open_neighbours(closer->comm);
 	const struct member *waiter = held.len < open.len ? find_abandoned(closer) : NULL;
+	bool needs_peers = holder_of(closer) == HELD_BY_PEER || (peers.len && has_barrier(closer));
 	if (waiter)
 		conclude_abandoned(verdict, closer, waiter, &held);
 	else if (holder_of(closer) == HELD_BY_GRAPH)
 		conclude_graph(verdict, closer, &held, &open);
-	else if (holder_of(closer) == HELD_BY_PEER && open.len && !any_waits(&open))
+	else if (needs_peers && open.len && !any_waits(&open))
 		conclude_peers(verdict, closer, &held, peers.len ? &peers : &open, open.len);
 	else
 		conclude_unnamed(cluster, verdict, closer, &held, &open);
