@@ -1,4 +1,4 @@
-"""Failures from a job's set-up to its teardown, after users' reports, each with its right answer."""
+"""Failures from a job's set-up to its teardown, after users' reports, with the right answers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace

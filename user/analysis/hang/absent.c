@@ -217,6 +217,8 @@ bool rule_died(const struct cluster *cluster, struct verdict *verdict)
 
 	if (job->moving && !job->stuck)
 		return false;
+
+	party_list leavers = job_leavers(cluster, job);
 	vec_for_each (each, &job->comms) {
 		const struct communicator *comm = *each;
 
@@ -232,10 +234,11 @@ bool rule_died(const struct cluster *cluster, struct verdict *verdict)
 			       (!absence.closing && each == job->comms.items && !job->moving) ||
 			       (job->stuck && comm_is_one_node(comm) && comm->members->launches);
 		/* One that has left in good order harms only ranks that still wait in a call. */
-		bool is_missed = absence.errors ||
-				 (!absence.closing && !job->moving && job->waits_in_cuda) ||
+		bool is_missed = comm->absent.awaited_by || absence.errors ||
+				 (!absence.closing && each == job->comms.items && !job->moving &&
+				  job->waits_in_cuda) ||
 				 (job->stuck && comm_is_one_node(comm) && comm->members->launches);
-		if (judge_leavers(cluster, verdict, comm, is_missed))
+		if ((is_missed && blame_leavers(cluster, verdict, comm, &leavers)) || leavers.len)
 			matters = absence.errors = false;
 		if (death_is_evident(&absence) &&
 		    (absence.errors || (matters && !absence.narrowed)))
@@ -244,9 +247,10 @@ bool rule_died(const struct cluster *cluster, struct verdict *verdict)
 			conclude_host_silent(cluster, verdict, &absence);
 		vec_free(&absence.placed);
 		if (verdict->finding.summary)
-			return true;
+			break;
 	}
-	return false;
+	vec_free(&leavers);
+	return verdict->finding.summary;
 }
 
 void suspect_absent(const struct cluster *cluster, struct verdict *verdict)

@@ -6,13 +6,13 @@
 
 enum { ATTEMPTS_SHOWN = 4 };
 
-struct attempt {
+struct connect_attempt {
 	struct party from, to;
 	struct stalled_socket socket;
 	bool has_failed; /* NCCL has given it up */
 };
 
-typedef VEC(struct attempt) attempt_list;
+typedef VEC(struct connect_attempt) attempt_list;
 
 /* ---- Finding them ---- */
 
@@ -43,7 +43,7 @@ static void index_listeners(struct hashmap *listeners, struct gpu *gpu)
 
 /* A process has other connections too. Only one to a rank's own listener is the job's. */
 static void add_attempt(attempt_list *attempts, const struct hashmap *listeners,
-			struct attempt attempt)
+			struct connect_attempt attempt)
 {
 	struct label exact = address_key(attempt.socket.to_ip, attempt.socket.to_port);
 	struct label any = address_key(attempt.socket.to_ip, 0);
@@ -59,10 +59,12 @@ static void add_attempt(attempt_list *attempts, const struct hashmap *listeners,
 static void add_attempts(attempt_list *attempts, const struct hashmap *listeners, struct party from)
 {
 	const struct process_state *state = &from.process->state;
-	struct attempt failed = { from, .socket.from = state->setup.interface, .has_failed = true };
+	struct connect_attempt failed = { from, .socket.from = state->setup.interface,
+					  .has_failed = true };
 
 	vec_for_each (socket, &state->setup.stalled)
-		add_attempt(attempts, listeners, (struct attempt){ from, .socket = *socket });
+		add_attempt(attempts, listeners,
+			    (struct connect_attempt){ from, .socket = *socket });
 	if (warning_parse_connect(state->warning, failed.socket.to_ip, &failed.socket.to_port))
 		add_attempt(attempts, listeners, failed);
 }
@@ -119,7 +121,7 @@ static bool is_loopback(const char *ip)
 }
 
 /* Whether it listens on loopback, or on an interface whose name few of the job's ranks have. */
-static bool has_odd_interface(const struct job_view *job, const struct attempt *attempt)
+static bool has_odd_interface(const struct job_view *job, const struct connect_attempt *attempt)
 {
 	const struct interface *odd = interface_of(attempt->to);
 	size_t same = 0, other = 0;
@@ -138,7 +140,7 @@ static bool has_odd_interface(const struct job_view *job, const struct attempt *
 	return same < other;
 }
 
-static void describe_attempt(struct verdict *verdict, const struct attempt *attempt)
+static void describe_attempt(struct verdict *verdict, const struct connect_attempt *attempt)
 {
 	struct rank_id from = party_id(verdict, attempt->from), to = party_id(verdict, attempt->to);
 	struct stalled_link *link = vec_push(&verdict->finding.hang.links);
@@ -171,7 +173,7 @@ static void name_ends(struct verdict *verdict, struct rank_list *list, const att
 	vec_free(&parties);
 }
 
-static const char *advice_for(const struct attempt *first, bool is_odd)
+static const char *advice_for(const struct connect_attempt *first, bool is_odd)
 {
 	if (is_odd)
 		return "On {host}, set NCCL_SOCKET_IFNAME to an interface that the other hosts can reach.";
@@ -183,7 +185,7 @@ static const char *advice_for(const struct attempt *first, bool is_odd)
 /* As with links, an end is singled out only where attempts from several places meet in it. */
 static void conclude_attempts(struct verdict *verdict, const attempt_list *attempts)
 {
-	const struct attempt *first = attempts->items;
+	const struct connect_attempt *first = attempts->items;
 	struct finding *finding = &verdict->finding;
 	bool one_source = true, one_target = true;
 

@@ -6,10 +6,10 @@
 #include "analysis/hang/links.h"
 #include "analysis/hang/parties.h"
 
-enum { STEPS_SHOWN = 4 };
+enum { WAITS_SHOWN = 4 };
 
 /* A GPU that cannot go on until `next` has got past a call of the same kind. */
-struct step {
+struct exchange_wait {
 	struct gpu *gpu, *next;
 	const struct member *member;
 	const struct wait *edge; /* NULL while it connects for that call */
@@ -47,7 +47,7 @@ static bool holds_for_good(const struct wait *edge)
 }
 
 /* A first send or receive also blocks its CPU, until the peer connects the other way. */
-static struct step connecting_step(struct gpu *gpu)
+static struct exchange_wait connecting_wait(struct gpu *gpu)
 {
 	for (size_t i = 0; i < gpu->member_count; i++) {
 		const struct member *member = gpu->members[i];
@@ -58,27 +58,27 @@ static struct step connecting_step(struct gpu *gpu)
 
 		const struct member *peer = comm_member(member->comm, state->connecting.items[0]);
 		if (peer && member_is_setting_up(peer) && peer->state->connects == state->connects)
-			return (struct step){ gpu, peer->gpu, member, NULL,
-					      state->connects == CONNECTS_SENDS };
+			return (struct exchange_wait){ gpu, peer->gpu, member, NULL,
+						       state->connects == CONNECTS_SENDS };
 	}
-	return (struct step){ 0 };
+	return (struct exchange_wait){ 0 };
 }
 
-static struct step step_of(struct gpu *gpu)
+static struct exchange_wait wait_of(struct gpu *gpu)
 {
 	if (gpu->busy || gpu->unclear || !vertex_is_final(&gpu->vertex))
-		return (struct step){ 0 };
+		return (struct exchange_wait){ 0 };
 	for (uint32_t i = 0; i < gpu->vertex.edge_count; i++) {
 		const struct wait *edge = &gpu->vertex.edges[i];
 
 		if (holds_for_good(edge))
-			return (struct step){ gpu, edge->end->peer->gpu, edge->end->member, edge,
-					      edge->end->op->send };
+			return (struct exchange_wait){ gpu, edge->end->peer->gpu, edge->end->member,
+						       edge, edge->end->op->send };
 	}
-	return connecting_step(gpu);
+	return connecting_wait(gpu);
 }
 
-/* A GPU in a cycle of steps, or NULL. Each GPU is visited once. */
+/* A GPU in a cycle of such waits, or NULL. Each GPU is visited once. */
 static struct gpu *find_cycle(const struct job_view *job)
 {
 	struct hashmap start_of = { 0 };
@@ -88,7 +88,7 @@ static struct gpu *find_cycle(const struct job_view *job)
 		struct gpu *start = job->gpus.items[i];
 
 		for (struct gpu *gpu = start; gpu && gpu->vertex.edge_count;
-		     gpu = step_of(gpu).next) {
+		     gpu = wait_of(gpu).next) {
 			uintptr_t key = (uintptr_t)gpu;
 			void **visitor = hashmap_slot(&start_of, KEY(key));
 
@@ -102,19 +102,19 @@ static struct gpu *find_cycle(const struct job_view *job)
 	return found;
 }
 
-static void describe_step(struct verdict *verdict, const struct step *step)
+static void describe_wait(struct verdict *verdict, const struct exchange_wait *wait)
 {
-	const struct communicator *comm = step->member->comm;
+	const struct communicator *comm = wait->member->comm;
 
-	if (step->edge)
-		add_evidence(verdict, "%s", wait_phrase(step->edge).text);
+	if (wait->edge)
+		add_evidence(verdict, "%s", wait_phrase(wait->edge).text);
 	else
 		add_evidence(
 			verdict,
 			"%s is connecting for its first %s %s, which is not connecting for that",
-			comm_rank_phrase(comm, step->member->rank).text,
-			step->sends ? "send to" : "receive from",
-			comm_rank_phrase(comm, step->member->state->connecting.items[0]).text);
+			comm_rank_phrase(comm, wait->member->rank).text,
+			wait->sends ? "send to" : "receive from",
+			comm_rank_phrase(comm, wait->member->state->connecting.items[0]).text);
 }
 
 bool rule_crossed_exchange(UNUSED const struct cluster *cluster, struct verdict *verdict)
@@ -125,15 +125,15 @@ bool rule_crossed_exchange(UNUSED const struct cluster *cluster, struct verdict 
 
 	if (!first)
 		return false;
-	verdict->comm = step_of(first).member->comm;
+	verdict->comm = wait_of(first).member->comm;
 	for (struct gpu *gpu = first; !count || gpu != first; count++) {
-		struct step step = step_of(gpu);
+		struct exchange_wait wait = wait_of(gpu);
 
-		if (count < STEPS_SHOWN)
-			describe_step(verdict, &step);
+		if (count < WAITS_SHOWN)
+			describe_wait(verdict, &wait);
 		name_gpu(verdict, culprits, gpu);
-		sends += step.sends;
-		gpu = step.next;
+		sends += wait.sends;
+		gpu = wait.next;
 	}
 	conclude(
 		verdict, FINDING_DEADLOCK,

@@ -87,23 +87,33 @@ static void conclude_left(struct verdict *verdict, const party_list *leavers)
 		is_one ? "s" : "");
 }
 
-bool judge_leavers(const struct cluster *cluster, struct verdict *verdict,
-		   const struct communicator *comm, bool matters)
+party_list job_leavers(const struct cluster *cluster, const struct job_view *job)
 {
-	party_list leavers = find_leavers(cluster, verdict->job, comm);
-	bool are_alive = leavers.len, has_failed = false;
+	const struct communicator *largest = job->comms.items[0];
+	party_list leavers = find_leavers(cluster, job, largest);
+	bool has_failed = false;
 
 	/* Without a warning, one that had an earlier communicator is only late for this one. */
 	vec_for_each (leaver, &leavers)
 		has_failed |= warning_is_trouble(leaver->process->state.warning);
-	if (comm->members->state->phase == PHASE_INITIALIZING && !has_failed)
-		are_alive = false;
-	if (are_alive && (matters || comm->absent.awaited_by)) {
-		verdict->comm = comm;
-		conclude_left(verdict, &leavers);
+	if (largest->members->state->phase == PHASE_INITIALIZING && !has_failed)
+		vec_free(&leavers);
+	return leavers;
+}
+
+bool blame_leavers(const struct cluster *cluster, struct verdict *verdict,
+		   const struct communicator *comm, const party_list *of_job)
+{
+	const struct communicator *largest = verdict->job->comms.items[0];
+	bool is_whole = largest->member_count == (size_t)largest->size;
+	party_list own = is_whole ? find_leavers(cluster, verdict->job, comm) : (party_list){ 0 };
+
+	if (own.len || of_job->len) {
+		verdict->comm = own.len ? comm : largest;
+		conclude_left(verdict, own.len ? &own : of_job);
 	}
-	vec_free(&leavers);
-	return are_alive;
+	vec_free(&own);
+	return verdict->finding.summary;
 }
 
 void identify_latecomer(const struct cluster *cluster, struct verdict *verdict)

@@ -9,12 +9,11 @@ const struct member *gpu_closer(const struct gpu *gpu);
 struct phrase closing_phrase(const struct member *member);
 
 /* leavers.c */
-/*
- * Whether the ranks that the communicator lacks are all known to be alive. If that `matters`, or
- * a rank waits for them, this also concludes.
- */
-bool judge_leavers(const struct cluster *cluster, struct verdict *verdict,
-		   const struct communicator *comm, bool matters);
+/* Those that have left the job's largest communicator, if they are all that it lacks. */
+party_list job_leavers(const struct cluster *cluster, const struct job_view *job);
+/* For a communicator whose absent ranks are waited for. Concludes if they are known to be alive. */
+bool blame_leavers(const struct cluster *cluster, struct verdict *verdict,
+		   const struct communicator *comm, const party_list *of_job);
 /* Gives a lone culprit that has no pid that of the one process which can be it. */
 void identify_latecomer(const struct cluster *cluster, struct verdict *verdict);
 /* Gives culprits the hosts of their forks. False unless every culprit has left a fork. */

@@ -1,15 +1,13 @@
 #include "backends/setup/survey.h"
 #include "backends/setup/environment.h"
-#include "base/file.h"
 #include "base/task.h"
+#include "proc/machine.h"
 #include "proc/ports.h"
 #include "proc/status.h"
-#include <ctype.h>
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <sched.h>
 #include <stdatomic.h>
-#include <sys/utsname.h>
 
 enum { MAX_CPUS = 8192, MAX_PORT_READERS = 256 };
 
@@ -143,38 +141,6 @@ static void put_library(pid_t pid, const struct mapping *mapping, struct setting
 		settings_put(settings, setting, name.text);
 }
 
-/* "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  550.54.15  Release Build ..." */
-static void put_driver(struct settings *settings)
-{
-	char text[512], *rest = text;
-
-	if (file_read(text, sizeof(text), "/proc/driver/nvidia/version") <= 0)
-		return;
-	text[strcspn(text, "\n")] = '\0';
-	for (const char *word; (word = strsep(&rest, " "));) {
-		if (isdigit((unsigned char)*word) && strchr(word, '.')) {
-			settings_put(settings, SETTING_KERNEL_DRIVER, word);
-			return;
-		}
-	}
-}
-
-/* NCCL tunes by the architecture and the vendor. */
-static void put_cpu(struct settings *settings)
-{
-	char text[256];
-	struct utsname system;
-	const char *vendor = file_read(text, sizeof(text), "/proc/cpuinfo") > 0
-				     ? file_value(text, "vendor_id\t:")
-				     : NULL;
-
-	if (!uname(&system))
-		settings_put(settings, SETTING_CPU,
-			     phrase("%s%s%.*s", system.machine, vendor ? " " : "",
-				    (int)strcspn(vendor ?: "", "\n"), vendor ?: "")
-				     .text);
-}
-
 void survey_settings(pid_t pid, struct setup_survey *survey)
 {
 	struct settings *settings = survey->settings = settings_new();
@@ -192,8 +158,7 @@ void survey_settings(pid_t pid, struct setup_survey *survey)
 	maps_close(&maps);
 	set_problem(survey, pid, error ?: environment_read_live(pid, &files, settings),
 		    "environment-unread", "its environment");
-	put_driver(settings);
-	put_cpu(settings);
+	machine_read_settings(settings);
 }
 
 /* ---- The result ---- */
