@@ -123,6 +123,13 @@ static void a_process_group_outranks_the_environment(UNUSED void **state)
 		trainer_equals(&agreeing.trainer, &(struct trainer){ RANK_FROM_GROUP, 3, 8, 77 }));
 	assert_true(
 		trainer_equals(&differing.trainer, &(struct trainer){ RANK_FROM_GROUP, 5, 8, 0 }));
+
+	/* What the children of mp.spawn inherit is right for one of them, by chance. */
+	struct rank_claim lucky =
+		claim_for(&(struct relative){ 12, 1, TOLD(4, .is_heir = true), GROUPED(4) });
+	claims_settle((struct rank_claim *[]){ &lucky, &differing }, 2);
+	assert_true(trainer_equals(&lucky.trainer, &(struct trainer){ RANK_FROM_GROUP, 4, 8, 0 }));
+
 	/* A forked loader has a copy of the groups. A forked rank has made its own. */
 	CHECK({ 10, 1, 3, LOADED, GROUPED(3) },
 	      { 11, 10, NONE, LOADED, GROUPED(3), .is_fork = true });

@@ -82,7 +82,7 @@ static void make_entries(struct board *board)
 		entry_for(board, reading_find(latest, row->parent), row->who.gpu);
 	}
 	vec_for_each (row, &latest->rows) {
-		if (row->type == &library_rows ? row->library->type->has_ranks
+		if (row->type == &library_rows ? row->library->type->has_ranks && !row->is_worker
 					       : row->type->has_states) {
 			const struct row *library = reading_find(latest, row->parent);
 			bool has_one = false;

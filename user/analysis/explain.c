@@ -6,6 +6,8 @@
 
 /* Below these, what is missing is no more than the edges of a run give. */
 static const double MIN_MISSING_SHARE = 0.05;
+/* A proxy without network work still idles for a moment as it starts. */
+static const double MIN_IDLE_SHARE = 0.001;
 enum { MIN_UNTIMED = 1000 };
 
 static void explain_coverage(struct reading *reading, const struct row *libraries)
@@ -29,7 +31,9 @@ static void explain_proxies(struct reading *reading, const struct row *proxies,
 	uint64_t divided = proxies->seen[TOTAL_WAIT_GPU] + proxies->seen[TOTAL_WAIT_NETWORK];
 	uint64_t untimed = ops - MIN(ops, operations->seen[TOTAL_TIMED]);
 
-	if (proxies->seen[TOTAL_SAMPLED] && divided < (1 - MIN_MISSING_SHARE) * idle)
+	if (proxies->seen[TOTAL_SAMPLED] && divided < (1 - MIN_MISSING_SHARE) * idle &&
+	    (proxies->seen[TOTAL_COUNT] ||
+	     idle >= MIN_IDLE_SHARE * row_sum(proxies, THREAD_TIME, false)))
 		NOTE(&reading->notes, 0, "idle-undivided",
 		     "%.0f %% of proxy.idle is in neither wait.gpu nor wait.network: no sample showed what those proxies waited for",
 		     100.0 * (idle - divided) / idle);

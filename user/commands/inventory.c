@@ -199,8 +199,12 @@ void inventory_take(struct inventory *inventory, const process_list *processes)
 	claims_settle_array(claims, processes->len);
 	for (size_t i = 0; i < processes->len; i++)
 		explain_refutation(&claims[i], &inventory->notes);
-	vec_for_each (library, &inventory->libraries)
-		library->trainer = claims[library->process - processes->items].trainer;
+	vec_for_each (library, &inventory->libraries) {
+		const struct rank_claim *claim = &claims[library->process - processes->items];
+
+		library->trainer = claim->trainer;
+		library->is_worker = claim->is_worker;
+	}
 	free(claims);
 }
 

@@ -17,6 +17,7 @@ struct listed_library {
 	const struct process *process;
 	const struct module *module; /* NULL for such a rank */
 	struct trainer trainer;
+	bool is_worker; /* as in struct rank_claim */
 	bool was_read;	/* so `comms` has them all */
 	bool is_loader; /* a fork of a process that has a communicator */
 	/* Those that are initialised, with the one that numbers its rank in the job first. */

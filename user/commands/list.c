@@ -121,6 +121,8 @@ static struct phrase rank_cell(const struct listed_library *library)
 		return phrase("%d of %d", first->rank, first->key.size);
 	if (library->process->told.is_launcher || library->is_loader)
 		return phrase("%s", library->is_loader ? "loader" : "launcher");
+	if (library->is_worker)
+		return phrase("worker");
 	if (!library->module || !library->module->image->library->type->has_ranks)
 		return phrase("-");
 	return phrase("%s", library->was_read && !library->initializing ? "unused" : "?");

@@ -121,9 +121,13 @@ static void conclude_claim(struct settlement *settlement, struct rank_claim *cla
 	const struct family *family = family_of(settlement, claim);
 
 	claim->trainer = (struct trainer){ 0 };
+	claim->is_worker = family && family->users && !family->refutation && claim->told.is_heir &&
+			   !claim->largest_comm && !has_own_group(settlement, claim);
 	if (has_own_group(settlement, claim)) {
 		claim->trainer = claim->grouped;
-		if (agrees_with_group(claim))
+		/* One of mp.spawn's children can agree by chance with what they all inherited. */
+		if (family && agrees_with_group(claim) &&
+		    !(claim->told.is_heir && family->refutation))
 			claim->trainer.launch = claim->told.trainer.launch;
 		return;
 	}

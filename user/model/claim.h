@@ -44,6 +44,7 @@ struct rank_claim {
 	/* The result. A refutation stays, since its evidence may exit. */
 	struct trainer trainer;
 	enum refutation refutation;
+	bool is_worker; /* a rank has started it, and it does not use NCCL */
 };
 
 /* Returns whether that may change the result. An unknown size is 0, and an unknown GPU -1. */

@@ -125,6 +125,7 @@ struct row {
 	int comm_size, comm_nodes, node; /* of a rank; the last is NCCL's number for its node */
 	uint32_t comm_order;		 /* as in struct comm_key */
 	bool observable;		 /* a rank's arrivals can be told */
+	bool is_worker;			 /* of a library: as in struct rank_claim */
 	bool confirmed; /* of a library: what its probes read from its structures holds */
 };
 

@@ -110,8 +110,10 @@ void traced_settle_ranks(struct tracer *tracer)
 		*vec_push(&claims) = &(*process)->claim;
 	claims_settle(claims.items, claims.len);
 	vec_for_each (process, &tracer->processes) {
-		vec_for_each (tracee, &(*process)->tracees)
+		vec_for_each (tracee, &(*process)->tracees) {
 			(*tracee)->library->row.trainer = (*process)->claim.trainer;
+			(*tracee)->library->row.is_worker = (*process)->claim.is_worker;
+		}
 	}
 	vec_free(&claims);
 }

@@ -2,13 +2,18 @@
 #include "backends/nccl/sampler.h"
 #include "backends/torch/reader.h"
 
-/* The gaps grow fourfold from the first, so the last try comes 85 seconds after the communicator.
+/*
+ * The gaps grow fourfold from the first, so the last try comes 85 seconds after the communicator.
+ * A process that has shown no group is likely to have no PyTorch, and gets fewer.
  */
-enum { MAX_TRIES = 6 };
+enum { MAX_TRIES = 6, TRIES_WITHOUT_GROUP = 3 };
 static const uint64_t FIRST_GAP_NS = 250 * NS_PER_MS;
-/* A process that makes communicators all the time gets one part in this of a core for lookups. */
-enum { LOOKUP_SHARE = 2000 };
-static const uint64_t LONGEST_PAUSE_NS = 60 * NS_PER_SEC;
+/*
+ * A process that makes communicators all the time gets one part in this of a core for lookups. It
+ * may run ahead of that share by BURST_NS, so that a job's first groups are named at once.
+ */
+enum { LOOKUP_SHARE = 100, UNHURRIED_LOOKUP_SHARE = 2000 };
+static const uint64_t BURST_NS = 180 * NS_PER_SEC;
 
 struct unnamed_comm {
 	uint64_t hash, address;
@@ -94,12 +99,11 @@ static void finish_lookup(struct sampler *sampler)
 		traced_settle_ranks(tracee->tracer);
 		name_comms(sampler, &lookup->identity);
 	}
-	if (tracee->tracer->options.unhurried)
-		search->allowed_ns =
-			now_ns() + MIN(LOOKUP_SHARE * lookup->cost_ns, LONGEST_PAUSE_NS);
-	else
-		search->allowed_ns =
-			now_ns() + MIN(LOOKUP_SHARE / 20 * lookup->cost_ns, NS_PER_SEC);
+
+	uint64_t share = tracee->tracer->options.unhurried ? UNHURRIED_LOOKUP_SHARE : LOOKUP_SHARE;
+	/* The first also looks up PyTorch's symbols, which says nothing of the next one's cost. */
+	search->paid_ns =
+		MAX(search->paid_ns, now_ns()) + MIN(share * lookup->cost_ns, BURST_NS / 3);
 	task_release(search->task);
 	search->task = NULL;
 }
@@ -121,6 +125,16 @@ static void start_lookup(struct sampler *sampler)
 		comm->is_looked_up = true;
 }
 
+static bool is_due(const struct sampler *sampler)
+{
+	const struct identity_search *search = &sampler->identity;
+	bool has_group = sampler->tracee->process->claim.grouped.source;
+	uint64_t now = now_ns();
+
+	return search->tries < (has_group ? MAX_TRIES : TRIES_WITHOUT_GROUP) &&
+	       now >= search->due_ns && search->paid_ns <= now + BURST_NS;
+}
+
 void identity_step(struct sampler *sampler, bool at_once)
 {
 	struct identity_search *search = &sampler->identity;
@@ -133,9 +147,7 @@ void identity_step(struct sampler *sampler, bool at_once)
 		if (!account || account->group)
 			vec_swap_remove(&search->unnamed, i);
 	}
-	if (!search->task && search->unnamed.len &&
-	    (at_once ||
-	     (search->tries < MAX_TRIES && now_ns() >= MAX(search->due_ns, search->allowed_ns))))
+	if (!search->task && search->unnamed.len && (at_once || is_due(sampler)))
 		start_lookup(sampler);
 }
 

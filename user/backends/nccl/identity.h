@@ -15,9 +15,9 @@ struct identity_search {
 	struct task *task;
 	struct identity_lookup *lookup; /* the task's */
 	VEC(struct unnamed_comm) unnamed;
-	unsigned tries;	     /* since the latest new communicator */
-	uint64_t due_ns;     /* of the next */
-	uint64_t allowed_ns; /* before which none starts, to bound their CPU time */
+	unsigned tries;	  /* since the latest new communicator */
+	uint64_t due_ns;  /* of the next */
+	uint64_t paid_ns; /* when their share of the CPU will have covered the lookups so far */
 };
 
 /* For a rank that has just been given its account. */
