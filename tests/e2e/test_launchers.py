@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import tool
 from rig import SOCKET_RING, Job
-from tracing import Attach, attach, select
+from tracing import Attach, attach, cgroup, select
 
 MASTER = {"MASTER_ADDR": "n1", "MASTER_PORT": "29500"}
 LATE = 0
@@ -142,15 +142,16 @@ def only_child(pid):
 
 
 def test_a_rank_that_has_not_loaded_nccl_is_found_beside_one_that_has(nccl):
-    step = {"SLURM_JOB_ID": f"9{os.getpid()}", "SLURM_STEP_ID": 0, "SLURM_NTASKS": 2}
+    step = {"SLURM_JOB_ID": 88, "SLURM_STEP_ID": 0, "SLURM_NTASKS": 2}
     wrapped = ["sh", "-c", '"$@"; :', "sh", sys.executable, "-c", WAITS]
     with (
-        started([sys.executable, "-c", LOADS, nccl], SLURM_PROCID=0, **step) as loaded,
-        started(wrapped, SLURM_PROCID=1, **step) as shell,
-        started(wrapped, SLURM_PROCID=1, **step | {"SLURM_STEP_ID": 1}),
+        cgroup() as (folder, enter),
+        started([*enter, sys.executable, "-c", LOADS, nccl], SLURM_PROCID=0, **step) as loaded,
+        started([*enter, *wrapped], SLURM_PROCID=1, **step) as shell,
+        started([*enter, *wrapped], SLURM_PROCID=1, **step | {"SLURM_STEP_ID": 1}),
     ):
         late = only_child(shell)
-        records = snapshot("--job", step["SLURM_JOB_ID"])
+        records = snapshot("--cgroup", folder, "--job", 88)
         assert numbers(records) == {loaded: 0, late: 1} and len(records) == 2
         assert len({r["launch"] for r in records}) == 1
         assert [r["pid"] for r in snapshot("-p", loaded)] == [loaded]

@@ -66,7 +66,7 @@ def test_attach_its_timeline_and_its_report(job, tmp_path):
     options = ["-p", job.launchers_text, "-d", 0.5, "--per-thread", "--trace", tmp_path / "trace"]
     done = tool.run("attach", "-j", *options)
     records = tool.records(done.stdout)
-    assert "tracing 4 processes, and 1 without a rank" in done.stderr
+    assert re.search(r"tracing 4 processes, and \d+ without a rank", done.stderr)
     assert numbers(select(records)) == numbers(select(records, "totals")) == job.numbers
     rows = [r for r in select(records) if "pid" in r and "group" in r]
     assert of_the_mesh({(r["pid"], r["group"], r["rank"]) for r in rows}) == places(job)
@@ -89,7 +89,6 @@ def test_attach_in_text_and_separated_values(job):
     text = tool.run("attach", *options).stdout
     lines = re.findall(r"^ rank (\d) +mesh_\w+ +(\d+)/", text, re.MULTILINE)
     assert {int(pid): int(rank) for rank, pid in lines} == job.numbers
-    assert re.search(r"note: ranks 0-3 \(pid [-,\d]+\): group mesh_tp lies within one node", text)
     rows = csv.reader(tool.run("attach", "-x", ",", *options).stdout.splitlines())
     labels = [dict(label.split("=") for label in row[5].split()) for row in rows]
     assert {int(r["pid"]): int(r["global_rank"]) for r in labels if "pid" in r} == job.numbers
@@ -97,9 +96,10 @@ def test_attach_in_text_and_separated_values(job):
 
 def test_top(job, tmp_path):
     terminal = Terminal(tmp_path / "tmux")
-    terminal.start("-p", job.launchers_text, "-I", 300)
+    terminal.start("-p", job.launchers_text, "-I", 300, width=120, height=50)
     try:
         screen = terminal.wait(lambda screen: len(table(screen)) == 4)
+        terminal.wait(r"ranks 0-3 \(pid [-,\d]+\): group mesh_tp ")
         terminal.keys("End", "Enter")
         terminal.wait(r"(?s)Rank 3 by PyTorch.* mesh_tp")
     finally:

@@ -4,12 +4,14 @@
 #include "base/task.h"
 #include "proc/discovery/ranks.h"
 #include <errno.h>
+#include <stdatomic.h>
 
 /* What the task that reads one library works on. One that never returns keeps it for good. */
 struct library_reader {
 	pid_t pid;
 	struct collector *collector;
 	int error;
+	atomic_bool has_read_nccl; /* from then on the task leaves the two above alone */
 	struct process_setup setup;
 	bool has_groups;
 	struct torch_identity identity;
@@ -31,6 +33,7 @@ static void read_memory(void *data)
 	if (!reader->error && !collector_state(reader->collector)->layout_refuted)
 		collector_read_network(reader->collector, &reader->setup);
 	collector_pause(reader->collector);
+	reader->has_read_nccl = true;
 	reader->has_groups = torch_identify(reader->pid, &reader->identity);
 }
 
@@ -71,11 +74,11 @@ static void explain_image(const struct image *image, pid_t pid, note_list *notes
 		NOTE(notes, pid, "no-layout", "no snapshots: %s", image->no_layout);
 }
 
-static char *group_at(const struct library_reader *reader, uint64_t address)
+static char *group_at(const struct torch_identity *identity, uint64_t address)
 {
-	for (size_t i = 0; reader->has_groups && i < reader->identity.groups.len; i++) {
-		if (reader->identity.groups.items[i].address == address)
-			return xstrdup(reader->identity.groups.items[i].name);
+	for (size_t i = 0; identity && i < identity->groups.len; i++) {
+		if (identity->groups.items[i].address == address)
+			return xstrdup(identity->groups.items[i].name);
 	}
 	return NULL;
 }
@@ -86,10 +89,10 @@ static int compare_comms(const void *a, const void *b)
 				((const struct listed_comm *)b)->key);
 }
 
-static void take_comms(struct listed_library *library, const struct library_reader *reader,
-		       struct rank_claim *claim)
+static void take_comms(struct listed_library *library, const struct collector *collector,
+		       const struct torch_identity *identity, struct rank_claim *claim)
 {
-	vec_for_each (each, &collector_state(reader->collector)->comms) {
+	vec_for_each (each, &collector_state(collector)->comms) {
 		const struct nccl_comm *comm = *each;
 		const struct comm_state *state = &comm->state;
 
@@ -100,7 +103,7 @@ static void take_comms(struct listed_library *library, const struct library_read
 			*vec_push(&library->comms) =
 				(struct listed_comm){ state->key, state->rank, state->gpu,
 						      comm->proxy ? comm->proxy->state.tid : 0,
-						      group_at(reader, comm->address) };
+						      group_at(identity, comm->address) };
 	}
 	vec_sort(&library->comms, compare_comms);
 }
@@ -110,20 +113,25 @@ static void finish_reader(struct library_reader *reader, uint64_t deadline_ns,
 			  note_list *notes)
 {
 	bool finished = !reader->task || task_wait(reader->task, deadline_ns);
-	int error = finished ? reader->error : -ETIMEDOUT;
+	int error = finished || reader->has_read_nccl ? reader->error : -ETIMEDOUT;
+	const struct torch_identity *identity =
+		finished && reader->has_groups ? &reader->identity : NULL;
 
 	notes_append(notes, error ? unreadable_note(claim->pid, error)
 				  : collector_limitation(reader->collector));
 	library->was_read = !error && !collector_state(reader->collector)->layout_refuted;
 	if (library->was_read) {
-		take_comms(library, reader, claim);
+		take_comms(library, reader->collector, identity, claim);
+		if (!finished && !error)
+			NOTE(notes, claim->pid, "groups-unread",
+			     "its PyTorch could not be read in time, so its rank is from its environment or NCCL, and its groups have no names");
 		library->network = reader->setup.network ? xstrdup(reader->setup.network) : NULL;
 		library->interface = reader->setup.interface;
 		collector_warn(reader->collector, &reader->setup, notes);
 	}
-	if (finished && reader->has_groups)
-		claim->grouped = (struct trainer){ RANK_FROM_GROUP, reader->identity.rank,
-						   reader->identity.world_size, 0 };
+	if (identity)
+		claim->grouped = (struct trainer){ RANK_FROM_GROUP, identity->rank,
+						   identity->world_size, 0 };
 	if (reader->task)
 		task_release(reader->task);
 	else
