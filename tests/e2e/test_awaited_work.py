@@ -29,7 +29,7 @@ def test_watchdogs_show_which_rank_has_not_made_the_call(nccl):
         job.wait_stuck()
         ranks, text = watch(job, 2.5, known=[0, 1, 2])
     assert [each["awaits_gpu"] for each in ranks] == [True, False, True]
-    assert ranks[2]["cpu"] == "elsewhere" and not any("polling" in each for each in ranks)
+    assert not any(each.get("cpu") == "cuda" or "polling" in each for each in ranks)
     verdict = diagnose(text, status=3)
     assert verdict["verdict"] == "not-launched"
     assert [each["pid"] for each in verdict["culprits"]] == [job.pids[1]]

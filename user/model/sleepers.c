@@ -15,8 +15,7 @@ static void place_sleeper(struct process_state *process)
 	if (!call || place_of_name(call->function) != CPU_IN_NCCL)
 		return;
 	free(cpu->function);
-	*cpu = (struct cpu_state){ CPU_IN_NCCL, CPU_QUIET,
-				   .function = xstrdup(call->function) };
+	*cpu = (struct cpu_state){ CPU_IN_NCCL, CPU_QUIET, .function = xstrdup(call->function) };
 }
 
 void place_sleepers(struct fleet *fleet)
