@@ -81,12 +81,17 @@ def snapshots(job: Job) -> str:
 
 
 def answer_of(verdicts: list[Record]) -> Answer:
-    """A party without a `global_rank` counts as rank -1. Several verdicts count as one."""
+    """Several verdicts count as one. A rank without a `global_rank` is -1.
+
+    A host that is a culprit by itself is left out: its ranks are the candidates.
+    """
     faults = [verdict for verdict in verdicts if verdict["fault"]] or verdicts
 
     def ranks(key: str) -> list[int]:
         parties = [party for verdict in faults for party in verdict.get(key, [])]
-        return sorted({party.get("global_rank", -1) for party in parties})
+        known = [each for each in parties if each["pid"] or each["rank"] is not None]
+        found = {each["global_rank"] for each in parties if "global_rank" in each}
+        return sorted(found | {-1 for each in known if "global_rank" not in each})
 
     if not faults:
         return Answer("no verdict", False)
