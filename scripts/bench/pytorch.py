@@ -16,14 +16,14 @@ def run() -> list[Row]:
         planted = job.plant("sleep", rank=5, warm=20)
         (torchrun,) = job.launcher_pids(0)
         runs = [measure("snapshot", "--wait", WAIT_SECONDS, "-p", torchrun) for _ in range(5)]
-    for _, _, output in runs:
-        # The culprit's Python, the others' native wait, and PyTorch's name for their group.
-        for seen in planted.frame["function"], "cudaStreamSynchronize", "mesh_tp":
-            assert seen in output, f"the snapshot lacks {seen}"
+    # The culprit's Python, the others' native wait, and PyTorch's name for their group.
+    wanted = planted.frame["function"], "cudaStreamSynchronize", "mesh_tp"
+    lacking = [name for _, _, output in runs for name in wanted if name not in output]
     beyond = 1000 * (statistics.median(seconds for seconds, _, _ in runs) - WAIT_SECONDS)
     peak = max(mebibytes for _, mebibytes, _ in runs) * 2**20 / 1e6
     return [
         Row(f"snapshot of {RANKS} PyTorch ranks, beyond the wait", beyond, "msec", 500),
         Row("  its peak memory", peak, "MB", 100),
         Row("  its size", len(runs[0][2]) / 1000, "kB"),
+        Row("  stacks or groups that it lacked", len(lacking), "", 0, " ".join(set(lacking))),
     ]

@@ -50,7 +50,7 @@ class Outcome:
 
     @property
     def their_grade(self) -> Grade | None:
-        return self.theirs and grade(self.case, self.theirs)
+        return grade(self.case, self.theirs) if self.theirs else None
 
     def __str__(self) -> str:
         line = f"{self.grade:7}{self.name:48}{self.ours}{', its line' * self.names_line}"
