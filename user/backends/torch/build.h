@@ -5,6 +5,7 @@
 enum torch_symbol {
 	/* Virtual tables. They are exported, so a stripped library has them too. */
 	CLASS_GROUP,
+	CLASS_STORE, /* c10d::PrefixStore, which every backend is given */
 	CLASS_GLOO,
 	CLASS_WRAPPER, /* around every backend, with TORCH_DISTRIBUTED_DEBUG=DETAIL */
 	CLASS_OLD,
@@ -15,7 +16,6 @@ enum torch_symbol {
 	/* Variables. */
 	SYMBOL_REGISTRY = CLASS_COUNT, /* of the process groups, by name */
 	SYMBOL_OLD_RECORDER,	       /* the old backend's Flight Recorder */
-	SYMBOL_SHARED_RECORDER,	       /* Gloo's, and in 2.14 the new backend's */
 	SYMBOL_RECORDERS,	       /* from 2.15, one for each backend, by its name */
 	SYMBOL_COUNT
 };

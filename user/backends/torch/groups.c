@@ -263,7 +263,7 @@ static void keep_group(struct group_read *read, struct seen_group *seen, enum gr
 static enum group_outcome read_group(struct group_read *read, uint64_t pair)
 {
 	for (int tries = 1;; tries++) {
-		struct seen_group seen = { 0 };
+		struct seen_group seen = { .read_ns = now_ns() };
 		enum group_outcome outcome = read_twice(read, pair, &seen);
 		bool is_torn = outcome == OUTCOME_TORN || outcome == OUTCOME_WORK_TORN;
 		/* A proof fails too if the object changes meanwhile, but trying it takes longer. */

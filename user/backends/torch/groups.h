@@ -30,6 +30,7 @@ struct seen_work {
 struct seen_group {
 	struct process_group group; /* without `comm`, `moved` and `pending` */
 	VEC(struct seen_work) pending;
+	uint64_t read_ns;      /* just before its counts were read */
 	uint64_t last_made_ns; /* 0 if it is not known */
 	char *key;	       /* PyTorch's own name for it, not cleaned */
 	uint64_t backend, comm_address;

@@ -53,7 +53,8 @@ static bool check_queues(void *data)
 	       of_backend(new, TORCH_NEW_HANDLING) <= MAX_HANDLING &&
 	       of_backend(new, TORCH_NEW_BLOCKING) <= 1 &&
 	       (part_is_trusted(remote, PART_NEW_QUEUES) ||
-		is_counted(remote, of_backend(new, TORCH_NEW_STORE))) &&
+		is_class(remote, remote_word(remote, of_backend(new, TORCH_NEW_STORE)),
+			 CLASS_STORE)) &&
 	       (remote->layout.proofs[PART_NEW_QUEUES] == PROOF_HOLDS ||
 		is_nccl_options(remote, of_backend(new, TORCH_NEW_OPTIONS)));
 }

@@ -341,7 +341,9 @@ static enum group_outcome read_backend(struct old_read *old)
 		return part_failure(remote, PART_STATUS);
 	seen->group.collectives = of_backend(old, TORCH_OLD_COLLECTIVES);
 	seen->group.p2ps = of_backend(old, TORCH_OLD_P2PS);
-	seen->group.aborted |= of_backend(old, TORCH_OLD_ERROR) != 0;
+	/* Any small number would pass for an error, so it takes the table to vouch for that. */
+	seen->group.aborted |=
+		of_backend(old, TORCH_OLD_ERROR) && layout_is_listed(&remote->layout);
 	seen->recorder_id = of_backend(old, TORCH_OLD_ID);
 	if (old->read.depth == READ_ALL)
 		describe_last(old);
@@ -350,6 +352,9 @@ static enum group_outcome read_backend(struct old_read *old)
 	/* With TORCH_NCCL_BLOCKING_WAIT there is no watchdog to take finished calls off the list.
 	 */
 	if (of_backend(old, TORCH_OLD_BLOCKING))
+		return OUTCOME_READ;
+	/* Calls were made and none was put on it, as when a graph has captured them all. */
+	if (old->enqueued < 0 && seen->group.collectives + seen->group.p2ps > 1)
 		return OUTCOME_READ;
 	return read_pending(old);
 }

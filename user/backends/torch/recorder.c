@@ -35,12 +35,21 @@ static bool is_done(const struct group_search *group)
 	       !group->last_may_be_batch;
 }
 
+/*
+ * Names are used again after destroy_process_group(). An entry that is ahead of its group's count,
+ * by more than the call that the CPU may be in, is of an earlier group.
+ */
+static bool is_of_earlier_group(const struct entry_cursor *cursor, const struct seen_group *seen)
+{
+	return seen->is_new && cursor->made_ns < seen->read_ns &&
+	       cursor->collectives > seen->group.collectives + !cursor->retired;
+}
+
 static struct group_search *find_group(struct entry_search *search)
 {
 	char key[TEXT_SIZE], name[TEXT_SIZE];
 
-	if (search->is_new &&
-	    (!entry_names(&search->cursor, key, name) || starts_with(name, "gloo")))
+	if (search->is_new && !entry_names(&search->cursor, key, name))
 		return &search->other;
 	vec_for_each (group, &search->groups) {
 		const struct seen_group *seen = group->seen;
@@ -50,7 +59,7 @@ static struct group_search *find_group(struct entry_search *search)
 				  : seen->recorder_id != search->cursor.group_id))
 			continue;
 		group->is_claimed = true;
-		return group;
+		return is_of_earlier_group(&search->cursor, seen) ? &search->other : group;
 	}
 	return &search->other;
 }
@@ -210,9 +219,6 @@ static bool search_new_recorders(struct entry_search *search)
 	char name[TEXT_SIZE];
 	bool is_read = true;
 
-	if (!symbols[SYMBOL_RECORDERS])
-		return search_recorder(search, remote_word(remote, symbols[SYMBOL_SHARED_RECORDER]),
-				       true);
 	if (object_read(remote, symbols[SYMBOL_RECORDERS], RECORDERS_SIZE, &object) &&
 	    object_word(&object, 0))
 		is_read = hash_map_read(remote, &object, 0, MAX_RECORDERS, &pairs);

@@ -16,6 +16,7 @@ enum {
 /* The variables' names are patterns, since their templates' arguments differ among releases. */
 static const char *const names[SYMBOL_COUNT] = {
 	[CLASS_GROUP] = "_ZTVN4c10d12ProcessGroupE",
+	[CLASS_STORE] = "_ZTVN4c10d11PrefixStoreE",
 	[CLASS_GLOO] = "_ZTVN4c10d16ProcessGroupGlooE",
 	[CLASS_WRAPPER] = "_ZTVN4c10d19ProcessGroupWrapperE",
 	[CLASS_OLD] = "_ZTVN4c10d16ProcessGroupNCCLE",
@@ -23,8 +24,7 @@ static const char *const names[SYMBOL_COUNT] = {
 	[CLASS_NEW] = "_ZTVN4c10d5nccl216ProcessGroupNCCLE",
 	[CLASS_LAZY] = "_ZTVN4c10d5nccl220ProcessGroupNCCLLazyE",
 	[SYMBOL_REGISTRY] = "_ZN4c10dL16process_registryE",
-	[SYMBOL_OLD_RECORDER] = "_ZZN4c10d14FlightRecorder*3getEvE8instance",
-	[SYMBOL_SHARED_RECORDER] = "_ZZN4c10d14FlightRecorderIN3c105EventEE3getEvE8instance",
+	[SYMBOL_OLD_RECORDER] = "_ZZN4c10d14FlightRecorder?(I*@(CUDA|HIP)EventEE)3getEvE8instance",
 	[SYMBOL_RECORDERS] = "_ZZN4c10d17getFlightRecorderE*E8registry",
 };
 
@@ -42,12 +42,17 @@ static bool find_section(Elf *elf, const char *name, GElf_Shdr *header)
 	return false;
 }
 
+/* libtorch_cpu has the two registries, and the old backend's library the pointer to its recorder.
+ */
 static bool may_be_wanted(const Elf64_Sym *symbol, const struct torch_file *file)
 {
-	return ELF64_ST_TYPE(symbol->st_info) == STT_OBJECT &&
-	       symbol->st_value - file->variables < file->variables_size &&
-	       (symbol->st_size == sizeof(uint64_t) ||
-		(symbol->st_size >= MIN_REGISTRY_SIZE && symbol->st_size <= MAX_REGISTRY_SIZE));
+	if (ELF64_ST_TYPE(symbol->st_info) != STT_OBJECT ||
+	    symbol->st_value - file->variables >= file->variables_size)
+		return false;
+	if (symbol->st_size == sizeof(uint64_t))
+		return file->symbols[CLASS_OLD];
+	return file->symbols[CLASS_GROUP] && symbol->st_size >= MIN_REGISTRY_SIZE &&
+	       symbol->st_size <= MAX_REGISTRY_SIZE;
 }
 
 static void take_variable(int fd, uint64_t name_offset, uint64_t address, struct torch_file *file)
@@ -56,12 +61,9 @@ static void take_variable(int fd, uint64_t name_offset, uint64_t address, struct
 
 	if (pread(fd, name, sizeof(name) - 1, name_offset) <= 0 || !strstr(name, "N4c10d"))
 		return;
-	/* The shared recorder's name fits the old one's pattern too, and so is tried first. */
-	for (int id = SYMBOL_COUNT - 1; id >= CLASS_COUNT; id--) {
-		if (!fnmatch(names[id], name, 0)) {
+	for (int id = CLASS_COUNT; id < SYMBOL_COUNT; id++) {
+		if (!fnmatch(names[id], name, FNM_EXTMATCH))
 			file->symbols[id] = address;
-			return;
-		}
 	}
 }
 
