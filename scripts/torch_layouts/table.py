@@ -11,6 +11,7 @@ import textwrap
 from pathlib import Path
 
 import wheels
+
 from torch_layouts import headers
 
 FOLDER = Path(__file__).parents[2] / "user/backends/torch"

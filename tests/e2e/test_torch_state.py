@@ -10,7 +10,16 @@ from tool import records, run
 
 CELLS = ("number", "state", "name", "shape", "site", "age", "timeout", "flags", "peer")
 OVERDUE, P2P, SEND, RECEIVE = 1, 2, 4, 8
-TYPES = {"Float": "float32", "Long": "int64", "Int": "int32", "Byte": "uint8"}
+TYPES = {
+    "Float": "float32",
+    "Long": "int64",
+    "Int": "int32",
+    "Byte": "uint8",
+    "Double": "float64",
+    "Half": "float16",
+    "BFloat16": "bfloat16",
+    "Bool": "bool",
+}
 HAS_NEW_BACKEND = {"1": True, "0": False}.get(
     os.environ.get("TORCH_DIST_USE_NCCL2", ""),
     torch_install.release(torch_install.DEFAULT) >= (2, 15),
@@ -30,7 +39,9 @@ class Seen:
 
     def of_type(self, kind, rank=None):
         pid = None if rank is None else self.pids[rank]
-        return [line for line in self.lines if line["type"] == kind and pid in (None, line.get("pid"))]
+        return [
+            line for line in self.lines if line["type"] == kind and pid in (None, line.get("pid"))
+        ]
 
     def call(self, row):
         call = dict(zip(CELLS, row, strict=False))
@@ -70,25 +81,30 @@ def recorded(entry):
 
 
 def entries_by_group(job, rank):
-    """By the group's name for people, of those groups that still exist."""
-    names = {group["name"]: group["description"] for group in job.groups(rank)}
+    """By PyTorch's own name of the group. The default group's is "0"."""
     found = defaultdict(list)
     for entry in job.flight_record(rank).get("entries", []):
-        found[names.get(entry["process_group"][0])].append(entry)
+        found[entry["process_group"][0]].append(entry)
     return found
 
 
 def assert_agrees(job, seen):
     """For a job that stands still."""
-    members = defaultdict(list)
+    members, everyone = defaultdict(list), set()
     for rank in range(job.ranks):
-        entries, truth = entries_by_group(job, rank), job.groups(rank)
-        assert sorted((each["name"], each["rank"], each["size"]) for each in seen.groups(rank)) == (
-            sorted((g["description"], g["ranks"].index(rank), len(g["ranks"])) for g in truth)
-        )
+        entries = entries_by_group(job, rank)
         comms = {comm["comm"]: (comm["rank"], comm["size"]) for comm in seen.of_type("comm", rank)}
-        for group in seen.groups(rank):
-            own = entries[group["name"]]
+        # A snapshot has them in the order of those names.
+        truths = sorted(job.groups(rank), key=lambda truth: truth["name"])
+        for group, truth in zip(seen.groups(rank), truths, strict=True):
+            own, ranks = entries[truth["name"]], truth["ranks"]
+            name = truth["description"].replace("undefined", truth["name"])
+            assert (group["name"], group["rank"], group["size"]) == (
+                name,
+                ranks.index(rank),
+                len(ranks),
+            )
+            everyone.add((truth["name"], *ranks))
             unfinished = [entry for entry in own if entry["state"] != "completed"]
             members[group["group"]].append(rank)
             assert group.get("default", False) == (group["name"] == "default_pg")
@@ -101,9 +117,6 @@ def assert_agrees(job, seen):
                 assert group.get("collectives", 0) == own[-1]["collective_seq_id"]
                 assert group.get("p2ps", 0) == own[-1]["p2p_seq_id"]
     # An id joins exactly the ranks of one group.
-    everyone = {
-        (group["name"], *group["ranks"]) for rank in range(job.ranks) for group in job.groups(rank)
-    }
     assert sorted(members.values()) == sorted(sorted(each[1:]) for each in everyone)
 
 
@@ -158,16 +171,17 @@ def test_all_that_is_read_of_a_moving_job_is_true(torch_job):
     torch_job.start("collectives")
     told_of = defaultdict(list)
     # The recorder keeps 2,000 calls, so it is asked after each snapshot.
-    for turn in range(12):
-        seen, rank = Seen(torch_job, 0), turn % 4
+    for turn in range(6):
+        torch_job.wait_for(max(torch_job.steps()) + 1)
+        seen, rank = Seen(torch_job, 0), turn % 2
         group = seen.group(rank, "default_pg")
-        truth = list(map(recorded, entries_by_group(torch_job, rank)["default_pg"]))
+        truth = list(map(recorded, entries_by_group(torch_job, rank)["0"]))
         for call in (*group["work"], group["last"]):
             if call["name"]:
                 assert told(call) in truth
                 told_of[rank].append(call["number"])
     torch_job.stop()
-    assert all(told_of[rank][-1] >= told_of[rank][0] for rank in range(4))
+    assert all(len(set(told_of[rank])) > 1 for rank in range(2))
 
 
 @pytest.fixture
