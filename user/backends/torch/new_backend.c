@@ -162,7 +162,8 @@ static enum group_outcome read_queues(struct new_read *new)
 		if (is_empty(remote, &new->queue))
 			continue;
 		if (layout_prove(&remote->layout, PART_NEW_WORK, check_queue, new))
-			seen->group.pending_count += new->unfinished;
+			seen->group.pending_count =
+				MIN(seen->group.pending_count + new->unfinished, UINT32_MAX);
 		else
 			outcome = work_failure(remote, PART_NEW_WORK);
 	}
