@@ -21,7 +21,7 @@ def record(job: torch_rig.Job) -> None:
     job.run("two-groups")
     with job.fault("gpu-ahead", rank=1):
         job.wait_stuck(quiet=3)
-        command = [BUILD / "tests/fixtures/torch/record", str(job.pids[0])]
+        command = [str(BUILD / "tests/fixtures/torch/record"), str(job.pids[0])]
         (FOLDER / job.version).write_bytes(subprocess.check_output(command))
 
 
