@@ -85,14 +85,15 @@ def test_other_dimensions_of_the_same_size_are_no_mismatch():
 
 
 @both_backends
-@pytest.mark.parametrize(("rows", "culprits"), [(4, [5]), (2, [1, 5])], ids=["outvoted", "tie"])
-def test_groups_used_in_another_order_are_a_deadlock(knows_starts, rows, culprits):
-    mesh = Mesh(rows, 4, knows_starts=knows_starts)
-    calls = mesh.ranks[5].calls
-    calls[7], calls[8] = calls[8], calls[7]
+@pytest.mark.parametrize("rows", [4, 2], ids=["outvoted", "by-the-other-columns"])
+@pytest.mark.parametrize("index", [7, 8], ids=["world-too-early", "world-too-late"])
+def test_groups_used_in_another_order_are_a_deadlock(knows_starts, rows, index):
+    mesh = Mesh(rows, 2, knows_starts=knows_starts)
+    calls = mesh.ranks[3].calls
+    calls[index], calls[index + 1] = calls[index + 1], calls[index]
     verdict = diagnose(mesh.run().records())
     assert (verdict["verdict"], verdict["action"]) == ("deadlock", "fix-program")
-    assert numbers(verdict["culprits"]) == culprits
+    assert numbers(verdict["culprits"]) == [3]
 
 
 def sleeping(culprit=5):

@@ -1,5 +1,6 @@
 /* Deadlocks among PyTorch's calls: sends that wait for sends, and groups that wait for groups. */
 #include "analysis/hang/torch_rules.h"
+#include <string.h>
 
 /* ---- Sends that wait for sends ---- */
 
@@ -100,15 +101,55 @@ static size_t count_links(const struct group_view *group)
 }
 
 /*
- * Only a rank that is in two of the groups can have their order wrong. In a cycle of two groups,
- * those that fewer of such ranks agree with are the culprits. Otherwise all of them are.
+ * A mesh has many groups of one name, whose ranks run the same program. So the other ranks in the
+ * call of `large` show whether the call of `small` belongs before it. Gives 1 if all of them have
+ * finished theirs, -1 if none has, and otherwise 0.
  */
+static int order_by_siblings(const struct group_view *small, const struct group_view *large)
+{
+	const struct group_member *waiter = small->waiter;
+	bool before = false, after = false;
+
+	for_each_group_member (member, large) {
+		if (member->trainer->running != member)
+			continue;
+		vec_for_each (sibling, &member->trainer->process->state.torch.groups) {
+			if (sibling->id != waiter->id && sibling->size == waiter->state->size &&
+			    sibling->tracks_work && !strcmp(sibling->name, waiter->state->name))
+				*(sibling->collectives >=
+						  waiter->work->number + sibling->pending_count
+					  ? &before
+					  : &after) = true;
+		}
+	}
+	return before - after;
+}
+
+/*
+ * Of a cycle of two groups, the one whose links are out of step; or NULL. Only a rank that is in
+ * both groups can have their order wrong, so only those are counted.
+ */
+static const struct group_view *group_of_odd_ranks(const struct group_view *first)
+{
+	const struct group_view *second = first->next;
+	bool is_small = first->waiter->state->size < second->waiter->state->size;
+	const struct group_view *small = is_small ? first : second, *large = small->next;
+
+	if (second->next != first)
+		return NULL;
+
+	int order =
+		COMPARE(count_links(large), count_links(small)) ?: order_by_siblings(small, large);
+	return order > 0 ? small : order < 0 ? large : NULL;
+}
+
+/* Where no ranks stand out, all that link the cycle's groups are the culprits. */
 static void conclude_cycle(struct verdict *verdict, const struct group_view *first)
 {
-	size_t here = count_links(first), there = count_links(first->next), groups = 0;
-	bool singled_out = first->next->next == first && here != there;
-	const struct group_view *start = singled_out && there < here ? first->next : first,
-				*group = start;
+	const struct group_view *odd = group_of_odd_ranks(first);
+	const struct group_view *start = odd ?: first, *group = start;
+	bool singled_out = odd;
+	size_t groups = 0;
 
 	verdict_take_group(verdict, start->waiter);
 	do {
@@ -125,10 +166,12 @@ static void conclude_cycle(struct verdict *verdict, const struct group_view *fir
 			describe_work(verdict, shown);
 		groups++;
 	} while ((group = group->next) != start);
-	conclude(verdict, FINDING_DEADLOCK, "Make every rank use its groups in the same order.",
-		 "%s%s wait for each other in %zu different groups",
-		 ranks_phrase(&verdict->finding.culprits).text,
-		 singled_out ? " and the other ranks" : "", groups);
+	conclude(
+		verdict, FINDING_DEADLOCK,
+		"Make every rank use its groups in the same order: look for a call that only some ranks make.",
+		"%s%s wait for each other in %zu different groups",
+		ranks_phrase(&verdict->finding.culprits).text,
+		singled_out ? " and the other ranks" : "", groups);
 }
 
 /* Applies if the calls in which ranks are held wait for each other. */

@@ -115,7 +115,7 @@ static void judge(const struct cluster *cluster, struct job_view *job, finding_l
 	     *each && !verdict.finding.fault; each++)
 		verdict.finding.fault = (*each)(cluster, &verdict);
 	if (verdict.finding.fault)
-		describe_scene(&verdict);
+		describe_scene(cluster, &verdict);
 	else if (verdict.comm)
 		conclude_quiet(&verdict);
 	if (verdict.finding.summary) {

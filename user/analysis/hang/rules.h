@@ -95,7 +95,7 @@ void conclude_quiet(struct verdict *verdict);
 bool progress_stood_still(const struct member *member);
 
 /* Once a fault is concluded: adds its victims, where they wait, and for how long. */
-void describe_scene(struct verdict *verdict);
+void describe_scene(const struct cluster *cluster, struct verdict *verdict);
 /* For any verdict: adds the network, differences, warnings, and what else ails the ranks named. */
 void describe_circumstances(const struct cluster *cluster, struct verdict *verdict);
 /* Once the verdict is concluded: puts the real pid, host and job id into its advice. */

@@ -185,8 +185,32 @@ static void add_times(struct verdict *verdict)
 	}
 }
 
+/* Of the culprit's loader workers, one that is fetching a batch; or NULL. */
+static const struct thread_stack *describe_loader(const struct cluster *cluster,
+						  struct verdict *verdict,
+						  const struct rank_id *culprit)
+{
+	vec_for_each (each, &cluster->processes) {
+		const struct process_state *process = &(*each)->state;
+		const struct thread_stack *thread =
+			process->loader_of == culprit->pid && process_host(*each) == culprit->host
+				? telling_thread(process)
+				: NULL;
+
+		if (thread && call_stack_find(thread->python, "fetch")) {
+			char *place = thread_text(thread);
+
+			add_evidence(verdict, "its loader worker, pid %d, is in %s", process->pid,
+				     place);
+			free(place);
+			return thread;
+		}
+	}
+	return NULL;
+}
+
 /* Where the culprit's stack was seen, the advice can say more than to look at it. */
-static void sharpen_advice(struct verdict *verdict)
+static void sharpen_advice(const struct cluster *cluster, struct verdict *verdict)
 {
 	struct finding *finding = &verdict->finding;
 	const struct rank_id *culprit = finding->culprits.listed.items;
@@ -194,11 +218,15 @@ static void sharpen_advice(struct verdict *verdict)
 	if (!verdict->blames_cpu || !culprit || !thread_call_stack(culprit->thread))
 		return;
 
-	const char *object = culprit->thread->object ?: "", *advice;
 	bool in_loader = call_stack_find(culprit->thread->python, "_try_get_data");
+	const struct thread_stack *worker =
+		in_loader ? describe_loader(cluster, verdict, culprit) : NULL;
+	const char *object = (worker ?: culprit->thread)->object ?: "", *advice;
 
 	if (*object == '/')
-		advice = "Look at that file and its storage, on {host}.";
+		advice =
+			worker ? "Look at the file that its loader worker is blocked on, and at its storage, on {host}."
+			       : "Look at that file and its storage, on {host}.";
 	else if (in_loader)
 		advice =
 			"It waits for its data loader: `ncclbpf stacks --all -p {pid}` on {host} shows the workers.";
@@ -211,12 +239,12 @@ static void sharpen_advice(struct verdict *verdict)
 	finding->advice = xasprintf("%s Nothing points at a GPU or the network.", advice);
 }
 
-void describe_scene(struct verdict *verdict)
+void describe_scene(const struct cluster *cluster, struct verdict *verdict)
 {
 	mark_work_waiters(verdict->job);
 	list_victims(verdict);
 	list_waiting_ranks(verdict);
 	list_places(verdict);
 	add_times(verdict);
-	sharpen_advice(verdict);
+	sharpen_advice(cluster, verdict);
 }
