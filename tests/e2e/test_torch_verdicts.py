@@ -6,7 +6,6 @@ import pytest
 from score.pytorch import snapshots
 from tool import records, run
 from torch_faults import marked_frame
-from torch_jobs import shared_torch_job, torch_job  # noqa: F401
 from torch_rig import Job
 
 

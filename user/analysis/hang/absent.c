@@ -143,7 +143,7 @@ static void describe_waiters(struct verdict *verdict, const struct communicator 
 			add_evidence(
 				verdict,
 				"an operation of rank %d has failed, as happens when a peer goes away",
-				member->rank);
+				member_number(member));
 			break;
 		}
 	}

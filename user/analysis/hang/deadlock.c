@@ -28,40 +28,94 @@ static int compare_cycle(const void *left, const void *right)
 
 typedef VEC(const struct wait *) cycle_list;
 
-/*
- * The cycle is sorted by communicator. If it has two, and fewer ranks wait in one of them, those
- * ranks are out of step and are the culprits. Otherwise every rank in the cycle is.
- */
-static void conclude_deadlock(struct verdict *verdict, const cycle_list *cycle)
+static bool is_rank_of(const struct gpu *gpu, const struct communicator *comm)
 {
-	size_t best = 0, fewest = SIZE_MAX, comms = 0;
-	bool tie = false;
+	for (size_t i = 0; i < gpu->member_count; i++) {
+		if (gpu->members[i]->comm == comm)
+			return true;
+	}
+	return false;
+}
 
-	for (size_t first = 0, next; first < cycle->len; first = next, comms++) {
-		const struct communicator *comm = cycle->items[first]->waiter->comm;
+/* The number, from 1, of the first collective that it has not finished, as far as that shows. */
+static uint64_t first_unfinished(const struct member *member)
+{
+	return member->oldest_op != UINT64_MAX ? member->oldest_op / 2 + 1 : member->launches + 1;
+}
 
-		for (next = first; next < cycle->len && cycle->items[next]->waiter->comm == comm;)
-			next++;
-		add_evidence(verdict, "%s", wait_phrase(cycle->items[first]).text);
-		tie = next - first == fewest || (tie && next - first > fewest);
-		if (next - first < fewest) {
-			fewest = next - first;
-			best = first;
+/*
+ * The job's other ranks have communicators like the waiter's, and run the same program. So those
+ * that wait in `large` show whether the waiter's call belongs before that one. Gives 1 if all of
+ * them have finished theirs, -1 if none has, and otherwise 0.
+ */
+static int order_by_siblings(const struct member *waiter, const struct communicator *large)
+{
+	uint64_t number = first_unfinished(waiter) - (waiter->oldest_op == UINT64_MAX);
+	bool before = false, after = false;
+
+	for_each_member (member, large) {
+		for (size_t i = 0; i < member->gpu->member_count; i++) {
+			const struct member *sibling = member->gpu->members[i];
+
+			if (sibling->comm != waiter->comm && sibling->comm != large &&
+			    sibling->comm->size == waiter->comm->size &&
+			    sibling->state->key.order == waiter->state->key.order)
+				*(first_unfinished(sibling) > number ? &before : &after) = true;
 		}
 	}
-	bool singled_out = !tie && comms == 2;
-	verdict->comm = cycle->items[best]->waiter->comm;
-	for (size_t i = 0; i < cycle->len; i++) {
-		if (!singled_out || cycle->items[i]->waiter->comm == verdict->comm)
-			name_gpu(verdict, &verdict->finding.culprits, cycle->items[i]->from->gpu);
+	return before - after;
+}
+
+/*
+ * Of the two communicators of a cycle, the one in which the ranks that are out of step wait; or
+ * NULL. Only a rank that is in both can have their order wrong, so only those are counted.
+ */
+static const struct communicator *comm_of_odd_ranks(const cycle_list *cycle)
+{
+	const struct member *a = cycle->items[0]->waiter, *b = cycle->items[cycle->len - 1]->waiter;
+	const struct member *small = a->comm->size < b->comm->size ? a : b;
+	const struct communicator *large = (small == a ? b : a)->comm;
+	size_t in_small = 0, in_large = 0;
+
+	vec_for_each (edge, cycle) {
+		const struct gpu *gpu = (*edge)->from->gpu;
+
+		if (is_rank_of(gpu, small->comm) && is_rank_of(gpu, large))
+			*((*edge)->waiter->comm == large ? &in_large : &in_small) += 1;
 	}
-	conclude(
-		verdict, FINDING_DEADLOCK,
-		"Make every rank use its communicators in the same order.",
-		singled_out
-			? "%s and the other ranks wait for each other in %zu different communicators"
-			: "%s wait for each other in %zu different communicators",
-		ranks_phrase(&verdict->finding.culprits).text, comms);
+
+	int order = COMPARE(in_small, in_large) ?: order_by_siblings(small, large);
+	return order > 0 ? large : order < 0 ? small->comm : NULL;
+}
+
+/* The cycle is sorted by communicator. Where no ranks stand out, all that link two are culprits. */
+static void conclude_deadlock(struct verdict *verdict, const cycle_list *cycle)
+{
+	const struct communicator *first = cycle->items[0]->waiter->comm,
+				  *last = cycle->items[cycle->len - 1]->waiter->comm;
+	size_t comms = 0;
+
+	vec_for_each (edge, cycle) {
+		if (edge == cycle->items || (*edge)->waiter->comm != edge[-1]->waiter->comm) {
+			add_evidence(verdict, "%s", wait_phrase(*edge).text);
+			comms++;
+		}
+	}
+
+	const struct communicator *odd = comms == 2 ? comm_of_odd_ranks(cycle) : NULL;
+	verdict->comm = odd ?: first;
+	vec_for_each (edge, cycle) {
+		struct gpu *gpu = (*edge)->from->gpu;
+
+		if ((!odd || (*edge)->waiter->comm == odd) &&
+		    (comms > 2 || (is_rank_of(gpu, first) && is_rank_of(gpu, last))))
+			name_gpu(verdict, &verdict->finding.culprits, gpu);
+	}
+	conclude(verdict, FINDING_DEADLOCK,
+		 "Make every rank use its communicators in the same order.",
+		 odd ? "%s and the other ranks wait for each other in %zu different communicators"
+		     : "%s wait for each other in %zu different communicators",
+		 ranks_phrase(&verdict->finding.culprits).text, comms);
 }
 
 /*

@@ -226,6 +226,12 @@ static inline const struct cpu_state *gpu_cpu(const struct gpu *gpu)
 	return &gpu->process->state.cpu;
 }
 
+/* The number by which text for people calls it: the trainer's, where that is known. */
+static inline int member_number(const struct member *member)
+{
+	return member->gpu->trainer ? member->gpu->trainer->rank : member->rank;
+}
+
 static inline bool comm_is_one_node(const struct communicator *comm)
 {
 	return comm->members->state->local_ranks == comm->size;

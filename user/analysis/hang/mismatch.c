@@ -48,10 +48,11 @@ static struct phrase position_phrase(const struct end *end)
 	struct phrase what = operation_phrase(end);
 
 	if (!op->steps)
-		return phrase("rank %d has finished at step %" PRIu64, op->rank, op->base);
+		return phrase("rank %d has finished at step %" PRIu64, member_number(end->member),
+			      op->base);
 	if (!op->p2p && counts_align(end->member, end->other->member))
 		what = phrase("collective %" PRIu64 ", %s", op->op_count / 2 + 1, what.text);
-	return phrase("rank %d %s %s, as steps %" PRIu64 " to %" PRIu64, op->rank,
+	return phrase("rank %d %s %s, as steps %" PRIu64 " to %" PRIu64, member_number(end->member),
 		      op->finished ? "has finished" : "is in", what.text, op->base,
 		      op_limit(end->op));
 }
@@ -184,8 +185,8 @@ static bool counts_disagree(struct verdict *verdict, const struct communicator *
 	add_evidence(verdict,
 		     "rank %d has launched %" PRIu64 " %s in %" PRIu64
 		     " collectives; rank %d, %" PRIu64 " in %" PRIu64,
-		     example->rank, example->state->launched[function],
-		     nccl_function_name(function), example->launches, leader->rank,
+		     member_number(example), example->state->launched[function],
+		     nccl_function_name(function), example->launches, member_number(leader),
 		     leader->state->launched[function], leader->launches);
 	bool tie = 2 * differing == comm->member_count, few = 2 * differing < comm->member_count;
 	struct rank_list *list = tie ? &verdict->finding.candidates : &verdict->finding.culprits;

@@ -15,7 +15,7 @@ static struct phrase nic_phrase(const struct end *end)
 			"%s%s%s", left == ports ? "" : names.text, left == ports ? "" : "+",
 			port_phrase(&end->process->state.ports.items[__builtin_ctz(left)]).text);
 	return side.owner && side.owner != end->member
-		       ? phrase("%s of rank %d", names.text, side.owner->rank)
+		       ? phrase("%s of rank %d", names.text, member_number(side.owner))
 		       : names;
 }
 
@@ -37,7 +37,8 @@ static void describe_stall(struct verdict *verdict, const struct end *send)
 				  nic_phrase(receive).text, receive->op->base + receive->op->posted,
 				  receive->op->base + receive->op->transmitted);
 	add_evidence(verdict, "on channel %d, rank %d %s; rank %d %s", send->op->channel,
-		     send->op->rank, sender.text, receive->op->rank, receiver.text);
+		     member_number(send->member), sender.text, member_number(receive->member),
+		     receiver.text);
 }
 
 static void conclude_stalls(struct verdict *verdict, const broken_link_list *stalls, size_t pairs)

@@ -129,7 +129,8 @@ party_list find_leavers(const struct cluster *cluster, const struct job_view *jo
 	for (size_t i = 0; first->state->phase != PHASE_INITIALIZING && i < job->gpus.len; i++) {
 		struct gpu *gpu = job->gpus.items[i];
 
-		if (gpu->member_count < first->gpu->member_count && !is_member(gpu, comm))
+		if (gpu->member_count < first->gpu->member_count && !is_member(gpu, comm) &&
+		    !gpu->process->incomplete)
 			add_party(&leavers, gpu);
 	}
 	if (leavers.len != absent)

@@ -1,6 +1,7 @@
 /* Follows PyTorch's unfinished calls to the ranks that they wait for. torch_rules.h has an example.
  */
 #include "analysis/hang/torch_rules.h"
+#include "model/whereabouts.h"
 #include <inttypes.h>
 #include <string.h>
 
@@ -43,16 +44,31 @@ static bool is_setting_up(const struct trainer_process *trainer)
 	return waits_for_other_cpus(trainer);
 }
 
+/* Where the looks during the watch did not settle it, a last one inside CUDA or NCCL still counts.
+ */
+static enum cpu_place place_of(const struct trainer_process *trainer)
+{
+	const struct process_state *process = &trainer->process->state;
+	const struct thread_stack *thread = telling_thread(process);
+	const struct stack_frame *call = thread ? gpu_library_call(thread->native) : NULL;
+
+	if (process->cpu.place || !call || process->cpu.activity == CPU_LAUNCHING)
+		return process->cpu.place;
+	return place_of_name(call->function);
+}
+
 static enum hold hold_of(const struct awaited *awaited)
 {
 	const struct trainer_process *trainer = awaited->member->trainer;
 	const struct cpu_state *cpu = &trainer->process->state.cpu;
+	enum cpu_place place = place_of(trainer);
 	const struct torch_work *due = awaited->waiter->work;
+	bool waits_for_gpu = place == CPU_IN_CUDA || cpu_waits_for_gpu(cpu);
 	bool has_called = awaited->member->work;
 
 	if (trainer->process->incomplete || !trainer->process->state.torch.known)
 		return HOLD_OTHER_RANKS;
-	if (!trainer->running && (trainer->queued || cpu_waits_for_gpu(cpu))) {
+	if (!trainer->running && (trainer->queued || waits_for_gpu)) {
 		/* Only a GPU that has got further shows that this one is not in a long computation.
 		 */
 		bool is_confirmed = work_has_started(due) || due->state == WORK_FAILED;
@@ -60,16 +76,15 @@ static enum hold hold_of(const struct awaited *awaited)
 		if (is_confirmed && !trainer->moved && !may_run_unlisted_work(trainer))
 			return HOLD_GPU;
 	}
-	if (has_called || cpu_waits_for_gpu(cpu) || cpu->place == CPU_IN_NCCL ||
-	    is_setting_up(trainer))
+	if (has_called || waits_for_gpu || place == CPU_IN_NCCL || is_setting_up(trainer))
 		return HOLD_OTHER_RANKS;
 	/* A pipeline's stage waits for a busy neighbour as a matter of course. */
 	if (due->p2p && (trainer->moved || cpu->activity == CPU_LAUNCHING))
 		return HOLD_OTHER_RANKS;
 	if (!trainer->running && !trainer->queued &&
-	    (cpu->place == CPU_ELSEWHERE || !may_run_unlisted_work(trainer)))
+	    (place == CPU_ELSEWHERE || !may_run_unlisted_work(trainer)))
 		return HOLD_CPU;
-	return cpu->place == CPU_ELSEWHERE ? HOLD_CPU_WITH_WORK : HOLD_OTHER_RANKS;
+	return place == CPU_ELSEWHERE ? HOLD_CPU_WITH_WORK : HOLD_OTHER_RANKS;
 }
 
 static bool has_not_started(const struct group_member *member)
@@ -156,20 +171,21 @@ static void blame_cpus(struct verdict *verdict, const awaited_list *roots)
 
 	vec_for_each (root, roots)
 		name_trainer(verdict, &verdict->finding.culprits, root->member->trainer);
+	mark_work_waiters(verdict->job);
+	conclude_not_launched(verdict, ranks_phrase(&verdict->finding.culprits));
 	if (first->moved || cpu->activity == CPU_LAUNCHING) {
 		verdict->finding.action = ACTION_WAIT;
 		add_evidence(
 			verdict,
 			"rank %d does make progress with other work, so it may only be far behind",
 			first->rank);
-	} else if (cpu->place == CPU_PLACE_UNKNOWN) {
+	} else if (cpu->place == CPU_PLACE_UNKNOWN &&
+		   !verdict->finding.culprits.listed.items->thread) {
 		verdict->finding.action = ACTION_INVESTIGATE;
-		add_evidence(
-			verdict,
-			"it was not seen where its CPU stayed; if that waits for its GPU, the GPU is the cause");
+		free(verdict->finding.advice);
+		verdict->finding.advice = xstrdup(
+			"Its CPU was not seen: run `ncclbpf stacks -p {pid}` on {host}. If it waits for its GPU, that GPU is the cause.");
 	}
-	mark_work_waiters(verdict->job);
-	conclude_not_launched(verdict, ranks_phrase(&verdict->finding.culprits));
 }
 
 /*

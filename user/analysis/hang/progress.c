@@ -59,8 +59,8 @@ static void conclude_unstarted(struct verdict *verdict, const struct member *wai
 	add_evidence(verdict,
 		     "by NCCL's progress counters, the GPU of rank %d is inside collective %" PRIu64
 		     ", and that of rank %d has completed %" PRIu64 " and runs no kernel of NCCL's",
-		     waiter->rank, waiter->state->progress.collectives + 1, root->rank,
-		     root->state->progress.collectives);
+		     member_number(waiter), waiter->state->progress.collectives + 1,
+		     member_number(root), root->state->progress.collectives);
 	describe_cpu(verdict, root->gpu);
 	if (is_held_by_gpu(root))
 		conclude(verdict, FINDING_GPU_STALLED, GPU_ADVICE,

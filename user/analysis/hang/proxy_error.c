@@ -92,7 +92,7 @@ static void conclude_truncated(struct verdict *verdict, const struct member *rec
 	conclude(
 		verdict, FINDING_HUNG_MISMATCH,
 		"Compare the counts and types that these ranks pass; NCCL's warning in the receiver's log has both sizes.",
-		"rank %d was sent more than it asked to receive", receiver->rank);
+		"rank %d was sent more than it asked to receive", member_number(receiver));
 }
 
 /* Describes the members that have this trouble, and names them if a list is given. */

@@ -114,6 +114,23 @@ static void describe_root(struct verdict *verdict, const struct gpu *gpu)
 			gpu->process->state.pid);
 }
 
+/* PyTorch leaves out the calls of its own set-up, and its log has its own numbers. */
+static void describe_counts(struct verdict *verdict, const struct member *member,
+			    const struct member *waiter)
+{
+	const struct process_group *behind = group_of_comm(&member->process->state, member->hash),
+				   *ahead = group_of_comm(&waiter->process->state, waiter->hash);
+	bool by_torch = behind && ahead && behind->collectives < ahead->collectives;
+	uint64_t count = by_torch ? behind->collectives : member->launches;
+
+	add_evidence(verdict,
+		     "rank %d has launched %" PRIu64
+		     " collective%s on %s, and rank %d has launched %" PRIu64,
+		     member_number(member), count, plural(count),
+		     by_torch ? behind->name : "this communicator", member_number(waiter),
+		     by_torch ? ahead->collectives : waiter->launches);
+}
+
 /* What shows that the GPU's rank has not made the call. */
 static void describe_lag(struct verdict *verdict, const struct gpu *gpu)
 {
@@ -126,22 +143,17 @@ static void describe_lag(struct verdict *verdict, const struct gpu *gpu)
 			continue;
 		if (member->state->phase == PHASE_CLOSING && !gpu_closer(gpu))
 			add_evidence(verdict, "rank %d is already destroying the communicator",
-				     member->rank);
+				     member_number(member));
 		if (edge->reason == WAIT_CONNECT)
-			add_evidence(verdict, "rank %d is not connecting", member->rank);
+			add_evidence(verdict, "rank %d is not connecting", member_number(member));
 		else if (edge->reason == WAIT_CPU)
 			describe_cpu(verdict, edge->waiter->gpu);
 		else if ((edge->end && !op_is_numbered(edge->end->op)) ||
 			 member->state->shares_proxy || member->state->proxied > member->launches)
 			add_evidence(verdict, "rank %d has no such operation pending",
-				     member->rank);
+				     member_number(member));
 		else
-			add_evidence(
-				verdict,
-				"rank %d has launched %" PRIu64
-				" collective%s on this communicator, and rank %d has launched %" PRIu64,
-				member->rank, member->launches, plural(member->launches),
-				edge->waiter->rank, edge->waiter->launches);
+			describe_counts(verdict, member, edge->waiter);
 	}
 	describe_cpu(verdict, gpu);
 	if (edge->reason > WAIT_BEHIND)
@@ -227,13 +239,14 @@ static bool describe_suspect(struct verdict *verdict, const struct member *membe
 
 	if (member->unreached && !member->begun)
 		add_evidence(verdict, "rank %d has launched %s, and its GPU has not started it",
-			     member->rank, operation_phrase(member->unreached).text);
+			     member_number(member), operation_phrase(member->unreached).text);
 	else if (send && member->starved_next)
 		add_evidence(
 			verdict,
 			"on channel %d of %s, each GPU from rank %d to rank %d has sent its own chunk, but rank %d's has not reached rank %d: %s",
-			send->op->channel, operation_phrase(send).text, member->starved_next->rank,
-			send->op->rank, member->rank, member->starved_next->rank,
+			send->op->channel, operation_phrase(send).text,
+			member_number(member->starved_next), member_number(send->member),
+			member_number(member), member_number(member->starved_next),
 			member->begun
 				? "both GPUs have started, so the NVLink between them may be dead"
 				: "its GPU has not started, or the NVLink between them is dead");
@@ -249,14 +262,16 @@ static void describe_unblocked(struct verdict *verdict, const struct end *end)
 	if (op->send)
 		add_evidence(
 			verdict,
-			"rank %d has launched %s, and has room to send to rank %d on channel %d; %u of %u steps have come from its GPU",
-			op->rank, operation_phrase(end).text, op->peer, op->channel,
+			"rank %d has launched %s, and has room to send to %s on channel %d; %u of %u steps have come from its GPU",
+			member_number(end->member), operation_phrase(end).text,
+			comm_rank_phrase(end->member->comm, op->peer).text, op->channel,
 			op->transmitted, op->steps);
 	else
 		add_evidence(verdict,
 			     "rank %d has launched %s; data up to step %" PRIu64
-			     " has arrived from rank %d on channel %d, and its GPU has taken %u",
-			     op->rank, operation_phrase(end).text, end_delivered(end), op->peer,
+			     " has arrived from %s on channel %d, and its GPU has taken %u",
+			     member_number(end->member), operation_phrase(end).text,
+			     end_delivered(end), comm_rank_phrase(end->member->comm, op->peer).text,
 			     op->channel, op->done);
 }
 

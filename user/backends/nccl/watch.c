@@ -15,7 +15,9 @@ enum { MAX_GENERATIONS = 16, MAX_LOADERS_SEEN = 128 };
 
 #define DISCOVERY_NS (10 * NS_PER_SEC)
 #define READING_NS (3 * NS_PER_SEC) /* after which a process counts as unreadable */
-#define SHORTAGE_NS NS_PER_SEC	    /* for how long a reading that meets one is tried again */
+/* Naming frames reads the symbols of large libraries, which may come from a file server. */
+#define LAST_LOOK_NS (10 * NS_PER_SEC)
+#define SHORTAGE_NS NS_PER_SEC /* for how long a reading that meets one is tried again */
 #define FIRST_INTERVAL_NS (10 * NS_PER_MS)
 #define LAST_INTERVAL_NS (250 * NS_PER_MS)
 /* A rank that has not moved for this long, or for a sixteenth of the wait, has its CPU watched. */
@@ -425,7 +427,7 @@ static void finish(struct watch *watch, struct run *snapshot)
 		process_reader_free(watched->reader);
 	}
 
-	uint64_t deadline_ns = now_ns() + READING_NS;
+	uint64_t deadline_ns = now_ns() + LAST_LOOK_NS;
 	hardware_read(snapshot);
 	host_ips_read(snapshot);
 	vec_for_each (watched, &watch->processes)
