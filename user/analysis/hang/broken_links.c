@@ -90,12 +90,10 @@ void name_side(const struct verdict *verdict, struct rank_list *list, struct sid
 /* For a rank that no snapshot has, only its number and perhaps its address are known. */
 static struct rank_id peer_id(const struct verdict *verdict, const struct end *end)
 {
-	struct rank_id who = rank_id_of(NULL, 0);
-
 	if (end->peer)
 		return member_id(verdict, end->peer);
-	who.comm = end->member->hash;
-	who.rank = end->op->peer;
+
+	struct rank_id who = absent_rank_id(verdict, end->member->comm, end->op->peer);
 	who.ip = end->link->peer_ip;
 	return who;
 }

@@ -72,10 +72,11 @@ static struct group_view *awaited_group(const struct group_view *group)
 {
 	for_each_group_member (member, group) {
 		const struct group_member *running = member->trainer->running;
-		bool is_held = member->work ? !work_has_started(member->work)
-					    : group_member_lags(member) &&
-						      member->trainer->process->state.cpu.place ==
-							      CPU_IN_CUDA;
+		bool is_held =
+			member->work
+				? !work_has_started(member->work)
+				: group_member_lags(member) &&
+					  cpu_waits_for_gpu(&member->trainer->process->state.cpu);
 
 		if (is_held && running && running != member && !running->work->p2p)
 			return running->group;

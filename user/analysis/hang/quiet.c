@@ -1,5 +1,5 @@
 /* The verdict on a job in which no fault shows: healthy, or what keeps us from saying so. */
-#include "analysis/hang/rules.h"
+#include "analysis/hang/roots.h"
 
 struct quiet {
 	size_t unseen; /* ranks of its largest communicator that are in no snapshot */
@@ -13,6 +13,7 @@ struct quiet {
 	bool has_error;
 	bool has_pending_work; /* PyTorch lists calls that may not have finished */
 	bool torch_moved;
+	const struct gpu *waiter; /* whose CPU waited for it, or stayed inside NCCL */
 	const struct seen_process *incomplete;
 };
 
@@ -23,8 +24,6 @@ static bool is_seen_complete(const struct member *member)
 
 	/* PyTorch lists a call until it has finished, but not one that a graph replays. */
 	if (trainer && trainer->is_tracked && !trainer->has_pending && !member->state->has_graphs &&
-	    gpu_cpu(member->gpu)->place != CPU_IN_CUDA &&
-	    gpu_cpu(member->gpu)->place != CPU_IN_NCCL &&
 	    (group_of_comm(&member->process->state, member->hash) ||
 	     (!member->launches && !member->state->proxied)))
 		return true;
@@ -58,6 +57,9 @@ static struct quiet survey(const struct job_view *job)
 	vec_for_each (gpu, &job->gpus) {
 		quiet.launching += gpu_cpu(*gpu)->activity == CPU_LAUNCHING;
 		quiet.elsewhere += gpu_cpu(*gpu)->place == CPU_ELSEWHERE;
+		if (cpu_waits_for_gpu(gpu_cpu(*gpu)) || gpu_cpu(*gpu)->place == CPU_IN_NCCL ||
+		    gpu_cpu(*gpu)->work == GPU_WORK_UNFINISHED)
+			quiet.waiter = quiet.waiter ?: *gpu;
 	}
 	vec_for_each (each, &job->trainers) {
 		const struct trainer_process *trainer = *each;
@@ -85,6 +87,18 @@ static void conclude_unseen(struct verdict *verdict, const struct quiet *quiet)
 		verdict, FINDING_INCONCLUSIVE,
 		"If the job seems hung, see what its CPUs are doing, with `ncclbpf stacks`. " PROGRESS_COUNTERS_ADVICE,
 		"no rank is seen to wait in NCCL, but whether the last calls have completed cannot be seen");
+}
+
+static void conclude_waiter(struct verdict *verdict, const struct gpu *gpu)
+{
+	struct rank_id who = gpu_id(verdict, gpu);
+
+	describe_cpu(verdict, gpu);
+	conclude(
+		verdict, FINDING_INCONCLUSIVE,
+		"If the job seems hung, run this again with a longer --wait, and see where each rank is with `ncclbpf stacks`.",
+		"no call is seen to be pending, but %s waited for its GPU or in NCCL throughout",
+		rank_phrase(&who).text);
 }
 
 void conclude_quiet(struct verdict *verdict)
@@ -132,6 +146,8 @@ void conclude_quiet(struct verdict *verdict)
 		conclude(
 			verdict, FINDING_INCONCLUSIVE, "Run this again with a longer --wait.",
 			"PyTorch lists unfinished calls, but they are too recent to be called stuck");
+	else if (quiet.waiter)
+		conclude_waiter(verdict, quiet.waiter);
 	else if (quiet.nvlink)
 		conclude_unseen(verdict, &quiet);
 	else
