@@ -48,8 +48,8 @@ def numbers(job):
 
 def test_list(job):
     text = tool.run("list", "-p", job.pid).stdout
-    found = re.findall(r"^(\d+) of 3 +NCCL +(\d+) ", text, re.MULTILINE)
-    assert {int(pid): int(rank) for rank, pid in found} == numbers(job)
+    found = re.findall(r"^ *(\d+) .* (\d+) of 3\b", text, re.MULTILINE)
+    assert {int(pid): int(rank) for pid, rank in found} == numbers(job)
 
 
 def test_attach(job, traced):

@@ -196,6 +196,10 @@ static void print_table(struct inventory *inventory)
 	static const char *const titles[COLUMN_COUNT] = { "RANK",    "FROM",	 "PID", "NAME",
 							  "JOB",     "LIBRARY",	 "GPU", "COMM",
 							  "NETWORK", "TRACEABLE" };
+	static const enum list_column with_trainer[] = { RANK,	  FROM, PID,  NAME,	JOB,
+							 LIBRARY, GPU,	COMM, TRACEABLE };
+	static const enum list_column without_trainer[] = { PID,  NAME, JOB,  LIBRARY,
+							    RANK, GPU,	COMM, TRACEABLE };
 	VEC(struct list_line) lines = { 0 };
 	int widths[COLUMN_COUNT] = { 0 };
 
@@ -210,9 +214,13 @@ static void print_table(struct inventory *inventory)
 			widths[column] = MAX(widths[column], (int)strlen(line->cells[column].text));
 	}
 	vec_for_each (line, &lines) {
-		for (enum list_column column = 0; column < TRACEABLE; column++)
-			printf(column == PID ? "%*s  " : "%-*s  ", widths[column],
-			       line->cells[column].text);
+		/* Ranks are sorted first, so the first line tells whether there is a trainer. */
+		const enum list_column *column =
+			inventory->libraries.items->trainer.source ? with_trainer : without_trainer;
+
+		for (; *column != TRACEABLE; column++)
+			printf(*column == PID ? "%*s  " : "%-*s  ", widths[*column],
+			       line->cells[*column].text);
 		puts(line->cells[TRACEABLE].text);
 	}
 	vec_free(&lines);

@@ -1,6 +1,7 @@
 #include "model/reading.h"
-#include "base/hashmap.h"
 #include "model/nccl_rows.h"
+
+enum { GROUP_NAME_SIZE = 64 }; /* so that the records which have one fit a line */
 
 static int compare_rows(const void *a, const void *b)
 {
@@ -33,8 +34,12 @@ void reading_add_history(struct reading *reading, const struct slow_history *his
 void reading_name_group(struct reading *reading, uint64_t comm, const char *name)
 {
 	void **slot = hashmap_slot(&reading->group_of_comm, KEY(comm));
+	char cut[GROUP_NAME_SIZE];
 
-	*slot = *slot ?: xstrdup(name);
+	if (*slot)
+		return;
+	text_clean_into(cut, sizeof(cut), name);
+	*slot = xstrdup(cut);
 }
 
 /* ---- Timings ---- */
