@@ -176,6 +176,8 @@ def test_every_command_shows_the_network_and_warns_of_sockets(nccl):
     options = BASE | {"ranks": 4, "gpus": 2, "nics": 1, "set": "*:NCCL_NET=Socket", "gap_us": 2000}
     with Job(nccl, **options) as job:
         job.wait_for(3)
+        driver = "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  550.54.15  Release\n"
+        (job.node_folder(0) / "proc/driver/nvidia/version").write_text(driver)
 
         def output(*arguments):
             pids = [f"-p{pid}" for pid in job.node_pids(0)]
@@ -188,6 +190,7 @@ def test_every_command_shows_the_network_and_warns_of_sockets(nccl):
     # Two ranks share one set, and the name of each node is no difference.
     (settings,) = (line for line in snapshot if line["type"] == "settings")
     assert settings["values"]["network"] == "Socket"
+    assert settings["values"]["kernel-driver"] == "550.54.15"
     verdict = verdict_of(snapshot, status=0)
     assert verdict["networks"] == [{"transport": "Socket", "interface": "lo", "count": 2}]
     assert [(each["code"], each["count"]) for each in verdict["warnings"]] == [
