@@ -215,6 +215,16 @@ static void print_single(FILE *stream, const char *name, const char *type, const
 	fprintf(stream, "%s %s\n", name, value.text);
 }
 
+/* The note on a rank's network is always there, and tells of nothing amiss. */
+static size_t count_notes(const note_list *notes)
+{
+	size_t count = 0;
+
+	vec_for_each (note, notes)
+		count += strcmp(note->code, "network") != 0;
+	return count;
+}
+
 static void print_exporter(FILE *stream, const struct series_table *table)
 {
 	const struct reading *reading = &table->reading;
@@ -231,7 +241,7 @@ static void print_exporter(FILE *stream, const struct series_table *table)
 		     text_label("%g", reading->budget ?: 1));
 	print_single(stream, "ncclbpf_notes", "gauge",
 		     "Things that cannot be seen now; the exporter's log has each.",
-		     number(reading->notes.len, false));
+		     number(count_notes(&reading->notes), false));
 	print_family(
 		stream, "ncclbpf_", "left_out_total", "counter",
 		"Updates that were not exported, since their process had its most label sets in the group.");
