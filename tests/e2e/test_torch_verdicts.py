@@ -29,7 +29,7 @@ def test_a_rank_that_is_blocked_on_a_file_is_named_with_its_line(torch_job):
     with torch_job.fault("read", 3) as planted:
         before = time.time_ns()
         verdict, text = diagnose(torch_job)
-        entry = torch_job.flight_record(2)["entries"][-1]
+        entry = next(each for each in torch_job.flight_record(2)["entries"] if not each["retired"])
         after = time.time_ns()
     culprit = assert_names(verdict, "not-launched", planted)
     assert (culprit["group"], culprit["rank"], culprit["host"]) == ("mesh_tp", 1, "node1")
