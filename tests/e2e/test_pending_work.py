@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import random
+from collections import Counter
 
 import pytest
 from cluster import line
@@ -94,6 +95,25 @@ def test_groups_used_in_another_order_are_a_deadlock(knows_starts, rows, index):
     verdict = diagnose(mesh.run().records())
     assert (verdict["verdict"], verdict["action"]) == ("deadlock", "fix-program")
     assert numbers(verdict["culprits"]) == [3]
+
+
+@both_backends
+@pytest.mark.parametrize("extra", [False, True], ids=["left-out", "extra"])
+def test_a_call_that_one_rank_leaves_out_or_adds_drains_no_host(knows_starts, extra):
+    for seed in SEEDS:
+        mesh, culprit, index = draw(seed, knows_starts)
+        rank, at = mesh.ranks[culprit], index // 3 * 3 + 2
+        calls = rank.calls[: at + 2 * extra] + rank.calls[at + 1 :]
+        if extra:
+            calls[at + 1] = calls[at]
+        made = Counter()
+        for place, call in enumerate(calls):
+            made[call.group] += 1
+            calls[place] = dataclasses.replace(call, number=made[call.group])
+        rank.calls = calls
+        verdict = diagnose(mesh.run().records())
+        assert (verdict["verdict"], verdict["action"]) == ("deadlock", "fix-program"), seed
+        assert numbers(verdict["culprits"]) == [culprit], seed
 
 
 def sleeping(culprit=5):

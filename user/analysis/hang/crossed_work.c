@@ -67,29 +67,40 @@ static bool p2ps_cross(struct verdict *verdict, const struct group_view *group)
 
 /* ---- Groups that wait for groups ---- */
 
-/* Another group, in a collective of which one of this group's ranks is held; or NULL. */
-static struct group_view *awaited_group(const struct group_view *group)
+/* The other group whose collective keeps this rank from its own group's; or NULL. */
+static struct group_view *holding_group(const struct group_member *member)
 {
-	for_each_group_member (member, group) {
-		const struct group_member *running = member->trainer->running;
-		bool is_held =
-			member->work
-				? !work_has_started(member->work)
-				: group_member_lags(member) &&
-					  cpu_waits_for_gpu(&member->trainer->process->state.cpu);
+	const struct group_member *running = member->trainer->running;
+	const struct cpu_state *cpu = &member->trainer->process->state.cpu;
+	bool cpu_is_free = !cpu_waits_for_gpu(cpu) &&
+			   (cpu->place == CPU_ELSEWHERE || cpu->activity == CPU_LAUNCHING);
+	bool is_held = member->work ? !work_has_started(member->work)
+				    : group_member_lags(member) && !cpu_is_free;
 
-		if (is_held && running && running != member && !running->work->p2p)
-			return running->group;
+	return is_held && running && running != member && !running->work->p2p ? running->group
+									      : NULL;
+}
+
+/* Leads each group to one that holds it up; if possible, to one that it holds up in turn. */
+static void link_groups(const struct job_groups *groups)
+{
+	for (int pass = 0; pass < 2; pass++) {
+		vec_for_each (group, &groups->groups) {
+			for (size_t i = 0; group->waiter && i < group->member_count; i++) {
+				struct group_view *holder = holding_group(&group->members[i]);
+
+				if (holder && (!group->next || (holder->next == group &&
+								group->next->next != group)))
+					group->next = holder;
+			}
+		}
 	}
-	return NULL;
 }
 
 /* Whether this rank is held in a collective of the next group of the cycle. */
 static bool is_link(const struct group_member *member)
 {
-	const struct group_member *running = member->trainer->running;
-
-	return running && running->group == member->group->next;
+	return holding_group(member) == member->group->next;
 }
 
 static size_t count_links(const struct group_view *group)
@@ -102,25 +113,27 @@ static size_t count_links(const struct group_view *group)
 }
 
 /*
- * A mesh has many groups of one name, whose ranks run the same program. So the other ranks in the
- * call of `large` show whether the call of `small` belongs before it. Gives 1 if all of them have
- * finished theirs, -1 if none has, and otherwise 0.
+ * A mesh has many groups of one name, whose ranks run the same program. So the other ranks of
+ * `large` show whether the call of `small` belongs before its call. Gives 1 if all that show it put
+ * theirs before, -1 if all put it after, and otherwise 0.
  */
 static int order_by_siblings(const struct group_view *small, const struct group_view *large)
 {
 	const struct group_member *waiter = small->waiter;
+	uint64_t number = waiter->work->number;
 	bool before = false, after = false;
 
 	for_each_group_member (member, large) {
-		if (member->trainer->running != member)
-			continue;
 		vec_for_each (sibling, &member->trainer->process->state.torch.groups) {
-			if (sibling->id != waiter->id && sibling->size == waiter->state->size &&
-			    sibling->tracks_work && !strcmp(sibling->name, waiter->state->name))
-				*(sibling->collectives >=
-						  waiter->work->number + sibling->pending_count
-					  ? &before
-					  : &after) = true;
+			if (sibling->id == waiter->id || sibling->size != waiter->state->size ||
+			    !sibling->tracks_work ||
+			    strcmp(sibling->name, waiter->state->name) != 0)
+				continue;
+			if (sibling->collectives >=
+			    number + (group_member_lags(member) ? 0 : sibling->pending_count))
+				before = true;
+			else if (member->trainer->running == member)
+				after = true;
 		}
 	}
 	return before - after;
@@ -180,17 +193,23 @@ bool rule_crossed_work(UNUSED const struct cluster *cluster, struct verdict *ver
 {
 	size_t walk = 0;
 
+	vec_for_each (group, &verdict->groups->groups) {
+		if (group->waiter && group->waiter->work->p2p && p2ps_cross(verdict, group))
+			return true;
+	}
+	link_groups(verdict->groups);
+	/* A cycle of two groups tells most. */
+	vec_for_each (group, &verdict->groups->groups) {
+		if (group->next && group->next->next == group) {
+			conclude_cycle(verdict, group);
+			return true;
+		}
+	}
 	vec_for_each (each, &verdict->groups->groups) {
 		struct group_view *group = each;
 
-		if (!each->waiter)
-			continue;
-		if (each->waiter->work->p2p && p2ps_cross(verdict, each))
-			return true;
-		for (walk++; group && !group->visit; group = group->next) {
+		for (walk++; group && !group->visit; group = group->next)
 			group->visit = walk;
-			group->next = awaited_group(group);
-		}
 		if (group && group->visit == walk) {
 			conclude_cycle(verdict, group);
 			return true;

@@ -69,6 +69,20 @@ static void survey_group(struct group_view *group)
 	}
 }
 
+static void mark_peer_waiters(const struct group_view *group)
+{
+	bool lacks_rank = false;
+
+	if (!group->waiter || group->waiter->work->p2p)
+		return;
+	for_each_group_member (member, group)
+		lacks_rank |= member->work ? !work_may_be_running(member->work)
+					   : group_member_lags(member);
+	for_each_group_member (member, group)
+		member->trainer->awaits_peer |= lacks_rank && member->trainer->running == member &&
+						work_has_started(member->work);
+}
+
 void groups_build(struct job_groups *groups, const struct job_view *job)
 {
 	struct group_view *group = NULL;
@@ -86,6 +100,8 @@ void groups_build(struct job_groups *groups, const struct job_view *job)
 	}
 	vec_for_each (each, &groups->groups)
 		survey_group(each);
+	vec_for_each (each, &groups->groups)
+		mark_peer_waiters(each);
 }
 
 void groups_free(struct job_groups *groups)

@@ -148,8 +148,9 @@ struct trainer_process {
 	const struct group_member *running; /* that the GPU has started, or may have */
 	const struct group_member *queued;  /* that the GPU has not started */
 	bool has_pending;		    /* overdue or not */
-	bool is_tracked; /* all its groups were read, and they list their unfinished calls */
-	bool moved;	 /* a call was made or finished on one of them */
+	bool awaits_peer; /* its running call lacks a rank, which has not made or not started it */
+	bool is_tracked;  /* all its groups were read, and they list their unfinished calls */
+	bool moved;	  /* a call was made or finished on one of them */
 	bool is_root;
 };
 

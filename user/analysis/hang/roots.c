@@ -155,7 +155,8 @@ static void find_roots(const struct job_view *job, bool with_nvlink_waiters, gpu
 
 		if (cause == CAUSE_NO_CALL)
 			*vec_push(not_launched) = *gpu;
-		else if (cause == CAUSE_STALLED && stall_is_confirmed(*gpu))
+		else if (cause == CAUSE_STALLED && stall_is_confirmed(*gpu) &&
+			 !((*gpu)->trainer && (*gpu)->trainer->awaits_peer))
 			*vec_push(stalled) = *gpu;
 	}
 }
@@ -207,6 +208,16 @@ static void add_all_hidden_peers(gpu_list *roots, enum hidden_call call)
 		add_hidden_peers(roots, roots->items[i], call);
 }
 
+/* Whether some ranks have made a call that others have not. */
+static bool calls_are_uneven(const struct job_view *job)
+{
+	vec_for_each (comm, &job->comms) {
+		if ((*comm)->laggard_count)
+			return true;
+	}
+	return false;
+}
+
 static void blame_stalled(struct verdict *verdict, gpu_list *roots)
 {
 	struct gpu *best = best_root(roots);
@@ -214,6 +225,13 @@ static void blame_stalled(struct verdict *verdict, gpu_list *roots)
 	verdict->comm = unblocked_end(best)->member->comm;
 	add_all_hidden_peers(roots, HIDDEN_LOCAL);
 	conclude_stalled(verdict, roots, best);
+	/* NCCL does not record in which order a GPU has its communicators' calls. */
+	if (best->may_wait_on_nvlink && calls_are_uneven(verdict->job)) {
+		verdict->finding.action = ACTION_INVESTIGATE;
+		add_evidence(
+			verdict,
+			"a call that only some ranks make would look the same, as this GPU may be waiting over NVLink");
+	}
 }
 
 /*
