@@ -77,8 +77,9 @@ static struct group_view *holding_group(const struct group_member *member)
 	bool is_held = member->work ? !work_has_started(member->work)
 				    : group_member_lags(member) && !cpu_is_free;
 
-	return is_held && running && running != member && !running->work->p2p ? running->group
-									      : NULL;
+	return is_held && running && running != member && !work_may_be_p2p(running->work)
+		       ? running->group
+		       : NULL;
 }
 
 /* Leads each group to one that holds it up; if possible, to one that it holds up in turn. */
@@ -140,6 +141,19 @@ static int order_by_siblings(const struct group_view *small, const struct group_
 }
 
 /*
+ * A rank that leaves a call out keeps only its partner from it, and the rest arrive. So if most
+ * ranks have not made the call, it is the few who have that are out of step.
+ */
+static bool few_have_called(const struct group_view *group)
+{
+	size_t lagging = 0;
+
+	for_each_group_member (member, group)
+		lagging += group_member_lags(member);
+	return 2 * lagging > (size_t)group->waiter->state->size;
+}
+
+/*
  * Of a cycle of two groups, the one whose links are out of step; or NULL. Only a rank that is in
  * both groups can have their order wrong, so only those are counted.
  */
@@ -153,7 +167,7 @@ static const struct group_view *group_of_odd_ranks(const struct group_view *firs
 		return NULL;
 
 	int order =
-		COMPARE(count_links(large), count_links(small)) ?: order_by_siblings(small, large);
+		COMPARE(count_links(large), count_links(small)) ?: order_by_siblings(small, large) ?: few_have_called(large);
 	return order > 0 ? small : order < 0 ? large : NULL;
 }
 
@@ -194,7 +208,8 @@ bool rule_crossed_work(UNUSED const struct cluster *cluster, struct verdict *ver
 	size_t walk = 0;
 
 	vec_for_each (group, &verdict->groups->groups) {
-		if (group->waiter && group->waiter->work->p2p && p2ps_cross(verdict, group))
+		if (group->waiter && work_may_be_p2p(group->waiter->work) &&
+		    p2ps_cross(verdict, group))
 			return true;
 	}
 	link_groups(verdict->groups);

@@ -43,7 +43,7 @@ static void add_members(struct job_groups *groups, struct trainer_process *train
 
 static bool is_better_waiter(const struct torch_work *work, const struct torch_work *best)
 {
-	return (COMPARE(work->p2p, best->p2p) ?: COMPARE(work->p2p ? 0 : work->number, best->p2p ? 0 : best->number) ?:
+	return (COMPARE(work_may_be_p2p(work), work_may_be_p2p(best)) ?: COMPARE(work_may_be_p2p(work) ? 0 : work->number, work_may_be_p2p(best) ? 0 : best->number) ?:
 		COMPARE(!work_may_be_running(work), !work_may_be_running(best))) < 0;
 }
 
@@ -73,7 +73,7 @@ static void mark_peer_waiters(const struct group_view *group)
 {
 	bool lacks_rank = false;
 
-	if (!group->waiter || group->waiter->work->p2p)
+	if (!group->waiter || work_may_be_p2p(group->waiter->work))
 		return;
 	for_each_group_member (member, group)
 		lacks_rank |= member->work ? !work_may_be_running(member->work)

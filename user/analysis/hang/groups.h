@@ -43,6 +43,12 @@ const struct process_group *group_of_comm(const struct process_state *process, u
 	for (struct group_member * (member) = (group)->members; \
 	     (member) < (group)->members + (group)->member_count; (member)++)
 
+/* Only a collective's number can be compared between ranks. */
+static inline bool work_may_be_p2p(const struct torch_work *work)
+{
+	return work->p2p || work->may_be_p2p;
+}
+
 static inline bool work_may_be_running(const struct torch_work *work)
 {
 	return work->state != WORK_NOT_STARTED;
@@ -59,5 +65,6 @@ static inline bool group_member_lags(const struct group_member *member)
 {
 	const struct torch_work *due = member->group->waiter->work;
 
-	return !due->p2p && member->state->collectives < due->number && !member->state->moved;
+	return !work_may_be_p2p(due) && member->state->collectives < due->number &&
+	       !member->state->moved;
 }

@@ -79,7 +79,7 @@ static enum hold hold_of(const struct awaited *awaited)
 	if (has_called || waits_for_gpu || place == CPU_IN_NCCL || is_setting_up(trainer))
 		return HOLD_OTHER_RANKS;
 	/* A pipeline's stage waits for a busy neighbour as a matter of course. */
-	if (due->p2p && (trainer->moved || cpu->activity == CPU_LAUNCHING))
+	if (work_may_be_p2p(due) && (trainer->moved || cpu->activity == CPU_LAUNCHING))
 		return HOLD_OTHER_RANKS;
 	if (!trainer->running && !trainer->queued &&
 	    (place == CPU_ELSEWHERE || !may_run_unlisted_work(trainer)))
@@ -116,7 +116,8 @@ static void find_p2p_partners(const struct group_view *group, awaited_list *foun
 	}
 	for_each_group_member (member, group) {
 		const struct group_member *peer =
-			member->work && member->work->p2p && work_may_be_running(member->work)
+			member->work && work_may_be_p2p(member->work) &&
+					work_may_be_running(member->work)
 				? p2p_partner(member, idle_count == 1 ? idle : NULL)
 				: NULL;
 
@@ -130,7 +131,7 @@ static void find_awaited(const struct group_view *group, awaited_list *found)
 	const struct group_member *waiter = group->waiter;
 	size_t before = found->len, lagging = 0;
 
-	if (waiter->work->p2p) {
+	if (work_may_be_p2p(waiter->work)) {
 		find_p2p_partners(group, found);
 		return;
 	}
@@ -153,7 +154,7 @@ static void describe_lag(struct verdict *verdict, const struct awaited *root)
 	describe_work(verdict, root->waiter);
 	if (member->work)
 		describe_work(verdict, member);
-	else if (root->waiter->work->p2p)
+	else if (work_may_be_p2p(root->waiter->work))
 		add_evidence(verdict, "rank %d has no call pending in %s", member->trainer->rank,
 			     member->state->name);
 	else

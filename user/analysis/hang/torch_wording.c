@@ -29,6 +29,7 @@ void describe_work(struct verdict *verdict, const struct group_member *member)
 		[WORK_NOT_STARTED] = "its GPU has not started",
 		[WORK_STARTED] = "its GPU has started",
 		[WORK_COMPLETED] = "has finished",
+		[WORK_UNTRACKED] = "may not have finished",
 		[WORK_FAILED] = "has timed out or failed",
 	};
 

@@ -10,10 +10,10 @@ static const struct torch_work *same_call(const struct group_member *member)
 	const struct torch_work *last = &member->state->last;
 
 	vec_for_each (work, &member->state->pending) {
-		if (!work->p2p && work->number == number)
+		if (!work_may_be_p2p(work) && work->number == number)
 			return work->name ? work : NULL;
 	}
-	return !last->p2p && last->number == number && last->name ? last : NULL;
+	return !work_may_be_p2p(last) && last->number == number && last->name ? last : NULL;
 }
 
 /* In others, such as all_to_all and gather, the ranks' inputs may differ. */
@@ -133,7 +133,8 @@ static bool calls_differ(struct verdict *verdict, const struct group_view *group
 bool rule_unlike_work(UNUSED const struct cluster *cluster, struct verdict *verdict)
 {
 	vec_for_each (group, &verdict->groups->groups) {
-		if (group->waiter && !group->waiter->work->p2p && calls_differ(verdict, group))
+		if (group->waiter && !work_may_be_p2p(group->waiter->work) &&
+		    calls_differ(verdict, group))
 			return true;
 	}
 	return false;
