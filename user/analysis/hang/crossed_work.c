@@ -142,15 +142,15 @@ static int order_by_siblings(const struct group_view *small, const struct group_
 
 /*
  * A rank that leaves a call out keeps only its partner from it, and the rest arrive. So if most
- * ranks have not made the call, it is the few who have that are out of step.
+ * ranks are held in other calls, it is the few in this one that are out of step.
  */
-static bool few_have_called(const struct group_view *group)
+static bool few_have_arrived(const struct group_view *group)
 {
-	size_t lagging = 0;
+	size_t elsewhere = 0;
 
 	for_each_group_member (member, group)
-		lagging += group_member_lags(member);
-	return 2 * lagging > (size_t)group->waiter->state->size;
+		elsewhere += member->trainer->running && member->trainer->running != member;
+	return 2 * elsewhere > (size_t)group->waiter->state->size;
 }
 
 /*
@@ -167,7 +167,7 @@ static const struct group_view *group_of_odd_ranks(const struct group_view *firs
 		return NULL;
 
 	int order =
-		COMPARE(count_links(large), count_links(small)) ?: order_by_siblings(small, large) ?: few_have_called(large);
+		COMPARE(count_links(large), count_links(small)) ?: order_by_siblings(small, large) ?: few_have_arrived(large);
 	return order > 0 ? small : order < 0 ? large : NULL;
 }
 
