@@ -7,7 +7,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <ifaddrs.h>
-#include <inttypes.h>
 #include <limits.h>
 #include <net/if.h>
 #include <netinet/tcp.h>
@@ -20,7 +19,6 @@
 enum {
 	MAX_INTERFACES = 4096,
 	MAX_DESCRIPTORS = 1 << 16,
-	MAX_TABLE_ROWS = 1 << 18,
 	MAX_SOCKETS = 4096,
 };
 
@@ -110,64 +108,7 @@ struct interface interface_with_ip(const interface_list *interfaces, const char 
 	return unknown;
 }
 
-/* ---- Sockets ---- */
-
-/* The kernel prints an address as 32-bit words, each in the machine's own byte order. */
-static bool parse_ip(const char *digits, char ip[IP_TEXT_SIZE])
-{
-	enum { WORD_DIGITS = 8 };
-	size_t length = strlen(digits);
-	struct in6_addr address = { 0 };
-
-	if (length != WORD_DIGITS && length != WORD_DIGITS * ARRAY_LEN(address.s6_addr32))
-		return false;
-	for (size_t i = 0; i < length / WORD_DIGITS; i++)
-		address.s6_addr32[i] =
-			strtoul(text_label("%.8s", digits + i * WORD_DIGITS).text, NULL, 16);
-	if (length == WORD_DIGITS)
-		return inet_ntop(AF_INET, &address, ip, IP_TEXT_SIZE);
-	if (IN6_IS_ADDR_V4MAPPED(&address))
-		return inet_ntop(AF_INET, &address.s6_addr32[3], ip, IP_TEXT_SIZE);
-	return inet_ntop(AF_INET6, &address, ip, IP_TEXT_SIZE);
-}
-
-bool tcp_socket_parse(const char *line, struct tcp_socket *socket)
-{
-	char own[33], far[33];
-	unsigned port, to_port, state;
-
-	/* NOLINTNEXTLINE(cert-err34-c): the widths rule out an overflow. */
-	if (sscanf(line, "%*s %32[0-9A-F]:%4x %32[0-9A-F]:%4x %2x %*s %*s %8x %*s %*s %19" SCNu64,
-		   own, &port, far, &to_port, &state, &socket->retransmits, &socket->inode) != 7)
-		return false;
-	socket->port = port;
-	socket->to_port = to_port;
-	socket->state = state;
-	return parse_ip(own, socket->ip) && parse_ip(far, socket->to_ip);
-}
-
-/* The table has the whole namespace's. A kernel without IPv6 has no tcp6. */
-static void add_sockets(pid_t pid, const char *table, const struct hashmap *inodes,
-			struct descriptor_survey *survey)
-{
-	FILE *file = fopen(text_label("/proc/%d/net/%s", pid, table).text, "re");
-	char line[256];
-
-	for (int rows = 0; file && fgets(line, sizeof(line), file); rows++) {
-		struct tcp_socket socket;
-
-		if (rows == MAX_TABLE_ROWS || survey->sockets.len == MAX_SOCKETS) {
-			survey->is_partial = true;
-			break;
-		}
-		if (tcp_socket_parse(line, &socket) &&
-		    (socket.state == TCP_LISTEN || socket.retransmits) &&
-		    hashmap_get(inodes, KEY(socket.inode)))
-			*vec_push(&survey->sockets) = socket;
-	}
-	if (file)
-		fclose(file);
-}
+/* ---- Descriptors ---- */
 
 static int descriptor_limit(pid_t pid)
 {
@@ -183,7 +124,9 @@ static int descriptor_limit(pid_t pid)
 int descriptors_survey(pid_t pid, struct descriptor_survey *survey)
 {
 	static const char prefix[] = "socket:[";
-	struct hashmap inodes = { 0 };
+	struct hashmap seen = { 0 }; /* inodes; a socket can have several descriptors */
+	VEC(uint64_t) inodes = { 0 };
+	tcp_socket_list sockets = { 0 };
 
 	may_block();
 	DIR *folder = opendir(text_label("/proc/%d/fd", pid).text);
@@ -198,15 +141,22 @@ int descriptors_survey(pid_t pid, struct descriptor_survey *survey)
 		if (!strncmp(target, prefix, strlen(prefix))) {
 			uint64_t inode = strtoull(target + strlen(prefix), NULL, 10);
 
-			hashmap_add(&inodes, KEY(inode));
+			if (hashmap_add(&seen, KEY(inode)))
+				*vec_push(&inodes) = inode;
 		}
 	}
 	closedir(folder);
 	survey->limit = descriptor_limit(pid);
-	if (inodes.len) {
-		add_sockets(pid, "tcp", &inodes, survey);
-		add_sockets(pid, "tcp6", &inodes, survey);
+	if (inodes.len)
+		survey->is_partial |= !tcp_sockets_find(pid, inodes.items, inodes.len, &sockets);
+	vec_for_each (socket, &sockets) {
+		survey->is_partial |= survey->sockets.len == MAX_SOCKETS;
+		if (survey->sockets.len < MAX_SOCKETS &&
+		    (socket->state == TCP_LISTEN || socket->retransmits))
+			*vec_push(&survey->sockets) = *socket;
 	}
-	hashmap_free(&inodes, NULL);
+	vec_free(&sockets);
+	vec_free(&inodes);
+	hashmap_free(&seen, NULL);
 	return 0;
 }
