@@ -15,8 +15,8 @@ char LICENSE[] SEC("license") = "Dual BSD/GPL";
 		__type(value, value_type);       \
 	} name SEC(".maps")
 
-HASH(poll_sites, struct poll_site, __u8, MAX_POLL_SITES); /* to an enum poll_role */
-HASH(callers, struct caller, __u8, MAX_CALLERS);	  /* a set */
+HASH(poll_sites, struct poll_site, __u8, MAX_POLL_SITES);  /* to an enum poll_role */
+HASH(callers, struct caller, __u8, MAX_LAUNCHING_THREADS); /* a set */
 HASH(polls, struct polled, struct poll_times, MAX_POLLED);
 
 /* Callers, and polls, that could not be noted. */

@@ -4,7 +4,7 @@
 #include <linux/types.h>
 #endif
 
-enum { MAX_POLL_SITES = 8192, MAX_CALLERS = 8192, MAX_POLLED = 16384 };
+enum { MAX_POLL_SITES = 8192, MAX_LAUNCHING_THREADS = 8192, MAX_POLLED = 16384 };
 
 /* A probe on a function that launches nothing. Its first argument is an event or a stream. */
 struct poll_site {

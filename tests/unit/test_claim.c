@@ -15,8 +15,8 @@ struct relative {
 	bool is_fork;
 };
 
-#define TOLD(number, ...) .told = { { RANK_FROM_TORCHRUN, number, 8, 77 }, __VA_ARGS__ }
-#define TASK(number, ...) .told = { { RANK_FROM_SLURM, number, 2, 88 }, __VA_ARGS__ }
+#define TOLD(number, ...) .told = { .trainer = { RANK_FROM_TORCHRUN, number, 8, 77 }, __VA_ARGS__ }
+#define TASK(number, ...) .told = { .trainer = { RANK_FROM_SLURM, number, 2, 88 }, __VA_ARGS__ }
 #define GROUPED(number) .grouped = { RANK_FROM_GROUP, number, 8, 0 }
 #define LOADED CLAIMANT_WITH_LIBRARY
 #define CHECK(...) check((const struct relative[MAX_PROCESSES]){ __VA_ARGS__ })

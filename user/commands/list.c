@@ -160,17 +160,18 @@ static struct phrase comm_cell(const struct listed_library *library)
 
 static struct list_line line_of(const struct listed_library *library)
 {
-	const struct image *image = library->module ? library->module->image : NULL;
+	const struct module *module = library->module;
 	const char *job = job_name(&library->process->job), *features[MAX_FEATURES];
-	size_t count = image ? list_features(image, library->was_read, features) : 0;
+	size_t count = module ? list_features(module->image, library->was_read, features) : 0;
 	struct list_line line = { {
 		[RANK] = rank_cell(library),
 		[FROM] = source_cell(library),
 		[PID] = phrase("%d", library->process->pid),
 		[NAME] = phrase("%s", library->process->name),
 		[JOB] = phrase("%.12s", *job ? job : "-"),
-		[LIBRARY] = image ? phrase("%s %s", image->library->type->name, image->version)
-				  : phrase("not loaded"),
+		[LIBRARY] = module ? phrase("%s %s", module->image->library->type->name,
+					    module->image->version)
+				   : phrase("not loaded"),
 		[GPU] = library->comms.len ? phrase("%d", library->comms.items->gpu) : phrase("-"),
 		[COMM] = comm_cell(library),
 		[NETWORK] = phrase("%s%s%s", library->network ?: "-",

@@ -280,7 +280,7 @@ void read_frames(struct fleet *fleet, struct fields *fields)
 void read_stack(struct fleet *fleet, struct fields *fields)
 {
 	const struct json_value *cells[TIDS_PER_RECORD];
-	pid_t tids[TIDS_PER_RECORD];
+	pid_t tids[TIDS_PER_RECORD] = { 0 };
 	size_t count = value_items(field_get(fields, "tids"), cells, TIDS_PER_RECORD);
 	size_t promised = field_number(fields, "threads", 1, MAX_STORED_THREADS);
 	struct thread_stack shared = {

@@ -119,6 +119,10 @@ static void print_crowd(FILE *stream, struct crowd *crowd)
 {
 	const struct job_process *const *processes = crowd->processes.items;
 	size_t ranks = crowd->ranks.len, count = crowd->processes.len;
+
+	if (!processes)
+		return;
+
 	char *ranges = text_ranges(crowd->ranks.items, ranks, RANGES_SHOWN);
 
 	if (crowd->threads > count)

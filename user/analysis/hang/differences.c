@@ -1,5 +1,6 @@
 #include "analysis/hang/differences.h"
 #include "analysis/hang/warning.h"
+#include <assert.h>
 #include <string.h>
 
 enum { MEMBERS_OF_VALUE = 8 };
@@ -180,6 +181,9 @@ static void conclude_setting(struct verdict *verdict, enum finding_kind kind,
 			     const party_list *parties, enum setting setting, const char *outcome)
 {
 	faction_list factions = divide(parties, setting);
+
+	assert(factions.items && factions.len > 1); /* the setting differs */
+
 	const struct faction *rarest = factions.items, *most = &factions.items[factions.len - 1];
 	bool is_tie = most[-1].parties.len == most->parties.len;
 	struct finding *finding = &verdict->finding;

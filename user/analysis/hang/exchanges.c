@@ -120,21 +120,19 @@ static void describe_wait(struct verdict *verdict, const struct exchange_wait *w
 bool rule_crossed_exchange(UNUSED const struct cluster *cluster, struct verdict *verdict)
 {
 	struct gpu *first = verdict->job->stuck ? find_cycle(verdict->job) : NULL;
+	struct exchange_wait wait = first ? wait_of(first) : (struct exchange_wait){ 0 };
 	struct rank_list *culprits = &verdict->finding.culprits;
 	size_t count = 0, sends = 0;
 
-	if (!first)
+	if (!wait.member)
 		return false;
-	verdict->comm = wait_of(first).member->comm;
-	for (struct gpu *gpu = first; !count || gpu != first; count++) {
-		struct exchange_wait wait = wait_of(gpu);
-
-		if (count < WAITS_SHOWN)
+	verdict->comm = wait.member->comm;
+	do {
+		if (count++ < WAITS_SHOWN)
 			describe_wait(verdict, &wait);
-		name_gpu(verdict, culprits, gpu);
+		name_gpu(verdict, culprits, wait.member->gpu);
 		sends += wait.sends;
-		gpu = wait.next;
-	}
+	} while (wait.next != first && (wait = wait_of(wait.next)).member);
 	conclude(
 		verdict, FINDING_DEADLOCK,
 		"Put each rank's send and receive between ncclGroupStart and ncclGroupEnd, in PyTorch into one batch_isend_irecv(); or let one rank take them in the other order.",

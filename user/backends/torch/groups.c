@@ -22,7 +22,7 @@ struct group_read {
 	struct object object;	       /* the group, and later a backend */
 	uint64_t backend, gpu_backend; /* the first is any of its backends */
 	uint64_t inner;		       /* what a wrapper holds */
-	address_list pairs;
+	pointer_list pairs;
 };
 
 /* ---- The way to a backend ---- */
@@ -284,7 +284,7 @@ static enum group_outcome read_registry(struct remote *remote, enum reading_dept
 					struct group_reading *reading)
 {
 	struct group_read read = { remote, depth, reading, .backend = 0 };
-	address_list pairs = { 0 };
+	pointer_list pairs = { 0 };
 	enum group_outcome worst = OUTCOME_READ;
 
 	*reading = (struct group_reading){ 0 };

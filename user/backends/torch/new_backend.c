@@ -121,7 +121,7 @@ static bool check_queue(void *data)
 	struct new_read *new = data;
 	struct remote *remote = new->read.remote;
 	struct seen_group *seen = new->read.seen;
-	address_list items = { 0 };
+	pointer_list items = { 0 };
 
 	pending_cut(seen, new->listed_before);
 	new->unfinished =
@@ -140,7 +140,7 @@ static bool check_queue(void *data)
 
 static bool is_empty(struct remote *remote, const struct object *queue)
 {
-	address_list none = { 0 };
+	pointer_list none = { 0 };
 
 	return !deque_read(remote, queue, 0, sizeof(uint64_t), 0, &none);
 }
@@ -149,7 +149,7 @@ static enum group_outcome read_queues(struct new_read *new)
 {
 	struct remote *remote = new->read.remote;
 	struct seen_group *seen = new->read.seen;
-	address_list streams = { 0 };
+	pointer_list streams = { 0 };
 	enum group_outcome outcome =
 		hash_map_read(remote, new->read.backend, offset_of(remote, TORCH_NEW_QUEUES),
 			      MAX_STREAMS, &streams)

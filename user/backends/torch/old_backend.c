@@ -52,7 +52,7 @@ struct old_read {
 	struct backend_read read;
 	uint64_t main_comm;
 	VEC(struct pair_comm) pairs;
-	address_list works;
+	pointer_list works;
 	int64_t work_count;
 	struct object object; /* that the next check is about */
 	int64_t enqueued, started;
@@ -104,7 +104,7 @@ static bool check_comms(void *data)
 	struct remote *remote = read->remote;
 	uint64_t first_rank = of_backend(old, TORCH_OLD_FIRST_RANK);
 	bool is_first = !read->seen->group.rank && read->world->world_size;
-	address_list pairs = { 0 };
+	pointer_list pairs = { 0 };
 
 	old->main_comm = old->pairs.len = 0;
 	bool holds = has_field(remote, TORCH_OLD_FIRST_RANK) && first_rank < MAX_RANKS &&

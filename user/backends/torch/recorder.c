@@ -214,7 +214,7 @@ static bool search_new_recorders(struct entry_search *search)
 {
 	struct remote *remote = search->remote;
 	const uint64_t *symbols = remote->build.symbols;
-	address_list pairs = { 0 };
+	pointer_list pairs = { 0 };
 	struct object object;
 	char name[TEXT_SIZE];
 	bool is_read = true;

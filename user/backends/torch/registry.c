@@ -11,7 +11,7 @@ static bool copy_registry(struct remote *remote, struct object *copy)
 	return remote_read(remote, copy->address, copy->bytes, TREE_SIZE);
 }
 
-bool registry_read(struct remote *remote, size_t most, address_list *pairs)
+bool registry_read(struct remote *remote, size_t most, pointer_list *pairs)
 {
 	struct object registry;
 
@@ -46,7 +46,7 @@ static bool is_registry(struct remote *remote, uint64_t address)
 static void visit(void *context, uint64_t address, const uint64_t *words, size_t count)
 {
 	enum { MAX_LENGTH = 1 << 16, LOWEST_POINTER = 1 << 16 };
-	address_list *candidates = context;
+	pointer_list *candidates = context;
 
 	for (size_t i = 0; i < count; i++) {
 		if (words[i] && words[i] < MAX_LENGTH &&
@@ -61,7 +61,7 @@ bool registry_search(struct remote *remote)
 	uint64_t *found = &remote->build.symbols[SYMBOL_REGISTRY];
 	const struct data_range *variables = &remote->build.variables;
 	int64_t budget = SEARCH_BYTES;
-	address_list candidates = { 0 };
+	pointer_list candidates = { 0 };
 
 	memory_visit(&remote->memory, variables->start,
 		     MIN(variables->end, variables->start + SEARCH_BYTES), &budget, visit,

@@ -3,7 +3,7 @@
 #include "backends/torch/remote.h"
 
 /* The addresses of its pairs. False if it has more than `most`, or changed while it was read. */
-bool registry_read(struct remote *remote, size_t most, address_list *pairs);
+bool registry_read(struct remote *remote, size_t most, pointer_list *pairs);
 /* How many groups it says that it has. */
 uint64_t registry_length(struct remote *remote);
 /*

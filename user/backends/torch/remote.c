@@ -185,7 +185,7 @@ bool is_hash_map(const struct object *object, size_t offset)
 }
 
 bool hash_map_read(struct remote *remote, const struct object *object, size_t offset, size_t most,
-		   address_list *pairs)
+		   pointer_list *pairs)
 {
 	uint64_t node = object_word(object, offset + MAP_FIRST);
 	uint64_t length = object_word(object, offset + MAP_LENGTH);
@@ -226,7 +226,7 @@ bool is_tree(const struct object *object, size_t offset)
 
 /* NOLINTNEXTLINE(misc-no-recursion): the depth is bounded */
 static bool walk_tree(struct remote *remote, uint64_t address, uint64_t parent, int depth,
-		      size_t most, address_list *items)
+		      size_t most, pointer_list *items)
 {
 	struct tree_node node;
 
@@ -241,7 +241,7 @@ static bool walk_tree(struct remote *remote, uint64_t address, uint64_t parent, 
 }
 
 bool tree_read(struct remote *remote, const struct object *object, size_t offset, size_t most,
-	       address_list *items)
+	       pointer_list *items)
 {
 	items->len = 0;
 	return is_tree(object, offset) &&
@@ -253,7 +253,7 @@ bool tree_read(struct remote *remote, const struct object *object, size_t offset
 /* ---- Lists: a ring of nodes. The newer form keeps its length after its own node. ---- */
 
 int64_t list_read(struct remote *remote, const struct object *object, size_t offset, size_t most,
-		  address_list *items)
+		  pointer_list *items)
 {
 	struct {
 		uint64_t next, previous;
@@ -298,7 +298,7 @@ static bool cursor_get(const struct object *object, size_t offset, size_t item_s
 }
 
 int64_t deque_read(struct remote *remote, const struct object *object, size_t offset,
-		   size_t item_size, size_t most, address_list *items)
+		   size_t item_size, size_t most, pointer_list *items)
 {
 	const size_t cursors = offset + 2 * (size_t)WORD;
 	struct deque_cursor at, end;

@@ -77,7 +77,7 @@ bool is_counted(struct remote *remote, uint64_t address);
 /* ---- Containers. Each is given by a copy of the object that holds it, and its offset there. ----
  */
 
-typedef VEC(uint64_t) address_list;
+typedef VEC(uint64_t) pointer_list;
 
 static inline size_t string_size(const struct remote *remote)
 {
@@ -92,18 +92,18 @@ int64_t vector_length(const struct object *object, size_t offset, size_t item_si
 
 /* The addresses of a std::unordered_map's pairs. False if it is none, or has more than `most`. */
 bool hash_map_read(struct remote *remote, const struct object *object, size_t offset, size_t most,
-		   address_list *pairs);
+		   pointer_list *pairs);
 /* Whether the copy alone looks like one. */
 bool is_hash_map(const struct object *object, size_t offset);
 
 /* The same for a std::map or a std::set, in order. */
 bool tree_read(struct remote *remote, const struct object *object, size_t offset, size_t most,
-	       address_list *items);
+	       pointer_list *items);
 bool is_tree(const struct object *object, size_t offset);
 
 /* The addresses of the first `most` items of a std::list, and how many it has; -1 if it is none. */
 int64_t list_read(struct remote *remote, const struct object *object, size_t offset, size_t most,
-		  address_list *items);
+		  pointer_list *items);
 /* The same for a std::deque. */
 int64_t deque_read(struct remote *remote, const struct object *object, size_t offset,
-		   size_t item_size, size_t most, address_list *items);
+		   size_t item_size, size_t most, pointer_list *items);
