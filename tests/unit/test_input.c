@@ -127,8 +127,25 @@ static void what_is_not_our_text_is_refused(UNUSED void **state)
 	input_free(&input);
 	input = read_bytes("\x1f\x8b\x08", 3, -EINVAL);
 	assert_int_equal(input_read(&input, "/dev/zero"), -EINVAL);
-	assert_int_equal(input_read(&input, "/"), -EISDIR);
 	assert_int_equal(input_read(&input, "/nonexistent"), -ENOENT);
+	input_free(&input);
+}
+
+static void a_folder_does_not_lead_into_the_kernels_files(UNUSED void **state)
+{
+	char folder[] = "/tmp/ncclbpf-input-XXXXXX";
+	struct input input = read_text("");
+
+	assert_non_null(mkdtemp(folder));
+
+	struct label link = text_label("%s/link", folder);
+	assert_int_equal(symlink("/proc/self/status", link.text), 0);
+	assert_int_equal(input_read(&input, folder), 0);
+	assert_int_equal(input.other_lines, 0);
+	assert_int_equal(input_read(&input, link.text), 0);
+	assert_int_not_equal(input.other_lines, 0);
+	unlink(link.text);
+	rmdir(folder);
 	input_free(&input);
 }
 
@@ -140,6 +157,7 @@ int main(void)
 		cmocka_unit_test(a_huge_line_is_skipped),
 		cmocka_unit_test(error_lines_name_their_hosts),
 		cmocka_unit_test(what_is_not_our_text_is_refused),
+		cmocka_unit_test(a_folder_does_not_lead_into_the_kernels_files),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

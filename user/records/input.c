@@ -6,8 +6,10 @@
 #include <fcntl.h>
 #include <fts.h>
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 enum {
@@ -276,6 +278,16 @@ static int compare_entries(const FTSENT **a, const FTSENT **b)
 	return strverscmp((*a)->fts_name, (*b)->fts_name);
 }
 
+/* The kernel's own files pose as plain ones. Some block for good, and reading empties others. */
+static bool is_of_kernel(const char *path)
+{
+	struct statfs system;
+
+	return !statfs(path, &system) &&
+	       (system.f_type == PROC_SUPER_MAGIC || system.f_type == SYSFS_MAGIC ||
+		system.f_type == DEBUGFS_MAGIC || system.f_type == TRACEFS_MAGIC);
+}
+
 /* Only plain files are read, since a FIFO could block for good. No link to a folder is followed. */
 static int read_folder(struct input *input, const char *path)
 {
@@ -288,7 +300,7 @@ static int read_folder(struct input *input, const char *path)
 		log_error("cannot list %s: %s", path, strerror(-error));
 		return error;
 	}
-	for (const FTSENT *entry; (entry = fts_read(walk));) {
+	for (FTSENT *entry; (entry = fts_read(walk));) {
 		struct stat file;
 
 		if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR ||
@@ -296,6 +308,8 @@ static int read_folder(struct input *input, const char *path)
 			log_error("cannot read %s: %s", entry->fts_path,
 				  strerror(entry->fts_errno));
 			error = -entry->fts_errno;
+		} else if (is_of_kernel(entry->fts_path)) {
+			fts_set(walk, entry, FTS_SKIP);
 		} else if (!stat(entry->fts_path, &file) && S_ISREG(file.st_mode)) {
 			error = read_file(input, entry->fts_path) ?: error;
 		}
