@@ -23,7 +23,8 @@ test-programs: all $(TEST_PROGRAMS)
 test: setup ## run every test (as root)
 	$(MAKE) -j$$(nproc) test-programs
 	$(MAKE) test-unit
-	$(PYTHON) -m pytest
+	$(PYTHON) -m pytest -m untimed -n 2 --dist loadfile
+	$(PYTHON) -m pytest -m "not untimed"
 
 # One stamp a file: a second run checks only what changed.
 $(BUILD)/tidy/%.c: %.c .clang-tidy | $(GENERATED)

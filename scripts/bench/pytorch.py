@@ -2,8 +2,11 @@
 
 import statistics
 
+from pythons.checks import PY_SPY
+from tool import NCCLBPF
 from torch_rig import Job
 
+from bench._python_stacks import milliseconds
 from bench.diagnose import measure
 from bench.table import Row
 
@@ -16,6 +19,12 @@ def run() -> list[Row]:
         planted = job.plant("sleep", rank=5, warm=20)
         (torchrun,) = job.launcher_pids(0)
         runs = [measure("snapshot", "--wait", WAIT_SECONDS, "-p", torchrun) for _ in range(5)]
+        ours: list[list[object]] = [[NCCLBPF, "stacks", "-p", torchrun]]
+        theirs: list[list[object]] = [
+            [PY_SPY, "dump", "--nonblocking", "--pid", pid] for pid in job.pids
+        ]
+        rounds = [[sum(map(milliseconds, each)) for each in (ours, theirs)] for _ in range(5)]
+    whole, spied = (statistics.median(times) for times in zip(*rounds, strict=True))
     # The culprit's Python, the others' native wait, and PyTorch's name for their group.
     wanted = planted.frame["function"], "cudaStreamSynchronize", "mesh_tp"
     lacking = [name for _, _, output in runs for name in wanted if name not in output]
@@ -26,4 +35,11 @@ def run() -> list[Row]:
         Row("  its peak memory", peak, "MB", 100),
         Row("  its size", len(runs[0][2]) / 1000, "kB"),
         Row("  stacks or groups that it lacked", len(lacking), "", 0, " ".join(set(lacking))),
+        Row(
+            "`stacks` on them, with native frames, against py-spy on each",
+            whole / spied,
+            "times",
+            None,
+            f"{whole:.0f} against {spied:.0f} ms",
+        ),
     ]

@@ -30,7 +30,19 @@ def each_nccl(request, root):
     return Path(GIVEN_LIBRARY or wheels.nccl_library(request.param))
 
 
+# No test in these files depends on how soon a thread gets a CPU, so `make test` runs two at a time.
+UNTIMED = """
+    containers counters_check diagnose_synthetic gpu_build image_files image_wheels jobs
+    pending_work prometheus_rules rccl release report_input rig rig_nodes score_torch stacks_merge
+    stand_ins structure vm
+""".split()  # noqa: SIM905
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The shared PyTorch job lives until the end. Its files go last, so that no other meets it."""
+    for item in items:
+        if item.path.stem.removeprefix("test_") in UNTIMED:
+            item.add_marker(pytest.mark.untimed)
     sharing = {item.path for item in items if "shared_torch_job" in item.fixturenames}
     items.sort(key=lambda item: item.path in sharing)

@@ -40,7 +40,7 @@ def test_a_rank_that_is_blocked_on_a_file_is_named_with_its_line(torch_job):
     place = verdict["waiting_in"][0]
     assert (place["ranks"], place["group"]) == ("2", entry["process_group"][1])
     assert (place["number"], place["shape"]) == (entry["collective_seq_id"], "float32[65536]")
-    assert f"nccl:{place['call']}" == entry["profiling_name"]
+    assert place["call"] == entry["profiling_name"].partition(":")[2]
     assert [frame["line"] for frame in place["call_site"]] == [f["line"] for f in entry["frames"]]
     assert verdict["stuck_for"] + verdict["timeout_in"] == pytest.approx(600e9, rel=0.01)
     assert text.startswith(f"not-launched: rank 3 (node1, GPU 1, pid {planted.pid}) ")

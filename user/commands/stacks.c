@@ -83,7 +83,11 @@ static int merge_and_print(struct fleet *fleet, const struct input *input,
 static bool read_node(const struct stacks_options *chosen, struct fleet *fleet)
 {
 	return require_privileges("stacks") && !target_check(&chosen->target) &&
-	       load_this_node(&chosen->target, watch_stacks(&chosen->target), fleet);
+	       load_this_node(&chosen->target,
+			      watch_stacks(&chosen->target, chosen->tree.native ||
+								    chosen->tree.all_threads ||
+								    chosen->json),
+			      fleet);
 }
 
 int command_stacks(int argc, char **argv)

@@ -37,10 +37,12 @@ struct watched_process {
 	struct observations *last_look;
 };
 
+enum watch_purpose { FOR_SNAPSHOT, FOR_STACKS, FOR_ALL_STACKS };
+
 struct watch {
 	const struct target *target;
 	uint64_t wait_ns;
-	bool is_for_stacks;
+	enum watch_purpose purpose;
 	VEC(struct watched_process) processes; /* by pid */
 };
 
@@ -362,10 +364,14 @@ static enum last_look_kind choose_look(const struct watch *watch,
 	/* A node can have hundreds of workers that its ranks have spawned, and they never move. */
 	bool is_bystander = served_rank(watched) || (watched->is_launcher && !is_rank(watched));
 
-	if (!stands_still(watched) || (is_bystander && !watch->is_for_stacks))
+	/* With no CUDA or NCCL to be inside of, Python's frames and the system call say it all. */
+	if (watch->purpose == FOR_STACKS && !watched->process->modules.len)
 		return LOOK_BRIEFLY;
-	return watch->wait_ns || watch->is_for_stacks || has_standstill(watched) ? LOOK_FULLY
-										 : LOOK_AT_A_GLANCE;
+	if (!stands_still(watched) || (is_bystander && watch->purpose == FOR_SNAPSHOT))
+		return LOOK_BRIEFLY;
+	return watch->wait_ns || watch->purpose != FOR_SNAPSHOT || has_standstill(watched)
+		       ? LOOK_FULLY
+		       : LOOK_AT_A_GLANCE;
 }
 
 /* A rank that waits for its data is explained by its loaders, so those get a look too. */
@@ -435,9 +441,10 @@ static void finish(struct watch *watch, struct run *snapshot)
 	vec_free(&watch->processes);
 }
 
-static struct run *take_snapshot(const struct target *target, uint64_t wait_ns, bool is_for_stacks)
+static struct run *take_snapshot(const struct target *target, uint64_t wait_ns,
+				 enum watch_purpose purpose)
 {
-	struct watch watch = { target, wait_ns, .is_for_stacks = is_for_stacks };
+	struct watch watch = { target, wait_ns, .purpose = purpose };
 	process_list found = { 0 };
 	int error = target_discover(target, DISCOVERY_NS, &found);
 
@@ -474,10 +481,10 @@ static struct run *take_snapshot(const struct target *target, uint64_t wait_ns, 
 
 struct run *watch_node(const struct target *target, uint64_t wait_ns)
 {
-	return take_snapshot(target, wait_ns, false);
+	return take_snapshot(target, wait_ns, FOR_SNAPSHOT);
 }
 
-struct run *watch_stacks(const struct target *target)
+struct run *watch_stacks(const struct target *target, bool in_full)
 {
-	return take_snapshot(target, 0, true);
+	return take_snapshot(target, 0, in_full ? FOR_ALL_STACKS : FOR_STACKS);
 }

@@ -11,5 +11,6 @@
  * NULL, after saying why, if the processes could not be listed.
  */
 struct run *watch_node(const struct target *target, uint64_t wait_ns);
-/* The same with no wait, and with the stack of every thread whatever that costs. */
-struct run *watch_stacks(const struct target *target);
+/* The same with no wait, for stacks. `in_full` unwinds every thread, also of a plain Python
+ * program. */
+struct run *watch_stacks(const struct target *target, bool in_full);
