@@ -140,7 +140,8 @@ def _slow_job(nccl):
             fields = _fields("attach", traced, planted)
             fields |= _fields("report", _printed("report", "-", input=_as_input(traced)), planted)
             fields |= _fields("list", _printed("list", "-p", job.pid))
-            fields |= _fields("snapshot", _printed("snapshot", "-p", job.pid))
+            for _ in range(3):  # one may end before any count has changed
+                fields |= _fields("snapshot", _printed("snapshot", "-p", job.pid))
             fields |= _fields("diagnose", _printed("diagnose", "-p", job.pid), ["healthy"])
 
             limit = "cpu.max" if (quota / "cpu.max").exists() else "cpu.cfs_quota_us"
