@@ -192,6 +192,9 @@ void conclude_no_call(struct verdict *verdict, const gpu_list *roots, const stru
 			"%s is closing its communicator, and never made the call that the others wait in",
 			roots_phrase(verdict).text);
 	} else {
+		if (gpu_cpu(gpu)->place == CPU_PLACE_UNKNOWN &&
+		    gpu_cpu(gpu)->activity != CPU_LAUNCHING && !gpu->process->state.stacks.len)
+			verdict->finding.action = ACTION_INVESTIGATE;
 		conclude_not_launched(verdict, roots_phrase(verdict));
 	}
 }

@@ -102,7 +102,7 @@ void describe_circumstances(const struct cluster *cluster, struct verdict *verdi
 void fill_in_advice(struct verdict *verdict);
 
 #define CPU_ADVICE \
-	"See what its CPU is doing, with `ncclbpf stacks -p {pid}` on {host}: a data loader, a lock or a branch is usual. Nothing points at a GPU or the network."
+	"See what its CPU is doing, with `ncclbpf stacks -p {pid}` on {host}: a data loader, a lock or a branch is usual."
 #define GPU_ADVICE \
 	"Run nvidia-smi and look for an Xid in dmesg on {host}; if the GPU is well, an earlier kernel or event holds up its stream."
 #define PROGRESS_COUNTERS_ADVICE \

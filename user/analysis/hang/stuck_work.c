@@ -110,6 +110,12 @@ bool rule_stuck_work(const struct cluster *cluster, struct verdict *verdict)
 		if (finals ? is_final(group) : group->waiter != NULL)
 			name_suspects(verdict, group);
 	}
+	/* A rank whose groups were not all read may be in any of them. */
+	vec_for_each (trainer, &verdict->job->trainers) {
+		if (shown->member_count < (size_t)shown->waiter->state->size &&
+		    !(*trainer)->is_tracked)
+			name_trainer(verdict, &verdict->finding.candidates, *trainer);
+	}
 	conclude_stuck(verdict, shown);
 	return true;
 }
