@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "records/input.h"
 #include "unit.h"
 #include <errno.h>
