@@ -50,11 +50,13 @@ int on_call(struct pt_regs *registers)
 {
 	struct task_struct *task = (void *)bpf_get_current_task();
 	struct poll_site site = { INSTRUCTION_POINTER(registers), visible_pid(task) };
-	struct caller caller = { site.pid, visible_id(task), 0 };
+	struct caller caller = { site.pid, visible_id(task), CALLER_LAUNCHED };
 	const __u8 *role = bpf_map_lookup_elem(&poll_sites, &site);
 	__u8 present = 1;
 
-	if (role) {
+	if (role && *role == WAIT_FOR_GPU) {
+		caller.deed = CALLER_WAITED;
+	} else if (role) {
 		const __u64 arguments[] = { REGISTER_ARGUMENTS(registers) };
 		struct polled what = { arguments[0], caller.pid, *role == POLL_OF_STREAM,
 				       caller.tid == caller.pid };
@@ -66,7 +68,7 @@ int on_call(struct pt_regs *registers)
 			return 0;
 		}
 		note_poll(&what, caller.tid);
-		caller.polled = 1;
+		caller.deed = CALLER_POLLED;
 	}
 	if (!bpf_map_lookup_elem(&callers, &caller) &&
 	    bpf_map_update_elem(&callers, &caller, &present, BPF_ANY))

@@ -11,12 +11,13 @@ struct poll_site {
 	__u64 address, pid;
 };
 
-enum poll_role { POLL_OF_EVENT = 1, POLL_OF_STREAM, RECORD_OF_EVENT };
+enum poll_role { POLL_OF_EVENT = 1, POLL_OF_STREAM, RECORD_OF_EVENT, WAIT_FOR_GPU };
+enum caller_deed { CALLER_LAUNCHED, CALLER_POLLED, CALLER_WAITED };
 
 /* A thread that has hit a probe. */
 struct caller {
 	__u32 pid, tid;
-	__u32 polled; /* 1 if that was a poll, and 0 if it was a launch or a wait */
+	__u32 deed;
 };
 
 /* An event or a stream that has been asked about. Recording an event makes it a new one. */

@@ -20,6 +20,7 @@ MAY_INCLUDE = {
     "proc/discovery": "base model proc elf",
     "analysis": "base model",
     "analysis/hang": "base model analysis",
+    "analysis/incidents": "base model analysis analysis/hang",
     "analysis/report": "base model analysis",
     "analysis/stacks": "base model",
     "views": "base model records analysis/report analysis/stacks",
@@ -37,9 +38,10 @@ MAY_INCLUDE = {
     "backends/nccl": "base model proc elf proc/discovery analysis trace backends",
     "backends/rocm/definitions": "base",
     "backends/rocm": "base model proc elf trace backends/rocm/definitions",
+    "recorder": "base model records proc analysis/hang trace",
     "commands/doctor": "base proc proc/discovery",
-    "commands": "base model records proc proc/discovery analysis analysis/hang commands/doctor "
-    "views views/perfetto views/prometheus views/top",
+    "commands": "base model records proc proc/discovery analysis analysis/incidents recorder "
+    "commands/doctor views views/perfetto views/prometheus views/top",
     "": "base commands",
 }
 
@@ -54,6 +56,8 @@ EXCEPTIONS = {
     ("backends/nccl", "backends/torch/reader.h"): "traced ranks take PyTorch's numbers and names",
     ("commands", "backends/torch/reader.h"): "`list` shows PyTorch's numbers and names",
     ("backends/nccl", "backends/setup/survey.h"): "`list` and `attach` show the network too",
+    ("recorder", "backends/nccl/watch.h"): "it takes snapshots",
+    ("recorder", "backends/python/interpreter.h"): "it keeps the last stack of each rank",
     ("commands/doctor", "elf/sandbox.h"): "it tries the sandbox",
     ("commands/doctor", "trace/calibrate.h"): "it tries a probe and measures its cost",
     ("commands", "trace/tracer.h"): "the tracer's public side",

@@ -34,6 +34,9 @@ FAULTS = {
     "gpu": Fault("has a stalled GPU, and waits for it in .item()"),
     "gpu-upload": Fault("has a stalled GPU, and waits for it in .to(gpu) before its next call"),
     "exception": Fault("raises an exception, then calls destroy_process_group()", heals=False),
+    "uncaught": Fault("raises an exception, and exits with no clean-up", heals=False),
+    "segfault": Fault("reads address 0 in native code", heals=False),
+    "leak": Fault("allocates until the OOM killer ends it", heals=False),
     # These need their workload.
     "gpu-ahead": Fault("has a stalled GPU; all CPUs are calls ahead, and outside CUDA", "ahead"),
     "worker": Fault("waits for a DataLoader worker that is blocked in read()", "loader"),

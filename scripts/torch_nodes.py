@@ -16,7 +16,7 @@ class Network:
         self._holders: list[subprocess.Popen[bytes]] = []
         try:
             for node in range(nodes):
-                self._hold(f"echo node{node} > /proc/sys/kernel/hostname")
+                self._hold(f"hostname node{node}")
             self._hold("ip link add name switch up type bridge")
             for node in range(nodes):
                 self._connect(node)

@@ -276,6 +276,21 @@ class Job:
         """Waits until every rank has returned from init_process_group()."""
         self._wait_all(lambda state: state.reached & rig.GATES["run"], "init_process_group")
 
+    def wait_gone(self, grace: float = 1) -> None:
+        """Waits until every process has ended.
+
+        Like srun, it ends the other launchers once `grace` seconds have passed since the first.
+        """
+        self.is_spent = True
+        launchers = [each for node in self.launchers for each in node]
+        self.wait(lambda: any(each.poll() is not None for each in launchers), "its end", 120)
+        with contextlib.suppress(TimeoutError):
+            wait_until(lambda: None not in [each.poll() for each in launchers], "the rest", grace)
+        for each in launchers:
+            each.terminate()
+            each.wait(TIMEOUT)
+        self.wait(lambda: not any(map(self.is_alive, range(self.ranks))), "the ranks to end")
+
     def wait_for(self, steps: int) -> None:
         """Waits until every rank has completed this many steps in all."""
         self._wait_all(lambda state: state.completed >= steps, f"step {steps}")
@@ -327,6 +342,10 @@ class Job:
         self._allow(self._steps + steps, workload=workload)
         self.stop()
 
+    def order(self, workload: str) -> None:
+        """Allows one more step, and does not wait for it."""
+        self._allow(self._steps + 1, workload=workload)
+
     def start(self, workload: str) -> None:
         """Runs one step, and then lets the job run on until the next order."""
         self.run(workload)
@@ -351,12 +370,16 @@ class Job:
 
     def plant(self, name: str, rank: int, workload: str | None = None, warm: int = 1) -> Planted:
         """Runs `warm` healthy steps and one with the fault, and waits until the job is stuck."""
+        self.strike(name, rank, workload, warm)
+        return self.wait_struck(name, rank)
+
+    def strike(self, name: str, rank: int, workload: str | None = None, warm: int = 1) -> None:
+        """The same without the wait, for a fault that ends the job."""
         self.run(workload or FAULTS[name].workload or "", warm)
         self._control.struck = 0
         self.is_spent |= not FAULTS[name].heals
         # One more is allowed, so that ranks that the faulty step does not hold wait in the next.
         self._allow(self._steps + 2, fault=name, culprit=rank, fault_step=self._steps)
-        return self.wait_struck(name, rank)
 
     def wait_struck(self, name: str, rank: int) -> Planted:
         """Waits until the culprit is at the fault's line and the others have come to a halt."""

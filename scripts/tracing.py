@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -125,7 +126,10 @@ def cgroup(controller: str = "cpu") -> Iterator[tuple[Path, list[object]]]:
     if (root / "cgroup.controllers").exists():
         (root / "cgroup.subtree_control").write_text(f"+{controller}")
     else:
-        root /= controller
+        own = re.search(
+            rf"[:,]{controller}(?:,[^:]*)?:/(.*)", Path("/proc/self/cgroup").read_text()
+        )
+        root = root / controller / (own[1] if own else "")  # so that its limits still hold
     folder = Path(tempfile.mkdtemp(prefix="ncclbpf-test-", dir=root))
 
     def remove() -> bool:

@@ -27,6 +27,9 @@ def making(folder: Path) -> Iterator[Path | None]:
 
     So an interrupted download leaves nothing. Only one is made at a time on the whole machine.
     """
+    if folder.exists():  # no lock is needed, so the cache may be read-only
+        yield None
+        return
     folder.parent.mkdir(parents=True, exist_ok=True)
     with open(folder.parent / ".lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -31,7 +31,7 @@ static void print_help(FILE *stream)
 	fputs("\nExamples:\n"
 	      "  sudo ncclbpf attach -d 10                    why is the job on this node slow?\n"
 	      "  sudo ncclbpf diagnose                        why does it hang?\n"
-	      "  srun ncclbpf snapshot | ncclbpf diagnose -   the same, for a whole job\n\n"
+	      "  ncclbpf diagnose /var/lib/ncclbpf            why did it die? See serve --record\n\n"
 	      "`ncclbpf COMMAND --help` has the options. Exit status: 0 fine, 1 error, 2 usage,\n"
 	      "3 a fault found in the job.\n",
 	      stream);

@@ -23,6 +23,10 @@ enum { BPF_ANY = 0, BPF_NOEXIST = 1 };
 enum { BPF_F_NO_PREALLOC = 1, BPF_F_MMAPABLE = 1 << 10 };
 enum { BPF_RB_NO_WAKEUP = 1, BPF_RB_FORCE_WAKEUP = 2, BPF_RB_AVAIL_DATA = 0 };
 
+struct bpf_raw_tracepoint_args {
+	__u64 args[5];
+};
+
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
 struct ns_common {
@@ -52,8 +56,22 @@ struct sched_info {
 	unsigned long long run_delay;
 };
 
+typedef struct {
+	int counter;
+} atomic_t;
+
+struct signal_struct {
+	atomic_t live;
+	int group_exit_code;
+	unsigned int flags;
+	struct mm_struct *oom_mm;
+};
+
 struct task_struct {
 	int pid;
+	int exit_code;
+	struct signal_struct *signal;
+	struct task_struct *real_parent;
 	unsigned int __state; /* from 5.14 */
 	struct task_struct *group_leader;
 	struct pid *thread_pid;

@@ -61,4 +61,7 @@ deb-aarch64: static-aarch64 $(MAN_PAGE) ## the same for arm64, cross-built
 slurm-test: rig ## run the Slurm recipes on a Slurm of one node: see docs/deploy.md
 	$(PYTHON) -m pytest tests/slurm
 
-.PHONY: slurm-test static static-aarch64 install uninstall deb deb-aarch64
+kubernetes-test: all static torch-rig ## apply the DaemonSet to a Kubernetes of one node: see docs/deploy.md
+	$(PYTHON) -m pytest tests/kubernetes
+
+.PHONY: slurm-test kubernetes-test static static-aarch64 install uninstall deb deb-aarch64

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import wheels
 from tool import BUILD
 
-from score import healthy, life, life_cases, pytorch, scenarios, trial
+from score import endings, healthy, life, life_cases, pytorch, scenarios, trial
 from score.grade import GRADES
 from score.scenarios import Scenario
 
@@ -113,8 +113,9 @@ def main() -> int:
     parser.add_argument(
         "sets",
         nargs="*",
-        default=["fixed", "6", "7", "8", "life", "healthy", *pytorch.SETS],
-        help=f"any of: fixed; a seed; life; healthy; {'; '.join(pytorch.SETS)} (all, with the "
+        default=["fixed", "6", "7", "8", "life", "healthy", "endings", *pytorch.SETS],
+        help=f"any of: fixed; a seed; life; healthy; endings; {'; '.join(pytorch.SETS)} "
+        "(all, with the "
         "seeds 6 to 8)",
     )
     parser.add_argument("--only", default="", help="a pattern for the names of the scenarios")
@@ -122,8 +123,11 @@ def main() -> int:
     parser.add_argument("--looks", type=int, default=10, help="at each healthy job (10)")
     chosen = parser.parse_args()
     for name in chosen.sets:
-        if name not in ("fixed", "life", "healthy", *pytorch.SETS) and not name.isdecimal():
-            parser.error(f"no set {name}; give fixed, life, healthy, torch or a number")
+        if (
+            name not in ("fixed", "life", "healthy", "endings", *pytorch.SETS)
+            and not name.isdecimal()
+        ):
+            parser.error(f"no set {name}; give fixed, life, healthy, endings, torch or a number")
     for version in wheels.TESTED:
         wheels.nccl_library(version)  # one at a time, before the jobs start
 
@@ -135,6 +139,9 @@ def main() -> int:
                 continue
             if name in pytorch.SETS:
                 failures += pytorch.score(name, chosen.only, pool)
+                continue
+            if name == "endings":
+                failures += endings.score(chosen.only, pool)
                 continue
             if name == "life":
                 failures += score_life(chosen.only, pool)

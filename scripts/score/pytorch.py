@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -80,8 +80,8 @@ def snapshots(job: Job) -> str:
     return "".join(process.communicate(timeout=120)[0] for process in started)
 
 
-def answer_of(verdicts: list[Record]) -> Answer:
-    """Several verdicts count as one. A rank without a `global_rank` is -1.
+def answer_of(verdicts: list[Record], pids: Sequence[int] = ()) -> Answer:
+    """Several verdicts count as one. A rank with no `global_rank`, and none of `pids`, is -1.
 
     A host that is a culprit by itself is left out: its ranks are the candidates.
     """
@@ -89,6 +89,10 @@ def answer_of(verdicts: list[Record]) -> Answer:
 
     def ranks(key: str) -> list[int]:
         parties = [party for verdict in faults for party in verdict.get(key, [])]
+        parties = [
+            {"global_rank": pids.index(each["pid"])} | each if each["pid"] in pids else each
+            for each in parties
+        ]
         known = [each for each in parties if each["pid"] or each["rank"] is not None]
         found = {each["global_rank"] for each in parties if "global_rank" in each}
         return sorted(found | {-1 for each in known if "global_rank" not in each})
@@ -109,10 +113,10 @@ def ask(job: Job, name: str, planted: Planted | None) -> tuple[Answer, bool, flo
         planted.frame.items() <= frame.items()
         for verdict in verdicts
         for culprit in verdict["culprits"]
-        if planted and culprit.get("global_rank") == planted.rank
+        if planted and culprit["pid"] == planted.pid
         for frame in culprit.get("stack") or []
     )
-    return answer_of(verdicts), names_line, time.monotonic() - start
+    return answer_of(verdicts, job.pids), names_line, time.monotonic() - start
 
 
 def start_job(case: Case, version: str, shape: str, timeout: float) -> Job:
@@ -129,7 +133,11 @@ def strike(job: Job, case: Case, before: Callable[[], None] = lambda: None) -> P
             job.start(case.workload or "")
         return None
     if case.is_at_start:
-        return job.wait_struck(case.fault, case.rank)
+        planted = job.wait_struck(case.fault, case.rank)
+        if case.options.get("lazy"):  # on the old backend, only the first call waits for it
+            job.order("all-reduce")
+            job.wait_stuck()
+        return planted
     if case.fault != "killed":
         job.run(case.workload or FAULTS[case.fault].workload or "")
         before()
@@ -252,6 +260,9 @@ def score(title: str, only: str, pool: ThreadPoolExecutor) -> int:
     batches = []
     for version, shape in itertools.product(VERSIONS, SHAPES if title == "torch" else ["2x2"]):
         every = CASES if title == "torch" else TIMED_OUT
+        # On the old backend, a job within one node does not hang after an exception: it ends.
+        if version == torch_install.OLD_BACKEND and shape == "1x4":
+            every = [each for each in every if each.fault != "exception"]
         if cases := [each for each in every if re.search(only, f"{version}.{shape}.{each.name}")]:
             torch_install.install(version)
             batches.append((title, version, shape, cases))

@@ -13,15 +13,20 @@ import signal
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import recording
 import rig
 import tracing
 import wheels
 from exporter import Exporter, Metrics
 
+RECORD_MEGABYTES = 1  # so that old incidents must go
+RECORDER = "--stuck-after", 2, "--record-size", RECORD_MEGABYTES, "--on-stuck", "true"
 KEEP_SECONDS = 4
 REST_SECONDS = 10
 # By how much the last third of the rounds may exceed the second, in their medians.
@@ -77,6 +82,7 @@ def churn(watcher: Watcher, libraries: list[Path], names: "itertools.count[int]"
         job.finish()
     with start(hang=(1, 30)) as job:
         watcher.until(lambda m: m.sum("proxy_stuck_seconds", pid=job.pids[0]) > 1, "the hang")
+        watcher.until(lambda _: f"pid {job.pids[1]}" in watcher.exporter.messages(), "its record")
     with start(ranks=3, comms=["world", "split"], keep_going=True) as job:
         watcher.until_counted(job)
         os.kill(job.pids[1], signal.SIGKILL)
@@ -147,7 +153,8 @@ def main(minutes: float) -> int:
     rounds: list[dict[str, int]] = []
     began = time.monotonic()
     with (
-        Exporter("--keep", KEEP_SECONDS) as exporter,
+        tempfile.TemporaryDirectory() as folder,
+        Exporter("--keep", KEEP_SECONDS, "--record", folder, *RECORDER) as exporter,
         rig.Job(default, gap_us=200_000, timeout=0, **rig.SOCKET_RING) as steady,
     ):
         watcher = Watcher(exporter)
@@ -157,6 +164,10 @@ def main(minutes: float) -> int:
             print(f"{time.monotonic() - began:5.0f} s", json.dumps(rounds[-1]), flush=True)
         steady.finish()
         assert exporter.stop() == 0, exporter.messages()
+        kept = sum(path.stat().st_size for path in recording.files(Path(folder)))
+        kinds = Counter(verdict["verdict"] for verdict in recording.verdicts(folder))
+    assert kept <= RECORD_MEGABYTES * 1e6, f"the recorder has kept {kept} bytes"
+    print(f"the recorder has kept {kept / 1e6:.1f} MB: {dict(kinds)}")
     print(f"{next(names) - 1} jobs, {watcher.scrapes} scrapes, and no counter went back")
     print(f"{watcher.unprobed} ranks were never probed")
     return 0 if judge(rounds) and not watcher.unprobed else 1

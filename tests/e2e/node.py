@@ -57,8 +57,11 @@ class Node:
 
 
 @contextlib.contextmanager
-def boot(init="sleep infinity & wait", controller=None):
-    """`init` is the script of its first process. Its cgroups are v2, or v1 with `controller`."""
+def boot(init="sleep infinity & wait", controller=None, prefix=()):
+    """`init` is the script of its first process. Its cgroups are v2, or v1 with `controller`.
+
+    `prefix` comes before each of its commands, to enter the cgroups of further hierarchies.
+    """
     with (
         hierarchy(1 if controller else 2, controller) as cgroup,
         tempfile.TemporaryDirectory() as scratch,
@@ -69,13 +72,13 @@ def boot(init="sleep infinity & wait", controller=None):
         shared.chmod(0o1777)
         script = f"{SET_UP}touch {shared}/up\n{init}"
         namespaces = ["--mount", "--pid", "--uts", "--ipc", "--net", "--cgroup"]
-        command = [*entering(cgroup), "unshare", *namespaces, "--fork", "--kill-child"]
+        command = [*prefix, *entering(cgroup), "unshare", *namespaces, "--fork", "--kill-child"]
         with subprocess.Popen([*command, "sh", "-ec", script, scratch, shared]) as outer:
             try:
                 tool.wait_until(lambda: (shared / "up").exists() or outer.poll(), "the node")
                 first = Path(f"/proc/{outer.pid}/task/{outer.pid}/children").read_text().strip()
                 enter = ["nsenter", "--all", "--target", first, "env", "-i"]
                 enter += ["PATH=/usr/local/bin:/usr/sbin:/usr/bin", "HOME=/root"]
-                yield Node(shared, [*entering(cgroup / "visitors"), *enter])
+                yield Node(shared, [*prefix, *entering(cgroup / "visitors"), *enter])
             finally:
                 outer.kill()

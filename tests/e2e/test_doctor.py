@@ -36,7 +36,7 @@ def troubles(public, prefix=(), **options):
     """The checks that failed or warned, as text by name."""
     done = run(public / "ncclbpf", prefix, "doctor", "-j", **options)
     checks = tool.records(done.stdout, "check")
-    assert len(checks) == 11 and not done.stderr
+    assert len(checks) == 12 and not done.stderr
     assert done.returncode == any(check["status"] == "failed" for check in checks)
     found = {
         check["check"]: "{status}: {detail}. {remedy}".format(**check)

@@ -4,6 +4,7 @@
 snapshots. Those in fixtures/life come from there, without their stacks and hardware.
 """
 
+import dataclasses
 import json
 import subprocess
 import sys
@@ -57,7 +58,9 @@ def test_a_live_job_gets_the_right_rank_and_cause(root, name):
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in STORED.iterdir()))
 def test_a_stored_job_gets_the_right_rank_and_cause(name):
-    given, said = life.judge(CASE[name], stored(name))
+    # Without a stack, it is not known that the rank's own code holds it.
+    changes = {"action": "investigate"} if name == "harmless-difference" else {}
+    given, said = life.judge(dataclasses.replace(CASE[name], **changes), stored(name))
     assert given == "right", said
 
 

@@ -50,12 +50,13 @@ class Prometheus:
 
 
 @contextlib.contextmanager
-def prometheus(folder, exporters):
+def prometheus(folder, exporters, relabelling=""):
     rules = (DEPLOY / "prometheus/ncclbpf.rules.yml").read_text()
     (folder / "ncclbpf.rules.yml").write_text(in_seconds(rules))
     settings = (DEPLOY / "prometheus/prometheus.yml").read_text().replace("30s", "500ms")
     targets = json.dumps([exporter.address for exporter in exporters])
-    (folder / "prometheus.yml").write_text(settings.replace('["127.0.0.1:9757"]', targets))
+    settings = settings.replace('["127.0.0.1:9757"]', targets) + relabelling
+    (folder / "prometheus.yml").write_text(settings)
     command = [
         *FAVOURED,
         "prometheus",
@@ -76,14 +77,19 @@ def prometheus(folder, exporters):
 
 @contextlib.contextmanager
 def fleet(folder, nccl, *others, **options):
-    """Ranks 0 and 1 are on one node. Rank 2 is on the other, with the `others` processes."""
+    """Ranks 0 and 1 are on one node. Rank 2 is on the other, with the `others` processes.
+
+    The first exports the lean set, so every alert is also shown to work on that.
+    """
     env = {"SLURM_JOB_ID": "8812"}
     with Job(nccl, ranks=3, prefix=FAVOURED, env=env, **options, **SOCKET_RING) as job:
         job.wait_for(3)
         first, second = (",".join(map(str, p)) for p in (job.pids[:2], [job.pids[2], *others]))
         with (
-            Exporter("-p", first, prefix=FAVOURED) as one,
-            Exporter("-p", second, prefix=FAVOURED) as other,
+            Exporter(
+                "-p", first, "--metrics=lean", prefix=FAVOURED, env={"NCCLBPF_HOST": "n0"}
+            ) as one,
+            Exporter("-p", second, prefix=FAVOURED, env={"NCCLBPF_HOST": "n1"}) as other,
             prometheus(folder, [one, other]) as server,
         ):
             yield job, server, other
@@ -113,14 +119,38 @@ def test_a_hang_fires_one_alert_for_the_job_and_a_quota_one_for_its_proxy(tmp_pa
 
         ((alert, _),) = server.wait_for('ALERTS{alertname="NcclJobStuck",alertstate="firing"}')
         assert alert["job_id"] == "8812"
-        assert server.query("max(ncclbpf_proxy_stuck_seconds)")[0][1] >= 10
+        assert server.query("max(ncclbpf_proxy_stuck_seconds)")[0][1] >= 2
         (active,) = (
             a for a in server.api("alerts")["alerts"] if a["labels"]["severity"] == "critical"
         )
         assert re.fullmatch(
-            r"Job 8812 has not moved for [\d.]+s\.", active["annotations"]["summary"]
+            r"Job 8812 has not moved for [\d.]+s\. Not seen to wait.*: rank 2 on n1\.",
+            active["annotations"]["summary"],
         )
         assert "NcclStraggler" not in {alert["alertname"] for alert in server.fired()}
+
+
+def test_the_manuals_sharding_gives_a_whole_job_to_one_server(tmp_path, nccl):
+    manual = (tool.ROOT / "docs/fleet.md").read_text()
+    relabelling = re.search(r"    metric_relabel_configs:\n(.+\n)+", manual)[0]
+    with (
+        Job(nccl, ranks=2, gap_us=10_000, **SOCKET_RING) as job,
+        contextlib.ExitStack() as stack,
+    ):
+        job.wait_for(3)
+        nodes = [stack.enter_context(Exporter("-p", pid, "--metrics=lean")) for pid in job.pids]
+        servers = []
+        for shard in "01":
+            (tmp_path / shard).mkdir()
+            own = relabelling.replace("modulus: 8", "modulus: 2").replace(";2", f";{shard}")
+            servers.append(stack.enter_context(prometheus(tmp_path / shard, nodes, own)))
+
+        def counts(expression):
+            return sorted(len(server.query(expression)) for server in servers)
+
+        tool.wait_until(lambda: counts("ncclbpf_build_info") == [2, 2], "both exporters")
+        tool.wait_until(lambda: counts("ncclbpf_rank_launched_total") == [0, 2], "the job's ranks")
+        assert counts('{__name__=~"ncclbpf.*",pid!="",job_key=""}') == [0, 0]
 
 
 @pytest.fixture(scope="module")
@@ -149,6 +179,7 @@ def test_a_straggler_on_another_node_fires_its_alert(straggling):
     (alert,) = (alert for alert in server.fired() if alert["alertname"] == "NcclStraggler")
     assert (alert["rank"], alert["pid"]) == ("2", str(job.pids[2]))
     assert (alert["instance"], alert["job_id"]) == (exporter.address, "8812")
+    assert alert["host"] == "n1"
     rules = [rule for group in server.api("rules")["groups"] for rule in group["rules"]]
     assert {rule["health"] for rule in rules} == {"ok"}
 

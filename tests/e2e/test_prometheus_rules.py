@@ -61,7 +61,7 @@ def proxy(runnable, timeslices=100, throttled=0):
     )
 
 
-def check(tmp_path, inputs, *expectations):
+def check(tmp_path, inputs, *expectations, alerts=()):
     """Each expectation is a minute, an expression, and its values by their labels."""
     tests = [
         {
@@ -72,6 +72,7 @@ def check(tmp_path, inputs, *expectations):
         for minute, expression, wanted in expectations
     ]
     case = {"interval": "1m", "input_series": inputs, "promql_expr_test": tests}
+    case["alert_rule_test"] = alerts
     path = tmp_path / "test.yml"
     path.write_text(json.dumps({"rule_files": [f"{FOLDER}/ncclbpf.rules.yml"], "tests": [case]}))
     done = subprocess.run(["promtool", "test", "rules", path], capture_output=True, text=True)
@@ -114,9 +115,55 @@ def test_stragglers(tmp_path, inputs, late):
 
 
 @pytest.mark.parametrize("job", ["7", ""])
-def test_a_job_is_stuck_after_ten_minutes_and_alerts_once(tmp_path, job):
+def test_a_job_under_an_older_exporter_is_stuck_after_two_minutes_and_alerts_once(tmp_path, job):
     inputs = stuck(0, job=job, host=0) + stuck(1, job=job, host=1 if job else 0)
-    check(tmp_path, inputs, firing(9), firing(10, 'alertname="NcclJobStuck"'))
+    check(tmp_path, inputs, firing(1), firing(2, 'alertname="NcclJobStuck"'))
+
+
+def standing(number, waiting, still=f"0+60x{MINUTES}"):
+    """A rank of a job whose pods each have an id of their own."""
+    labels = process(number, job=f"pod-{number}") | {"job_key": "ml/a1"}
+    names = {"host": f"gpu-{number}", "global_rank": 100 + number}
+    return [
+        series("process_info", labels | names, f"1x{MINUTES}"),
+        series("process_still_seconds", labels, still),
+        series("process_waiting", labels, f"{int(waiting)}x{MINUTES}"),
+        series("following", {"instance": labels["instance"]}, f"1x{MINUTES}"),
+        *stuck(number, job=f"pod-{number}") * waiting,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("waits", "names"),
+    [
+        ([1, 0, 1], "Not seen to wait, so perhaps waited for: rank 101 on gpu-1."),
+        ([1], "All its ranks wait, such as rank 100 on gpu-0."),
+    ],
+)
+def test_a_stuck_job_of_many_pods_alerts_once_and_names_a_rank(tmp_path, waits, names):
+    inputs = [each for number, waiting in enumerate(waits) for each in standing(number, waiting)]
+    rules = (FOLDER / "ncclbpf.rules.yml").read_text()
+    alert = {
+        "exp_labels": {"job_id": "ml/a1", "job_key": "ml/a1", "severity": "critical"},
+        "exp_annotations": {
+            "summary": f"Job ml/a1 has not moved for 2m 0s. {names}",
+            "description": re.search(r'"(`ncclbpf diagnose` names.*)"', rules)[1],
+        },
+    }
+    alerts = [{"eval_time": "2m", "alertname": "NcclJobStuck", "exp_alerts": [alert]}]
+    check(tmp_path, inputs, firing(1), alerts=alerts)
+
+
+def test_a_job_in_which_nobody_waits_is_not_stuck(tmp_path):
+    check(tmp_path, standing(0, False) + standing(1, False), firing(20))
+
+
+def test_a_process_that_is_late_in_two_communicators_alerts_once_by_its_name(tmp_path):
+    first = ranks(0, 1, 3) + rank(2, 0.1)
+    second = [each | {"series": each["series"].replace('comm="c"', 'comm="d"')} for each in first]
+    late = 'count by (host, global_rank) (ALERTS{alertstate="firing"})'
+    inputs = first + second + standing(2, False, still=f"0x{MINUTES}")
+    check(tmp_path, inputs, (12, late, {'{host="gpu-2",global_rank="102"}': 1}))
 
 
 def test_a_waiting_receive_in_a_process_that_goes_on_is_not_stuck(tmp_path):
@@ -142,6 +189,8 @@ def test_starvation(tmp_path, inputs, starved):
     [
         ("NcclbpfLosingEvents", growing(process(0), lost_events=1)),
         ("NcclbpfSamplerBlocked", [series("sampler_blocked_seconds", process(0), "0 0 60+60x20")]),
+        ("NcclbpfNotFollowing", [series("following", {"instance": "n0"}, "0.5x20")]),
+        ("NcclbpfNotRecording", [series("unwritten_files", {"instance": "n0"}, "1x20")]),
         ("NcclbpfSeriesLeftOut", growing({"group": "peers"}, left_out=1)),
         ("NcclbpfNotProbing", growing(process(0), traced_seconds=1, covered_seconds=0)),
         ("NcclMismatch", [series("coll_mismatches_total", {"op": "AllReduce"}, "_ _ _ 1x20")]),

@@ -174,15 +174,20 @@ def test_sums_past_the_limit_are_refused():
         ((tool.ROOT / "tests/formats/snapshot-1.jsonl").read_bytes(), "ncclbpf diagnose"),
         (b'{"schema":1,"type":"fleet"}', "itself a report"),
         (LINES[0].encode(), "the output of n1 ends before its totals"),
-        (gzip.compress(TEXT.encode()), "zcat"),
+        (b"\x28\xb5\x2f\xfd\x04\x58", "zstdcat"),
         (TEXT.encode("utf-16"), "iconv"),
     ],
-    ids=["empty", "csv", "snapshots", "report", "killed", "gzip", "utf-16"],
+    ids=["empty", "csv", "snapshots", "report", "killed", "zstd", "utf-16"],
 )
 def test_the_wrong_input_is_named(tmp_path, data, cause):
     (tmp_path / "input").write_bytes(data)
     done = tool.run("report", tmp_path / "input", status=1)
     assert cause in done.stderr and not done.stdout
+
+
+def test_a_gzipped_file_gives_the_same_report(tmp_path):
+    (tmp_path / "input").write_bytes(gzip.compress(TEXT.encode()))
+    assert tool.run("report", tmp_path / "input").stdout == run(TEXT).stdout
 
 
 def test_text_from_the_nodes_stays_text():

@@ -1,6 +1,7 @@
 """The PyTorch score's grades, and its reading of the Flight Recorder's analyser."""
 
 import pytest
+from score.endings import ENDINGS
 from score.flight_recorder import suspects
 from score.grade import Answer
 from score.torch_cases import CASES, Case, grade
@@ -44,6 +45,6 @@ def test_the_analyser_is_read_kindly(output, ranks):
 
 
 def test_every_fault_is_scored_and_has_its_line():
-    assert FAULTS.keys() <= {case.fault for case in CASES}
+    assert FAULTS.keys() <= {case.fault for case in CASES} | {"leak", *ENDINGS}  # "oom" leaks
     assert marked_frame("gpu-upload")["function"] == "load_batch"
     assert all(marked_frame(name)["line"] for name in FAULTS)

@@ -77,13 +77,13 @@ def test_an_exception_that_is_not_used_must_go(monkeypatch, known):
     assert "drop the exception" in found
 
 
-def test_the_table_has_no_cycle_and_only_commands_stand_above_backends():
+def test_the_table_has_no_cycle_and_only_commands_and_the_recorder_stand_above_backends():
     below = {"bpf"}
     for folder, allowed in structure.MAY_INCLUDE.items():
         extra = [header for owner, header in structure.EXCEPTIONS if owner == folder]
         used = {*allowed.split(), *(header.rpartition("/")[0] for header in extra)}
         assert used <= below, folder
-        if not folder.startswith(("backends", "commands")):
+        if not folder.startswith(("backends", "recorder", "commands")):
             assert not any(name.startswith("backends") for name in used), folder
         below.add(folder)
 

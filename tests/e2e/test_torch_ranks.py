@@ -117,4 +117,4 @@ def test_serve(job):
         metrics = exporter.scrape_until(lambda m: of_the_mesh(found(m)) == expected, "the groups")
     samples = metrics.select("rank_info", rank_source="process-group", job_id=4242)
     assert {int(s.labels["pid"]): int(s.labels["global_rank"]) for s in samples} == job.numbers
-    assert not any("global_rank" in s.labels for s in metrics.samples if s.name != "rank_info")
+    assert not any("global_rank" in s.labels for s in metrics.samples if "_info" not in s.name)

@@ -1,5 +1,5 @@
 /* Any bytes, from the line reader through to both forms of every verdict and tree. */
-#include "analysis/hang/hang.h"
+#include "analysis/incidents/incidents.h"
 #include "records/records.h"
 #include "views/stacks.h"
 #include "views/summary.h"
@@ -17,11 +17,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		abort();
 	input_read_fd(&input, fd, "input");
 	close(fd);
-	input_finish(&input);
+	fleet_input_finish(&input);
 	input_report(&input);
-	fleet.hosts_failed = input.failed.len;
 	fleet_finish(&fleet, NULL);
-	find_hangs(&fleet, &verdicts);
+	find_verdicts(&fleet, &verdicts);
 	vec_for_each (verdict, &verdicts) {
 		struct json *record = json_record("verdict");
 

@@ -35,7 +35,7 @@ $(BUILD)/fuzz/seeds/snapshot/%: tests/fixtures/life/%
 
 fuzz-snapshot: $(addprefix $(BUILD)/fuzz/seeds/snapshot/,firewall.jsonl joins-alone.jsonl \
 	shrink-all-but-one.jsonl destroy-one.jsonl buffer-size.jsonl send-ring.jsonl)
-fuzz-snapshot: $(BUILD)/fuzz/seeds/snapshot/snapshot-1.jsonl
+fuzz-snapshot: $(addprefix $(BUILD)/fuzz/seeds/snapshot/,snapshot-1.jsonl incident-1.jsonl)
 
 fuzz: $(addprefix fuzz-,$(FUZZERS)) ## fuzz every parser for FUZZ_SECONDS (10) each
 

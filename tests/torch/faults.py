@@ -4,6 +4,7 @@ A comment `# fault: NAME` marks the line at which the culprit's main thread then
 """
 
 import contextlib
+import ctypes
 import os
 import signal
 import threading
@@ -93,5 +94,10 @@ def read_shard():
         hold_shard_lock()
         shard_lock.acquire()  # fault: lock
         shard_lock.release()
-    if strikes("exception"):
+    if strikes("exception") or strikes("uncaught"):
         raise ValueError("a planted fault: the shard is corrupt")
+    if strikes("segfault"):
+        ctypes.string_at(0)  # fault: segfault
+    if strikes("leak"):
+        kept = []
+        while True: kept.append(b"x" * 2**22); time.sleep(0.02)  # fault: leak  # noqa: E701, E702  # fmt: skip

@@ -41,7 +41,8 @@ def main(local_rank=None):
     try:
         train(workloads)
     finally:
-        dist.destroy_process_group()  # fault: exception
+        if not faults.is_planted("uncaught"):
+            dist.destroy_process_group()  # fault: exception
 
 
 if __name__ == "__main__":

@@ -94,7 +94,7 @@ static void error_lines_name_their_hosts(UNUSED void **state)
 	static const char *const cases[][2] = {
 		{ "pdsh@login: n3: ssh exited with exit code 255", "n3" },
 		{ "n3: ssh: connect to host n3 port 22: No route to host", "n3" },
-		{ "clush: n[3-4] (2): exited with exit code 255", "n[3-4]" },
+		{ "clush: n3: exited with exit code 255", "n3" },
 		{ "clush: n3: command timeout", "n3" },
 		{ "srun: error: n3: task 2: Exited with exit code 1", "n3" },
 		{ "srun: error: Task launch for StepId=8.1 failed on node n3: Socket timed out",
@@ -121,12 +121,25 @@ static void error_lines_name_their_hosts(UNUSED void **state)
 	}
 }
 
+static void a_set_of_hosts_names_each(UNUSED void **state)
+{
+	static const char *const hosts[] = { "gpu7", "n08-ib", "n09-ib", "n10-ib", "n12-ib" };
+	struct input input = read_text("clush: n[08-10,12]-ib,gpu7 (5): exited with exit code 255");
+
+	assert_int_equal(input.failed.len, ARRAY_LEN(hosts));
+	for (size_t i = 0; i < ARRAY_LEN(hosts); i++) {
+		assert_string_equal(input.failed.items[i].host, hosts[i]);
+		assert_true(input.failed.items[i].is_unreachable);
+	}
+	input_free(&input);
+}
+
 static void what_is_not_our_text_is_refused(UNUSED void **state)
 {
 	struct input input = read_bytes("\xff\xfe{\0", 4, -EINVAL);
 
 	input_free(&input);
-	input = read_bytes("\x1f\x8b\x08", 3, -EINVAL);
+	input = read_bytes("\x28\xb5\x2f\xfd", 4, -EINVAL);
 	assert_int_equal(input_read(&input, "/dev/zero"), -EINVAL);
 	assert_int_equal(input_read(&input, "/nonexistent"), -ENOENT);
 	input_free(&input);
@@ -157,6 +170,7 @@ int main(void)
 		cmocka_unit_test(a_bad_record_costs_only_itself),
 		cmocka_unit_test(a_huge_line_is_skipped),
 		cmocka_unit_test(error_lines_name_their_hosts),
+		cmocka_unit_test(a_set_of_hosts_names_each),
 		cmocka_unit_test(what_is_not_our_text_is_refused),
 		cmocka_unit_test(a_folder_does_not_lead_into_the_kernels_files),
 	};

@@ -63,7 +63,10 @@ static void selects_by_any_of_its_names(UNUSED void **state)
 	static const char *const others[] = {
 		"", "8", "881", "88.0", "88.", "0a1b2c3d", "0123456789a", OTHER_ID, "docker://",
 	};
-	const struct job job = { "88", "batch", POD, ID, "", false }, none = { 0 };
+	const struct job job = {
+		.slurm_job = "88", .slurm_step = "batch", .pod = POD, .container = ID
+	};
+	const struct job none = { 0 };
 
 	for (size_t i = 0; i < ARRAY_LEN(selecting); i++) {
 		assert_true(job_matches(&job, selecting[i]));

@@ -175,7 +175,7 @@ static void export(struct series_table *table, struct reading reading)
 	FILE *stream = capture();
 
 	series_update(table, &reading);
-	metrics_print(stream, table);
+	metrics_print(stream, &(struct exposition){ table, .unwritten = NOT_KNOWN });
 	fclose(stream);
 }
 

@@ -56,6 +56,20 @@ static struct row sum_of_type(const struct reading *reading, const struct row_ty
 	return sum;
 }
 
+static void explain_stalls(struct reading *reading)
+{
+	struct hashmap told = { 0 };
+
+	vec_for_each (timing, &reading->timings) {
+		if (timing_has_stall(timing) && timing->stall_ns >= NS_PER_SEC &&
+		    timing_collectives(timing) && hashmap_add(&told, KEY(timing->who.pid)))
+			NOTE(&reading->notes, timing->who.pid, "stood-still",
+			     "it stood still once, for %s, which counts against no rank as lateness; with --record, `ncclbpf diagnose` says why",
+			     text_clock(timing->stall_ns).text);
+	}
+	hashmap_free(&told, NULL);
+}
+
 void explain_reading(struct reading *reading)
 {
 	struct row libraries = sum_of_type(reading, &library_rows),
@@ -75,6 +89,7 @@ void explain_reading(struct reading *reading)
 	    row_coverage(&libraries) == 1 && reading->elapsed_ns >= NS_PER_SEC)
 		NOTE(&reading->notes, 0, "no-calls",
 		     "the proxies worked but no call was made: the work was queued earlier, or is replayed from a CUDA graph");
+	explain_stalls(reading);
 	explain_unjudged(reading);
 	explain_proxies(reading, &proxies, &operations);
 	for (const struct library_type *const *library = library_types; *library; library++) {

@@ -36,6 +36,7 @@ struct group {
 	/* Each has room for every rank. */
 	double *scratch;
 	struct delay *delays;
+	uint64_t stall_index; /* of the one collective that is left out as a stall, or UINT64_MAX */
 };
 
 /* The value that sorting would put at this place, found by partitioning. Reorders the values. */
@@ -196,6 +197,27 @@ static void judge_collective(struct group *group, const struct passage *seen, si
 	add_blames(group, late, 1);
 }
 
+/* A single wait that is longer than all others together is a pause, and says nothing of a habit. */
+static double find_stall(struct group *group, const passage_list *seen)
+{
+	double longest = 0, all = 0;
+	uint64_t index = 0;
+
+	for (size_t first = 0, end = 0; first < seen->len; first = end) {
+		double wait = 0;
+
+		for (; end < seen->len && seen->items[end].index == seen->items[first].index; end++)
+			wait = MAX(wait, (double)seen->items[end].inside_us * NS_PER_US);
+		all += wait;
+		index = wait > longest ? seen->items[first].index : index;
+		longest = MAX(longest, wait);
+	}
+
+	bool is_stall = longest >= LEAST_STALL_NS && longest > all / 2;
+	group->stall_index = is_stall ? index : UINT64_MAX;
+	return is_stall ? longest : 0;
+}
+
 static void judge_slow_collectives(struct group *group)
 {
 	struct lateness *result = &group->result;
@@ -222,10 +244,11 @@ static void judge_slow_collectives(struct group *group)
 	}
 	result->time_ns = median(group->scratch, result->count, result->count);
 	sort_passages(&seen);
+	result->time_ns -= MIN(find_stall(group, &seen), 0.99 * result->time_ns);
 	for (size_t first = 0, end = 0; first < seen.len; first = end) {
 		while (end < seen.len && seen.items[end].index == seen.items[first].index)
 			end++;
-		if (end - first <= result->count)
+		if (end - first <= result->count && seen.items[first].index != group->stall_index)
 			judge_collective(group, &seen.items[first], end - first);
 	}
 	if (seen.len)
@@ -247,6 +270,28 @@ static void name_culprits(struct lateness *result, double least_ns, double least
 	}
 }
 
+/* Its totals as they would be without its one long standstill, if it had such. */
+static struct rank_timing without_stall(const struct rank_timing *timing)
+{
+	struct rank_timing rest = *timing;
+
+	if (!timing_has_stall(timing))
+		return rest;
+
+	uint64_t inside_ns = MIN(MIN(timing->stall_inside_ns, timing->stall_ns), timing->inside_ns);
+	rest.sampled_ns = MAX(timing->sampled_ns - timing->stall_ns, 1);
+	rest.samples = MAX((double)timing->samples * rest.sampled_ns / timing->sampled_ns, 1);
+	rest.inside_ns -= inside_ns;
+	/* Doubts that the stall may have added are taken out of what would blame the rank. */
+	rest.suspect_ns -= MIN(rest.suspect_ns, timing->stall_ns - inside_ns);
+	rest.untold_ns -= MIN(rest.untold_ns, timing->stall_ns - inside_ns);
+	if (timing->called_late_ns >= timing->stall_ns / 10 * 9 && timing->late_calls) {
+		rest.called_late_ns -= MIN(timing->called_late_ns, timing->stall_ns);
+		rest.late_calls--;
+	}
+	return rest;
+}
+
 /* The median rank's share inside. As for one collective, the suspects stand for one rank. */
 static double usual_share(struct group *group)
 {
@@ -254,7 +299,8 @@ static double usual_share(struct group *group)
 	bool has_suspects = false;
 
 	for (size_t rank = 0; rank < group->result.count; rank++) {
-		const struct rank_timing *timing = group->result.ranks[rank];
+		const struct rank_timing rest = without_stall(group->result.ranks[rank]),
+					 *timing = &rest;
 
 		if (timing->suspect_ns > timing->sampled_ns / 2)
 			has_suspects = true;
@@ -272,7 +318,7 @@ static void judge_shares(struct group *group)
 	size_t late = 0;
 
 	for (size_t rank = 0; rank < result->count; rank++) {
-		const struct rank_timing *timing = result->ranks[rank];
+		const struct rank_timing rest = without_stall(result->ranks[rank]), *timing = &rest;
 		double suspect = (double)timing->suspect_ns / timing->sampled_ns;
 		double own =
 			(double)(timing->inside_ns + timing->elsewhere_ns) / timing->sampled_ns -
@@ -290,7 +336,7 @@ static void judge_shares(struct group *group)
 	memset(result->blames, 0, result->count * sizeof(*result->blames));
 	result->all = (struct late_tally){ 0 };
 	result->collectives = timing_collectives(result->ranks[group->delays->rank]);
-	result->time_ns = result->ranks[group->delays->rank]->sampled_ns;
+	result->time_ns = without_stall(result->ranks[group->delays->rank]).sampled_ns;
 	for (size_t i = 0; i < late; i++)
 		group->delays[i].ns *= result->time_ns;
 	add_blames(group, late, 0);
@@ -367,7 +413,7 @@ struct lateness lateness_of_calls(const struct rank_timing *const *ranks, size_t
 	struct late_tally on_host = { 0 };
 
 	for (size_t rank = 0; rank < count; rank++) {
-		const struct rank_timing *timing = ranks[rank];
+		const struct rank_timing rest = without_stall(ranks[rank]), *timing = &rest;
 
 		if (rank && strcmp(timing->who.host, ranks[rank - 1]->who.host) != 0)
 			on_host = (struct late_tally){ 0 };

@@ -7,6 +7,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/random.h>
 #include <sys/utsname.h>
 #include <time.h>
 #include <unistd.h>
@@ -169,4 +170,12 @@ const char *host_name(void)
 
 	pthread_once(&found, find_host_name);
 	return host;
+}
+
+uint64_t random_id(void)
+{
+	uint64_t id;
+
+	return getrandom(&id, sizeof(id), 0) == sizeof(id) ? id
+							   : wall_ns() ^ (uint64_t)getpid() << 40;
 }

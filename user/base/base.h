@@ -94,6 +94,18 @@ static inline uint64_t scramble(uint64_t value)
 	return value ^ value >> 31;
 }
 
+/* Mixes text, and its end, into such a number. */
+static inline uint64_t scramble_text(uint64_t hash, const char *text)
+{
+	do
+		hash = scramble(hash ^ (unsigned char)*text);
+	while (*text++);
+	return hash;
+}
+
+/* A number that no other host or run has. */
+uint64_t random_id(void);
+
 /* CLOCK_MONOTONIC, which is also the BPF programs' clock. */
 uint64_t now_ns(void);
 uint64_t wall_ns(void);

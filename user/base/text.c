@@ -2,6 +2,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <time.h>
 #include <unistr.h>
 
 static bool is_harmless(ucs4_t code)
@@ -107,4 +108,24 @@ char *text_ranges(int *numbers, size_t count, size_t max_ranges)
 	if (next < count)
 		sprintf(text + used, ",...");
 	return text;
+}
+
+struct label text_clock(uint64_t ns)
+{
+	unsigned long seconds = ns / NS_PER_SEC + (ns % NS_PER_SEC >= NS_PER_SEC / 2);
+
+	if (seconds >= 3600)
+		return text_label("%lu h %lu min", seconds / 3600, seconds / 60 % 60);
+	return seconds >= 60 ? text_label("%lu min %lu s", seconds / 60, seconds % 60)
+			     : text_label("%lu s", seconds);
+}
+
+struct label text_time(uint64_t wall_ns)
+{
+	time_t seconds = wall_ns / NS_PER_SEC;
+	struct label label;
+	struct tm parts;
+
+	strftime(label.text, sizeof(label.text), "%F %T UTC", gmtime_r(&seconds, &parts));
+	return label;
 }

@@ -20,6 +20,8 @@ struct label text_label(const char *format, ...) PRINTF(1);
 struct label text_grouped(double value, int decimals); /* 1,204.31 */
 struct label text_bytes(double bytes);		       /* 1.0 MiB */
 struct label text_duration(double ns);		       /* 79.8 usec */
+struct label text_clock(uint64_t ns);		       /* 6 min 12 s */
+struct label text_time(uint64_t wall_ns);	       /* 2026-12-30 03:12:44 UTC */
 
 /* Sorts the numbers and returns a new string such as "0-3,7", ending in ",..." past the limit. */
 char *text_ranges(int *numbers, size_t count, size_t max_ranges);

@@ -5,6 +5,7 @@
 #include "commands/stopper.h"
 #include "commands/timeline.h"
 #include "commands/workload.h"
+#include "proc/cgroup.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -18,7 +19,8 @@ struct attachment {
 	const struct attach_options *options;
 	struct tracer *tracer;
 	struct timeline *timeline;
-	bool incomplete; /* the timeline is */
+	struct sentry *sentry;
+	bool incomplete; /* the timeline or the record is */
 	struct workload workload;
 	int fd; /* of the output */
 	FILE *stream;
@@ -211,6 +213,7 @@ static int run_tracer(struct attachment *run)
 		tracer_ignore_ctrl_z();
 	run->stopper.target = &options->target;
 	run->stopper.has_command = options->command;
+	cgroups_see_host(); /* for the stopper's thread too, which takes the last reading */
 	if (!stopper_open(&run->stopper))
 		return EXIT_ERROR;
 	run->tracer = tracer_start(&options->tracer);
@@ -219,6 +222,7 @@ static int run_tracer(struct attachment *run)
 		return EXIT_ERROR;
 	}
 	timeline_start(run->timeline, run->tracer);
+	sentry_start(run->sentry, run->tracer);
 	tracer_read(run->tracer, &first);
 	uint64_t began_ns = now_ns() - first.elapsed_ns;
 
@@ -234,7 +238,8 @@ static int run_tracer(struct attachment *run)
 	int status = conclude(run);
 	/* What follows can wait without bound, for a file or a command, so a signal must end it. */
 	stopper_close(&run->stopper);
-	run->incomplete = timeline_close(run->timeline);
+	run->incomplete = !sentry_stop(run->sentry);
+	run->incomplete |= timeline_close(run->timeline) != 0;
 	reading_free(&run->previous);
 	return run->incomplete ? EXIT_ERROR : status;
 }
@@ -254,11 +259,15 @@ int command_attach(int argc, char **argv)
 		return EXIT_ERROR;
 	if (options.trace && !(run.timeline = timeline_open(options.trace, &options.tracer)))
 		return EXIT_ERROR;
+	if (options.command && workload_prepare(&run.workload, options.command))
+		return EXIT_ERROR;
+	/* After that fork, since this starts a thread. */
+	if (options.sentry.is_asked_for &&
+	    !(run.sentry = sentry_open(&options.sentry, &options.tracer)))
+		return EXIT_ERROR;
 	if (!options.command)
 		return run_tracer(&run);
 
-	if (workload_prepare(&run.workload, options.command))
-		return EXIT_ERROR;
 	*vec_push(&options.target.pids) = run.workload.pid;
 	run_tracer(&run);
 	int status = workload_wait(&run.workload);

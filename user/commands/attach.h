@@ -2,12 +2,13 @@
 #pragma once
 #include "commands/commands.h"
 #include "commands/extra_counters.h"
-#include "trace/tracer.h"
+#include "recorder/sentry.h"
 #include "views/summary.h"
 
 struct attach_options {
 	struct target target;
 	struct tracer_options tracer;
+	struct sentry_options sentry;
 	struct figure_options figures;
 	struct extra_counters extra;
 	const struct format *format;

@@ -24,7 +24,8 @@ static const char help[] =
 	"  ncclbpf attach -p 811 --per-thread       one process and its descendants\n"
 	"  ncclbpf attach -I 1000 -e 'proxy.*'      a line a second for each counter\n"
 	"  ncclbpf attach --exact -- ./train.sh     a whole run, with nothing estimated\n"
-	"  srun ncclbpf attach -d 10 -j | ncclbpf report -";
+	"  ncclbpf attach --record DIR -- ./train.sh   keep the evidence if it dies\n"
+	"  " ON_EVERY_NODE "ncclbpf attach -d 10 -j 2>&1 | ncclbpf report -";
 
 static void set_format(struct attach_options *options, const struct format *format)
 {
@@ -55,6 +56,7 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 		state->child_inputs[0] = &options->target;
 		state->child_inputs[1] = &options->tracer.budget;
 		state->child_inputs[2] = &options->extra;
+		state->child_inputs[3] = &options->sentry;
 		break;
 	case 'd':
 		options->duration_ns = parse_number("-d", value, 0.001, 1e8) * NS_PER_SEC;
@@ -111,6 +113,7 @@ void attach_parse(struct attach_options *options, int argc, char **argv)
 						      { &budget_argp, 0, "Overhead:", 2 },
 						      { &extra_counters_argp, 0,
 							"ROCm counters:", 3 },
+						      { &record_argp, 0, "Hangs and deaths:", 4 },
 						      { 0 } };
 	static const struct argp argp = { .options = option_list,
 					  .parser = parse_option,

@@ -26,6 +26,9 @@ extern const struct argp target_argp;
 /* --budget and --exact. Its input is a double: a share of a thread's time, or 0 for no limit. */
 extern const struct argp budget_argp;
 
+/* --record, --stuck-after and the like. Its input is a struct sentry_options. */
+extern const struct argp record_argp;
+
 /* Parses the arguments, or exits with EXIT_USAGE. */
 void parse_arguments(const struct argp *argp, int argc, char **argv, void *input);
 

@@ -1,5 +1,5 @@
 /* `ncclbpf diagnose`: why a job is stuck, on this node or over snapshots from many. */
-#include "analysis/hang/hang.h"
+#include "analysis/incidents/incidents.h"
 #include "backends/nccl/watch.h"
 #include "base/log.h"
 #include "commands/commands.h"
@@ -54,11 +54,12 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 static const struct argp argp = {
 	.options = options,
 	.parser = parse_option,
-	.args_doc = "[FILE...]",
-	.doc = "Say why a job is stuck and name the rank at fault: on this node, or over the output of `ncclbpf snapshot` from many (- is standard input). Exits 3 when it finds a fault."
+	.args_doc = "[FILE|DIR...]",
+	.doc = "Say why a job is stuck and name the rank at fault: on this node, or over the output of `ncclbpf snapshot` from many (- is standard input). Given the folder of `serve --record`, it says why each job hung or died, the latest first. Exits 3 when it finds a fault."
 	       "\vExamples:\n"
 	       "  sudo ncclbpf diagnose\n"
-	       "  srun ncclbpf snapshot | ncclbpf diagnose -\n"
+	       "  sudo ncclbpf diagnose --job 8812 /var/lib/ncclbpf\n"
+	       "  " ON_EVERY_NODE "ncclbpf snapshot 2>&1 | ncclbpf diagnose -\n"
 	       "  pdsh -w 'n[1-64]' sudo ncclbpf snapshot 2>&1 | ncclbpf diagnose -",
 	.children = (const struct argp_child[]){ { .argp = &target_argp }, { 0 } },
 };
@@ -84,19 +85,30 @@ static size_t report_gaps(const struct fleet *fleet)
 				"the snapshot of %s is incomplete: some of its records are not in the input",
 				(*snapshot)->host ?: "a host");
 	}
+	vec_for_each (file, &fleet->recorded) {
+		const struct recording *recording = (*file)->recording;
+
+		if ((!recording_is_whole(recording) ||
+		     (recording->has_snapshot && !(*file)->complete)) &&
+		    gaps++ < PROBLEMS_SHOWN)
+			log_warning(
+				"a recorded file of %s is cut short: some of its records are not in the input",
+				(*file)->host ?: "a host");
+	}
 	if (gaps > PROBLEMS_SHOWN)
 		log_warning("%zu more snapshots are incomplete", gaps - PROBLEMS_SHOWN);
 	return gaps;
 }
 
-static int judge_and_print(struct fleet *fleet, const struct input *input, bool json)
+static int judge_and_print(const struct fleet *fleet, const struct input *input, bool json)
 {
 	finding_list verdicts = { 0 };
-
-	fleet_finish(fleet, NULL);
 	size_t incomplete = report_gaps(fleet);
-	find_hangs(fleet, &verdicts);
+	bool any_fault = false;
+
+	find_verdicts(fleet, &verdicts);
 	vec_for_each (verdict, &verdicts) {
+		any_fault |= verdict->fault;
 		if (json) {
 			struct json *record = json_record("verdict");
 
@@ -112,11 +124,13 @@ static int judge_and_print(struct fleet *fleet, const struct input *input, bool 
 		struct json *record = json_record("input");
 
 		json_put_int(record, "snapshots", fleet->runs.len);
+		if (fleet->recorded.len)
+			json_put_int(record, "recorded_files", fleet->recorded.len);
 		json_put_int(record, "incomplete_snapshots", incomplete);
 		input_put_json(record, input);
 		json_print_record(stdout, record);
 	}
-	int status = verdicts.items[0].fault		 ? EXIT_FAULT
+	int status = any_fault				 ? EXIT_FAULT
 		     : verdicts.items[0].hang.ranks_seen ? EXIT_OK
 							 : EXIT_ERROR;
 	findings_free(&verdicts);
@@ -140,8 +154,9 @@ int command_diagnose(int argc, char **argv)
 	bool all_read = true;
 
 	parse_arguments(&argp, argc, argv, &chosen);
-	if (chosen.files.len ? load_files(&chosen.files, &input, &fleet, &all_read)
-			     : read_node(&chosen, &fleet))
+	if (chosen.files.len
+		    ? load_files(&chosen.files, chosen.target.job, &input, &fleet, &all_read)
+		    : read_node(&chosen, &fleet))
 		status = judge_and_print(&fleet, &input, chosen.json);
 	fleet_free(&fleet);
 	input_free(&input);

@@ -42,7 +42,7 @@ struct http_page *http_page_new(const char *type, char *body, size_t size)
 {
 	struct http_page *page = xcalloc(1, sizeof(*page));
 
-	*page = (struct http_page){ type, body, size, 1 };
+	*page = (struct http_page){ type, body, size, .users = 1 };
 	pages_alive++;
 	return page;
 }
@@ -140,7 +140,11 @@ static void on_request(struct evhttp_request *request, void *context)
 		page->users++;
 		server->largest_page = MAX(server->largest_page, page->size);
 	}
-	evhttp_send_reply(request, page ? HTTP_OK : HTTP_NOTFOUND, NULL, NULL);
+	evhttp_send_reply(request,
+			  !page		     ? HTTP_NOTFOUND
+			  : page->is_failure ? HTTP_SERVUNAVAIL
+					     : HTTP_OK,
+			  NULL, NULL);
 }
 
 static struct addrinfo *resolve(const char *address)

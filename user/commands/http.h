@@ -12,6 +12,7 @@ struct http_page {
 	char *body;
 	size_t size;
 	unsigned users;
+	bool is_failure; /* it is sent with the status 503 */
 };
 
 /* Takes the body over. */

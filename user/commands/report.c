@@ -15,8 +15,8 @@ enum { OPTION_JOB = 0x100 };
 
 static const struct argp_option option_list[] = {
 	{ "event", 'e', "NAME,...", 0, "Show these totals in full; globs work", 0 },
-	{ "job", OPTION_JOB, "ID", 0, "Only this Slurm job or job.step, pod UID or container id",
-	  0 },
+	{ "job", OPTION_JOB, "ID", 0,
+	  "Only this Slurm job or job.step, or the whole job of this pod or container", 0 },
 	{ "json", 'j', NULL, 0, "Print JSON, one object a line", 0 },
 	{ 0 },
 };
@@ -24,7 +24,7 @@ static const struct argp_option option_list[] = {
 static const char help[] =
 	"Merge the output of `ncclbpf attach -j` from many nodes (- is standard input): totals, the ranks that stand out, stragglers and mismatches across hosts, and who is missing. Exits 3 when it finds a fault."
 	"\vExamples:\n"
-	"  srun ncclbpf attach -d 10 -j | ncclbpf report -\n"
+	"  " ON_EVERY_NODE "ncclbpf attach -d 10 -j 2>&1 | ncclbpf report -\n"
 	"  pdsh -f 64 -w 'n[1-64]' sudo ncclbpf attach -d 10 -j 2>&1 | ncclbpf report -\n"
 	"  ncclbpf report --job 8812 -e 'net.*' nodes/*.json";
 

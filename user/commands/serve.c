@@ -2,9 +2,8 @@
 #include "base/log.h"
 #include "commands/commands.h"
 #include "commands/http.h"
-#include "commands/stalls.h"
 #include "proc/status.h"
-#include "trace/tracer.h"
+#include "recorder/sentry.h"
 #include "views/prometheus/metrics.h"
 #include <malloc.h>
 #include <signal.h>
@@ -16,8 +15,7 @@
 #define SERVE_SAMPLE_NS (200 * NS_PER_MS)
 /* Scrapes closer together than this share a reading, so that they cannot keep the tracer busy. */
 #define FRESH_NS (200 * NS_PER_MS)
-/* Readings are taken this often without any scrape, or sooner if --keep or --stuck-after needs it.
- */
+/* Readings are taken this often without any scrape, or sooner if --keep needs it. */
 #define UNSCRAPED_NS (15 * NS_PER_SEC)
 
 struct exporter {
@@ -29,20 +27,22 @@ struct exporter {
 	uint64_t started_wall_ns, read_ns;
 	size_t timer_rows;  /* in the reading, when the timer last fired */
 	uint64_t period_ns; /* of the timer */
-	struct stall_watch stalls;
+	struct sentry_options watching;
+	struct sentry *sentry;
+	bool is_lean;
 	struct hashmap said;	   /* the notes of the latest reading, by pid and note_key() */
 	struct http_page *metrics; /* of the latest reading, once asked for */
 	struct http_page *health;
 };
 
-enum { OPTION_LISTEN = 0x100, OPTION_KEEP, OPTION_STUCK_AFTER };
+enum { OPTION_LISTEN = 0x100, OPTION_KEEP, OPTION_METRICS };
 
 static const struct argp_option option_list[] = {
 	{ "listen", OPTION_LISTEN, "ADDR:PORT", 0, "Listen here (127.0.0.1:9757)", 0 },
 	{ "keep", OPTION_KEEP, "SECONDS", 0,
 	  "Keep a job's series for this long after its end, for the last scrapes (120)", 0 },
-	{ "stuck-after", OPTION_STUCK_AFTER, "SECONDS", 0,
-	  "Diagnose a job whose proxies have not moved for this long, and log the verdict (30; 0 for never)",
+	{ "metrics", OPTION_METRICS, "full|lean", 0,
+	  "Export everything (full), or at most 25 series a rank, which serve every alert (lean)",
 	  0 },
 	{ 0 },
 };
@@ -52,7 +52,8 @@ static const char help[] =
 	"\vExamples:\n"
 	"  ncclbpf serve                        for a Prometheus agent on this node\n"
 	"  ncclbpf serve --listen :9757         on every IPv4 address\n"
-	"  ncclbpf serve --listen '[::]:9757'   on every address";
+	"  ncclbpf serve --listen '[::]:9757'   on every address\n"
+	"  ncclbpf serve --metrics lean --record /var/lib/ncclbpf   for a large fleet";
 
 static error_t parse_option(int key, char *value, struct argp_state *state)
 {
@@ -62,6 +63,7 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 	case ARGP_KEY_INIT:
 		state->child_inputs[0] = &exporter->target;
 		state->child_inputs[1] = &exporter->options.budget;
+		state->child_inputs[2] = &exporter->watching;
 		return 0;
 	case OPTION_LISTEN:
 		exporter->address = value;
@@ -70,9 +72,10 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 		exporter->options.keep_ended_ns =
 			parse_number("--keep", value, 1, 86400) * NS_PER_SEC;
 		return 0;
-	case OPTION_STUCK_AFTER:
-		exporter->stalls.after_ns =
-			parse_number("--stuck-after", value, 0, 86400) * NS_PER_SEC;
+	case OPTION_METRICS:
+		exporter->is_lean = !strcasecmp(value, "lean");
+		if (!exporter->is_lean && strcasecmp(value, "full") != 0)
+			usage_error("--metrics '%s': no such set; give full or lean", value);
 		return 0;
 	default:
 		return ARGP_ERR_UNKNOWN;
@@ -105,7 +108,6 @@ static void refresh(struct exporter *exporter)
 	tracer_read(exporter->tracer, &reading);
 	series_update(&exporter->table, &reading);
 	log_new_notes(exporter, &exporter->table.reading.notes);
-	stalls_check(&exporter->stalls, &exporter->table.reading);
 	http_page_release(exporter->metrics);
 	exporter->metrics = NULL;
 	exporter->read_ns = now_ns();
@@ -132,12 +134,33 @@ static struct http_page *render(const struct exporter *exporter)
 
 	if (!stream)
 		return NULL;
-	metrics_print(stream, &exporter->table);
+
+	struct exposition exposition = { &exporter->table, exporter->is_lean,
+					 tracer_following(exporter->tracer, NULL),
+					 .unwritten = sentry_backlog(exporter->sentry) };
+	sentry_read(exporter->sentry, &exposition.standings);
+	metrics_print(stream, &exposition);
+	vec_free(&exposition.standings);
 	metrics_print_process(stream, &usage);
 	if (!fclose(stream))
 		return http_page_new("text/plain; version=0.0.4; charset=utf-8", text, size);
 	free(text);
 	return NULL;
+}
+
+/* No answer comes if the tracer is stuck. */
+static struct http_page *render_health(const struct exporter *exporter)
+{
+	struct phrase reason;
+	enum following following = tracer_following(exporter->tracer, &reason);
+	char *text =
+		following == FOLLOWS_AT_ONCE
+			? xstrdup("ok\n")
+			: xasprintf("%s: %s\n", following ? "degraded" : "failing", reason.text);
+	struct http_page *page = http_page_new("text/plain; charset=utf-8", text, strlen(text));
+
+	page->is_failure = following == FOLLOWS_NOTHING;
+	return page;
 }
 
 static struct http_page *find_page(void *context, const char *path)
@@ -150,10 +173,8 @@ static struct http_page *find_page(void *context, const char *path)
 	}
 	if (strcmp(path, "/healthz") != 0)
 		return NULL;
-	tracer_process_count(exporter->tracer); /* no answer comes if the tracer is stuck */
-	return exporter->health = exporter->health
-					  ?: http_page_new("text/plain; charset=utf-8",
-							   xstrdup("ok\n"), strlen("ok\n"));
+	http_page_release(exporter->health);
+	return exporter->health = render_health(exporter);
 }
 
 static void on_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
@@ -179,10 +200,7 @@ static void on_signal(UNUSED evutil_socket_t fd, UNUSED short what, void *events
 
 static int serve(struct exporter *exporter, struct event_base *events, const char *address)
 {
-	uint64_t period = exporter->period_ns =
-		MIN(MIN(UNSCRAPED_NS, exporter->table.keep_ns / 4),
-		    exporter->stalls.after_ns ? MAX(exporter->stalls.after_ns / 2, FRESH_NS)
-					      : UINT64_MAX);
+	uint64_t period = exporter->period_ns = MIN(UNSCRAPED_NS, exporter->table.keep_ns / 4);
 	struct timeval timeout = { period / NS_PER_SEC, period % NS_PER_SEC / NS_PER_US };
 	sigset_t signals;
 
@@ -194,9 +212,13 @@ static int serve(struct exporter *exporter, struct event_base *events, const cha
 	tracer_ignore_ctrl_z();
 	/* Threads come and go with jobs, and each arena of theirs would keep its peak for good. */
 	mallopt(M_ARENA_MAX, 1);
-	exporter->tracer = tracer_start(&exporter->options);
-	if (!exporter->tracer)
+	exporter->sentry = sentry_open(&exporter->watching, &exporter->options);
+	exporter->tracer = exporter->sentry ? tracer_start(&exporter->options) : NULL;
+	if (!exporter->tracer) {
+		sentry_stop(exporter->sentry);
 		return EXIT_ERROR;
+	}
+	sentry_start(exporter->sentry, exporter->tracer);
 
 	struct event *timer = event_new(events, -1, EV_PERSIST, on_timer, exporter);
 	evtimer_add(timer, &timeout);
@@ -207,6 +229,7 @@ static int serve(struct exporter *exporter, struct event_base *events, const cha
 
 	event_free(timer);
 	tracer_stop(exporter->tracer);
+	error |= !sentry_stop(exporter->sentry);
 	series_table_free(&exporter->table);
 	hashmap_free(&exporter->said, NULL);
 	http_page_release(exporter->metrics);
@@ -218,14 +241,13 @@ int command_serve(int argc, char **argv)
 {
 	static const struct argp_child children[] = { { &target_argp, 0, "What to trace:", 1 },
 						      { &budget_argp, 0, "Overhead:", 2 },
+						      { &record_argp, 0, "Hangs and deaths:", 3 },
 						      { 0 } };
 	static const struct argp argp = {
 		.options = option_list, .parser = parse_option, .doc = help, .children = children
 	};
 	/* Static, since the tracer's threads may read the target until the program ends. */
 	static struct exporter exporter = { .address = "127.0.0.1:9757",
-					    .stalls = { .target = &exporter.target,
-							.after_ns = 30 * NS_PER_SEC },
 					    .options = { .target = &exporter.target,
 							 .budget = SERVE_BUDGET,
 							 .sample_ns = SERVE_SAMPLE_NS,

@@ -31,7 +31,7 @@ static const struct argp argp = {
 	.options = options,
 	.parser = parse_option,
 	.doc = "Print the state of this node's NCCL ranks, and whether they move, for `ncclbpf diagnose` to merge. The job is not stopped or contacted. Ranks that stand still get probes on their CUDA and NCCL calls, until the first call."
-	       "\vExample:\n  srun ncclbpf snapshot | ncclbpf diagnose -",
+	       "\vExample:\n  " ON_EVERY_NODE "ncclbpf snapshot 2>&1 | ncclbpf diagnose -",
 	.children = (const struct argp_child[]){ { .argp = &target_argp }, { 0 } },
 };
 

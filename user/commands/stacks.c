@@ -1,5 +1,6 @@
 /* `ncclbpf stacks`: where the ranks of a job are, with those in the same place merged. */
 #include "views/stacks.h"
+#include "analysis/incidents/incidents.h"
 #include "backends/nccl/watch.h"
 #include "base/log.h"
 #include "commands/commands.h"
@@ -56,16 +57,25 @@ static const struct argp argp = {
 	       "\vExamples:\n"
 	       "  sudo ncclbpf stacks\n"
 	       "  sudo ncclbpf stacks -p 8515 --all-threads --native\n"
-	       "  srun ncclbpf snapshot --wait 0 | ncclbpf stacks -",
+	       "  " ON_EVERY_NODE "ncclbpf snapshot --wait 0 2>&1 | ncclbpf stacks -",
 	.children = (const struct argp_child[]){ { .argp = &target_argp }, { 0 } },
 };
 
-static int merge_and_print(struct fleet *fleet, const struct input *input,
+static int merge_and_print(const struct fleet *fleet, const struct input *input,
 			   const struct stacks_options *chosen)
 {
-	fleet_finish(fleet, NULL);
+	struct fleet recorded = { 0 };
+	uint64_t time_ns = 0;
+	size_t incidents = fleet->runs.len ? 0 : borrow_latest_incident(fleet, &recorded, &time_ns);
 
-	size_t shown = print_stacks(stdout, fleet, &chosen->tree, chosen->json);
+	if (incidents > 1)
+		log_status(
+			"this is the latest of %zu incidents with snapshots, from %s; choose another with --job, or by its files",
+			incidents, text_time(time_ns).text);
+
+	size_t shown =
+		print_stacks(stdout, incidents ? &recorded : fleet, &chosen->tree, chosen->json);
+	vec_free(&recorded.runs);
 	if (chosen->json && !fleet->local) {
 		struct json *record = json_record("input");
 
@@ -73,7 +83,10 @@ static int merge_and_print(struct fleet *fleet, const struct input *input,
 		input_put_json(record, input);
 		json_print_record(stdout, record);
 	}
-	if (!fleet->process_count)
+	if (!fleet->runs.len && !incidents)
+		log_error(
+			"no job stood still in these records, so they have no snapshot; `ncclbpf diagnose` says how each ended");
+	else if (!fleet->process_count)
 		log_error("the snapshots have no process; take them on the nodes of the job");
 	else if (!shown)
 		log_error("no process has a stack; the output says why");
@@ -100,8 +113,9 @@ int command_stacks(int argc, char **argv)
 
 	parse_arguments(&argp, argc, argv, &chosen);
 	chosen.target.any_program = chosen.target.pids.len;
-	if (chosen.files.len ? load_files(&chosen.files, &input, &fleet, &all_read)
-			     : read_node(&chosen, &fleet))
+	if (chosen.files.len
+		    ? load_files(&chosen.files, chosen.target.job, &input, &fleet, &all_read)
+		    : read_node(&chosen, &fleet))
 		status = merge_and_print(&fleet, &input, &chosen);
 	fleet_free(&fleet);
 	input_free(&input);

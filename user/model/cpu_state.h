@@ -30,6 +30,7 @@ struct cpu_state {
 	enum cpu_place place;
 	enum cpu_activity activity;
 	enum gpu_work work;
+	bool only_waits;	/* of CPU_LAUNCHING: it gave the GPU no work. This is not stored */
 	bool main_thread_polls; /* for that work, as often as a loop that only waits does */
 	/* The CUDA or NCCL function, or for CPU_ELSEWHERE the main thread's innermost named one. */
 	char *function; /* or NULL */

@@ -10,6 +10,10 @@ enum { MAX_DRAINED_HOSTS = 2 };
 const char *finding_name(enum finding_kind kind)
 {
 	static const char *const names[FINDING_KIND_COUNT] = {
+		[FINDING_DIED] = "died",
+		[FINDING_CANCELLED] = "cancelled",
+		[FINDING_PAUSED] = "paused",
+		[FINDING_FINISHED] = "finished",
 		[FINDING_STOPPED] = "stopped",
 		[FINDING_MISSING] = "missing",
 		[FINDING_PROXY_ERROR] = "proxy-error",
@@ -77,6 +81,9 @@ static enum action action_of_kind(enum finding_kind kind)
 		return ACTION_FIX_PROGRAM;
 	case FINDING_PROXY_STARVED:
 		return ACTION_FIX_CONFIGURATION;
+	case FINDING_CANCELLED:
+	case FINDING_PAUSED:
+	case FINDING_FINISHED:
 	case FINDING_HEALTHY:
 		return ACTION_WAIT;
 	default:

@@ -7,6 +7,7 @@
 
 enum finding_kind {
 	/* Of the hang rules, from snapshots. A cause comes before what it can cause. */
+	FINDING_DIED, /* from the recorder's files, as are the three before FINDING_HEALTHY */
 	FINDING_STOPPED,
 	FINDING_MISCONFIGURED, /* ranks cannot connect because their settings differ */
 	FINDING_MISSING,
@@ -20,6 +21,9 @@ enum finding_kind {
 	FINDING_SETUP_STALLED,
 	FINDING_TEARDOWN_STALLED,
 	FINDING_INCONCLUSIVE,
+	FINDING_CANCELLED,
+	FINDING_PAUSED,
+	FINDING_FINISHED,
 	FINDING_HEALTHY,
 	/* From tracing. */
 	FINDING_CALL_MISMATCH, /* ranks passed different counts or types, and may run on */
@@ -72,12 +76,22 @@ struct waiting_place {
 	const struct thread_stack *thread; /* or NULL */
 };
 
+enum incident_outcome { INCIDENT_NONE, INCIDENT_OPEN, INCIDENT_RESUMED, INCIDENT_ENDED };
+
+/* What the recorder's files add to a verdict. */
+struct incident_evidence {
+	enum incident_outcome outcome; /* INCIDENT_NONE for a verdict on plain snapshots */
+	uint64_t until_ns;	       /* when the job ended or went on, or else its record ends */
+	size_t hosts;		       /* that recorded it */
+	struct rank_id first_end; /* the rank that ended first; it has no history if none has */
+};
+
 struct hang_evidence {
 	/* The job that was judged. If there was none, ranks_seen is 0. */
 	uint64_t job_comm;
-	const char *job_name; /* not owned; "" if it has none */
+	const struct job *job; /* of one of its ranks; not owned */
 	size_t ranks_seen, comms_seen;
-	uint64_t wall_ns;  /* when the latest of its snapshots was taken; 0 if that is not known */
+	uint64_t wall_ns;  /* when its latest snapshot was taken, or its incident began; or 0 */
 	uint64_t still_ns; /* for how long nothing moved; 0 if that is not known */
 	VEC(char *) lines; /* in words */
 	VEC(struct stalled_link) links;
@@ -90,6 +104,7 @@ struct hang_evidence {
 	int64_t time_left_ns; /* negative once it has passed */
 	bool has_timeout;
 	struct job_setup setup;
+	struct incident_evidence incident;
 };
 
 struct straggler_evidence {

@@ -1,4 +1,5 @@
 #include "model/fleet.h"
+#include "model/job_choice.h"
 #include "model/row_type.h"
 #include "model/shrunk.h"
 #include "model/sleepers.h"
@@ -115,6 +116,11 @@ static void judge_snapshot(struct run *run)
 			process->incomplete |= comm->proxy.partial;
 	}
 	run->has_gaps |= !run->complete;
+	for (size_t i = 0; run->recording && i < run->recording->ranks.len; i++) {
+		struct thread_stack *thread = &run->recording->ranks.items[i].thread;
+
+		thread->python = drop_if_empty(thread->python);
+	}
 }
 
 /* By pid, and of two snapshots of one process the better first: the whole one, then the later. */
@@ -211,13 +217,13 @@ void run_number_ranks(struct run *run)
 }
 
 /* Stored rows and timings name only their library's row, which has the process and the job. */
-static void choose_job(struct run *run, const char *job)
+static void tie_rows(struct run *run, const char *job, const struct hashmap *chosen)
 {
 	struct reading *reading = &run->reading;
 	struct hashmap libraries = { 0 }, pids = { 0 };
 
 	vec_for_each (row, &reading->rows) {
-		if (row->type != &library_rows || (job && !job_matches(&row->job, job)))
+		if (row->type != &library_rows || (job && !hashmap_get(chosen, KEY(row))))
 			continue;
 
 		void **copy = hashmap_slot(&libraries, KEY(row->parent));
@@ -270,18 +276,10 @@ static int compare_runs(const void *left, const void *right)
 	return strverscmp(run_host(a), run_host(b)) ?: COMPARE(b->complete, a->complete) ?: COMPARE(b->traced, a->traced) ?: COMPARE(b->wall_ns, a->wall_ns) ?: COMPARE(a->id, b->id);
 }
 
-void fleet_finish(struct fleet *fleet, const char *job)
+void fleet_merge(struct fleet *fleet)
 {
 	struct run **runs = fleet->runs.items;
 
-	hashmap_free(&fleet->processes_by_id, NULL);
-	stack_table_finish(&fleet->stacks);
-	vec_for_each (run, &fleet->runs) {
-		if (fleet->kind == RUN_OF_SNAPSHOT)
-			judge_snapshot(*run);
-		else
-			choose_job(*run, job);
-	}
 	vec_sort(&fleet->runs, compare_runs);
 	for (size_t first = 0, end = 0; first < fleet->runs.len; first = end) {
 		while (end < fleet->runs.len && !strcmp(run_host(runs[first]), run_host(runs[end])))
@@ -294,8 +292,41 @@ void fleet_finish(struct fleet *fleet, const char *job)
 	drop_twin_ranks(fleet);
 }
 
+void fleet_finish(struct fleet *fleet, const char *job)
+{
+	struct hashmap chosen = { 0 };
+	size_t kept = 0;
+
+	hashmap_free(&fleet->processes_by_id, NULL);
+	stack_table_finish(&fleet->stacks);
+	if (job)
+		choose_job(fleet, job, &chosen);
+	vec_for_each (each, &fleet->runs) {
+		struct run *run = *each;
+
+		if (fleet->kind == RUN_OF_SNAPSHOT)
+			judge_snapshot(run);
+		else
+			tie_rows(run, job, &chosen);
+		if (run->recording && job && !hashmap_get(&chosen, KEY(run)))
+			run_free(run);
+		else if (run->recording)
+			*vec_push(&fleet->recorded) = run;
+		else
+			fleet->runs.items[kept++] = run;
+	}
+	fleet->runs.len = kept;
+	vec_for_each (run, &fleet->runs) {
+		vec_for_each (process, &(*run)->processes)
+			(*process)->superseded |= job && !hashmap_get(&chosen, KEY(*process));
+	}
+	hashmap_free(&chosen, NULL);
+	fleet_merge(fleet);
+}
+
 void run_free(struct run *run)
 {
+	recording_free(run->recording);
 	vec_for_each (ip, &run->ips)
 		free(*ip);
 	vec_for_each (process, &run->processes) {
@@ -317,8 +348,14 @@ void fleet_free(struct fleet *fleet)
 	vec_for_each (run, &fleet->runs) {
 		run_free(*run);
 	}
+	vec_for_each (run, &fleet->recorded)
+		run_free(*run);
 	vec_for_each (host, &fleet->counting_hosts)
 		free(*host);
+	vec_for_each (host, &fleet->silent_hosts)
+		free(*host);
+	vec_free(&fleet->recorded);
+	vec_free(&fleet->silent_hosts);
 	vec_free(&fleet->runs);
 	vec_free(&fleet->counting_hosts);
 	hashmap_free(&fleet->runs_by_id, NULL);

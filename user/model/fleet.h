@@ -2,6 +2,7 @@
 #pragma once
 #include "base/hashmap.h"
 #include "model/finding.h"
+#include "model/history.h"
 #include "model/process_state.h"
 #include "model/reading.h"
 #include "model/stack_table.h"
@@ -18,7 +19,7 @@ struct seen_process {
 	size_t stacks_promised;	  /* how many threads' stacks were written */
 	/* Set by fleet_finish(). */
 	bool incomplete; /* so what is not there is no evidence */
-	bool superseded; /* by a better snapshot of it */
+	bool superseded; /* by a better snapshot of it; or it is not of the chosen job */
 	bool has_shrunk; /* a communicator that it shrank has been left out */
 };
 
@@ -37,6 +38,7 @@ struct run {
 	bool whole_node; /* no option chose the processes */
 	VEC(char *) ips;
 	VEC(struct seen_process *) processes;
+	struct recording *recording; /* if the recorder wrote it, perhaps with no snapshot */
 
 	/* Of a trace. */
 	struct reading reading;
@@ -52,9 +54,12 @@ struct run {
 	size_t traced;	 /* the processes of the chosen job that it has; 0 if it is superseded */
 };
 
+typedef VEC(struct run *) run_list;
+
 struct fleet {
 	enum run_kind kind; /* that is wanted; records of the other are only counted */
-	VEC(struct run *) runs;
+	run_list runs;
+	run_list recorded; /* fleet_finish() moves the recorder's here, as they are of many times */
 	struct hashmap runs_by_id, processes_by_id;
 	struct seen_process *latest;	 /* of the last record, which the next is likely to be of */
 	size_t process_count, row_count; /* for the limits on input */
@@ -66,6 +71,8 @@ struct fleet {
 	bool has_reports;	    /* the output of `report` itself */
 	bool local;		    /* it was read on this node, and not from files */
 	bool hosts_failed;	    /* the fan-out tool said so of some */
+	VEC(char *) silent_hosts;   /* those that it could not reach, and that sent nothing */
+	bool has_ended;		    /* its processes are known to be gone */
 };
 
 /* Each finds it, or adds an empty one. */
@@ -74,10 +81,12 @@ struct seen_process *fleet_process(struct fleet *fleet, uint64_t run, pid_t pid)
 struct seen_process *run_add_process(struct run *run, pid_t pid);
 
 /*
- * Once, after the last record. Finds what was lost, and drops what came twice. Of traces it keeps
- * only the processes of `job`, unless that is NULL. Leaves the runs in the order of their hosts.
+ * Once, after the last record. Finds what was lost, and drops what came twice. It keeps only the
+ * processes of `job`, unless that is NULL. Leaves the runs in the order of their hosts.
  */
 void fleet_finish(struct fleet *fleet, const char *job);
+/* The last part of that, for a fleet that borrows recorded snapshots. No run may be in two such. */
+void fleet_merge(struct fleet *fleet);
 
 /* Gives the timings and the findings of a trace their numbers in the job and the trainer's. */
 void run_number_ranks(struct run *run);

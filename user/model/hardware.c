@@ -1,4 +1,5 @@
 #include "model/hardware.h"
+#include "base/text.h"
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
@@ -73,4 +74,11 @@ struct phrase port_phrase(const struct port_state *port)
 {
 	return port->number ? phrase("%s:%d", port->adapter, port->number)
 			    : phrase("%s", port->adapter);
+}
+
+void warning_clean(char warning[WARNING_SIZE], char *raw)
+{
+	for (size_t length = strlen(raw); length && raw[length - 1] == '\n';)
+		raw[--length] = '\0';
+	text_clean_into(warning, WARNING_SIZE, raw);
 }

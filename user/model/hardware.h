@@ -69,6 +69,9 @@ struct gpu_state {
 	VEC(struct xid) xids;			 /* the latest of each code, the oldest first */
 };
 
+/* NCCL's last warning as it is kept, from the text in its memory, which this changes. */
+void warning_clean(char warning[WARNING_SIZE], char *raw);
+
 /* Whether the text could be an adapter's name, and so is safe as a part of a path. */
 bool is_adapter_name(const char *text);
 /* Finds or adds the port, and gives the bit of its place; 0 if the list is full. */

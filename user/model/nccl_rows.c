@@ -88,17 +88,17 @@ static const struct metric proxy_metrics[] = {
 	{ "wait_seconds_total", TOTAL_WAIT_GPU, .label = "reason=\"gpu\"", WAITS,
 	  .help = "Idle time by what the proxy waited for: an estimate for the whole time." },
 	{ "wait_seconds_total", TOTAL_WAIT_NETWORK, .label = "reason=\"network\"", WAITS },
-	{ "sched_accounted_seconds_total", TOTAL_ACCOUNTED, ACCOUNTED,
+	{ "sched_accounted_seconds_total", TOTAL_ACCOUNTED, ACCOUNTED, .is_lean = true,
 	  .help = "Time that the scheduler's accounts of the proxy cover." },
 	{ "sched_running_seconds_total", TOTAL_ON_CPU, ACCOUNTED,
 	  .help = "Time that the proxy ran on a CPU." },
-	{ "sched_runnable_seconds_total", TOTAL_RUNNABLE, ACCOUNTED,
+	{ "sched_runnable_seconds_total", TOTAL_RUNNABLE, ACCOUNTED, .is_lean = true,
 	  .help = "Time that it could have run but had no CPU." },
-	{ "sched_throttled_seconds_total", TOTAL_THROTTLED, ACCOUNTED,
-	  .help = "The part of that which a cgroup's CPU quota accounts for." },
-	{ "sched_timeslices_total", TOTAL_TIMESLICES, ACCOUNTED,
+	{ "sched_throttled_seconds_total", TOTAL_THROTTLED, ACCOUNTED, .unless = BIT(QUOTA_UNSEEN),
+	  .is_lean = true, .help = "The part of that which a cgroup's CPU quota accounts for." },
+	{ "sched_timeslices_total", TOTAL_TIMESLICES, ACCOUNTED, .is_lean = true,
 	  .help = "Times that it was given a CPU." },
-	{ "proxy_stuck_seconds", .kind = METRIC_GAUGE, .gauge = stuck_time,
+	{ "proxy_stuck_seconds", .kind = METRIC_GAUGE, .gauge = stuck_time, .is_lean = true,
 	  .help = "For how long the proxy has had operations and none of them has moved." },
 	{ "sched_allowed_cpus", .kind = METRIC_GAUGE, .gauge = allowed_cpus,
 	  .help = "CPUs that the proxy may run on." },
@@ -109,6 +109,8 @@ static const char *why_no_proxy_figure(const struct counter *counter, const stru
 {
 	bool has_waits = row->seen[TOTAL_WAIT_GPU] || row->seen[TOTAL_WAIT_NETWORK];
 
+	if (counter->of == BIT(THROTTLED) && row->seen[TOTAL_QUOTA_UNSEEN])
+		return "the CPU quota cannot be seen from the tracer's cgroup namespace";
 	if (counter->source != SOURCE_SAMPLES || has_waits)
 		return NULL;
 	if (!row->seen[TOTAL_SAMPLED])
@@ -263,17 +265,17 @@ static int64_t comm_nodes(const struct row *row)
 }
 
 static const struct metric rank_metrics[] = {
-	{ "rank_launched_total", TOTAL_LAUNCHED,
+	{ "rank_launched_total", TOTAL_LAUNCHED, .is_lean = true,
 	  .help = "Collectives launched, by NCCL's own count." },
-	{ "rank_samples_total", TOTAL_SAMPLES, SAMPLED,
+	{ "rank_samples_total", TOTAL_SAMPLES, SAMPLED, .is_lean = true,
 	  .help = "Samples of the rank's pending operations." },
-	{ "rank_sampled_seconds_total", TOTAL_SAMPLED, SAMPLED,
+	{ "rank_sampled_seconds_total", TOTAL_SAMPLED, SAMPLED, .is_lean = true,
 	  .help = "Time that those samples stand for." },
-	{ "rank_inside_seconds_total", TOTAL_INSIDE, SAMPLED,
+	{ "rank_inside_seconds_total", TOTAL_INSIDE, SAMPLED, .is_lean = true,
 	  .help = "Sampled time inside a collective that all ranks must join." },
-	{ "rank_inside_not_ring_seconds_total", TOTAL_INSIDE_NOT_RING, SAMPLED,
+	{ "rank_inside_not_ring_seconds_total", TOTAL_INSIDE_NOT_RING, SAMPLED, .is_lean = true,
 	  .help = "The part of that time with an algorithm other than a ring." },
-	{ "rank_elsewhere_seconds_total", TOTAL_ELSEWHERE, SAMPLED,
+	{ "rank_elsewhere_seconds_total", TOTAL_ELSEWHERE, SAMPLED, .is_lean = true,
 	  .help = "Sampled time waiting in another communicator, or in a send or a receive, or untold." },
 	{ "rank_untold_seconds_total", TOTAL_UNTOLD, SAMPLED,
 	  .help = "The part of that time in which it could not be told where the rank's GPU was." },
@@ -283,11 +285,11 @@ static const struct metric rank_metrics[] = {
 	  .help = "Collectives that NCCL's own count leaves out, such as all-to-alls." },
 	{ "rank_called_late_seconds_total", TOTAL_CALLED_LATE, SAMPLED,
 	  .help = "Time in which the host's other ranks waited for this rank's CPU to make a call." },
-	{ "rank_observable", .kind = METRIC_GAUGE, .gauge = is_observable,
+	{ "rank_observable", .kind = METRIC_GAUGE, .gauge = is_observable, .is_lean = true,
 	  .help = "1 if the arrival of the rank's GPU at a collective can be told." },
 	{ "comm_ranks", .kind = METRIC_GAUGE, .gauge = comm_size,
 	  .help = "Ranks in the communicator." },
-	{ "comm_nodes", .kind = METRIC_GAUGE, .gauge = comm_nodes,
+	{ "comm_nodes", .kind = METRIC_GAUGE, .gauge = comm_nodes, .is_lean = true,
 	  .help = "Nodes that the communicator spans." },
 	{ 0 },
 };

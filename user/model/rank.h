@@ -21,6 +21,7 @@ struct rank_id {
 	const struct thread_stack *thread; /* that tells most of where its process is */
 	const struct gpu_state *hardware;
 	const struct port_state *port; /* at its end of a broken link, or else one that is down */
+	const struct rank_history *history; /* only in a recorded incident; likewise */
 };
 
 static inline struct rank_id rank_id_of(const char *host, pid_t pid)

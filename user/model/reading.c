@@ -90,6 +90,8 @@ static void make_timings(struct reading *reading)
 			.late_calls = row->seen[TOTAL_LATE_CALLS],
 			.called_late_ns = row->seen[TOTAL_CALLED_LATE],
 			.behind_ns = row->seen[TOTAL_BEHIND],
+			.stall_ns = row->seen[TOTAL_STALL],
+			.stall_inside_ns = row->seen[TOTAL_STALL_INSIDE],
 		};
 	}
 	vec_for_each (history, &reading->histories) {

@@ -54,12 +54,15 @@ enum total {
 	TOTAL_LATE_CALLS,  /* pauses in which its host's other ranks waited for its CPU */
 	TOTAL_CALLED_LATE, /* their length */
 	TOTAL_BEHIND,	   /* that of the pauses in which they may have */
+	TOTAL_STALL, /* the longest stretch of TOTAL_SAMPLED in which its process did not move */
+	TOTAL_STALL_INSIDE, /* the part of that in TOTAL_INSIDE */
 
 	/* From the scheduler's accounts. */
 	TOTAL_ACCOUNTED, /* the time that they cover */
 	TOTAL_ON_CPU,
 	TOTAL_RUNNABLE,
 	TOTAL_THROTTLED,
+	TOTAL_QUOTA_UNSEEN, /* the time for which TOTAL_THROTTLED could not be read */
 	TOTAL_TIMESLICES,
 	TOTALS
 };

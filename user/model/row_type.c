@@ -19,17 +19,17 @@ static const struct counter library_counters[] = {
 };
 
 static const struct metric library_metrics[] = {
-	{ "traced_seconds_total", TOTAL_LIFETIME,
+	{ "traced_seconds_total", TOTAL_LIFETIME, .is_lean = true,
 	  .help = "Time for which the library has been followed." },
-	{ "covered_seconds_total", TOTAL_COVERED,
+	{ "covered_seconds_total", TOTAL_COVERED, .is_lean = true,
 	  .help = "The part of that time in which its probes were in." },
 	{ "perturbed_seconds_total", TOTAL_PERTURBED,
 	  .help = "The part of the covered time in which probes took over 5 % of a thread." },
-	{ "probe_cost_seconds_total", TOTAL_COST,
+	{ "probe_cost_seconds_total", TOTAL_COST, .is_lean = true,
 	  .help = "Time that probes took from the most affected thread of the process." },
-	{ "lost_events_total", TOTAL_LOST,
+	{ "lost_events_total", TOTAL_LOST, .is_lean = true,
 	  .help = "Events for which a ring buffer or a map had no room." },
-	{ "sampler_blocked_seconds", .kind = METRIC_GAUGE, .gauge = blocked_time,
+	{ "sampler_blocked_seconds", .kind = METRIC_GAUGE, .gauge = blocked_time, .is_lean = true,
 	  .help = "For how long a read of the process's memory has not returned; 0 below 3 seconds." },
 	{ 0 },
 };

@@ -69,6 +69,8 @@ struct metric {
 	 */
 	unsigned needs;
 	uint64_t once;
+	uint64_t unless;			 /* likewise once any of these is not 0 */
+	bool is_lean;				 /* an alert needs it, so `--metrics lean` has it */
 	int64_t (*gauge)(const struct row *row); /* NOT_KNOWN leaves it out */
 	unsigned least, step, most;		 /* exponents of a histogram's bounds */
 };

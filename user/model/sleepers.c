@@ -12,6 +12,11 @@ static void place_sleeper(struct process_state *process)
 	const struct stack_frame *call = thread && thread->stillness == THREAD_SLEPT
 						 ? gpu_library_call(thread->native)
 						 : NULL;
+	if (call && !cpu->place && place_of_name(call->function) == CPU_IN_CUDA) {
+		free(cpu->function);
+		cpu->place = CPU_IN_CUDA;
+		cpu->function = xstrdup(call->function);
+	}
 	if (!call || place_of_name(call->function) != CPU_IN_NCCL)
 		return;
 	free(cpu->function);

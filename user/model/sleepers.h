@@ -2,5 +2,6 @@
 #pragma once
 #include "model/fleet.h"
 
-/* A thread that never ran during the watch was inside the same NCCL call throughout. */
+/* A thread that never ran during the watch was inside the same call of NCCL's or CUDA's throughout.
+ */
 void place_sleepers(struct fleet *fleet);

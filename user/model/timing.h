@@ -21,6 +21,8 @@ struct slow_collective {
 	uint64_t began_ns; /* on the rank's own count of sampled time */
 };
 
+#define LEAST_STALL_NS (500 * NS_PER_MS)
+
 enum { MAX_SLOW_COLLECTIVES = 128 };
 /* A rank with fewer samples has no sampled figure worth comparing. */
 enum { MIN_SAMPLES = 20 };
@@ -50,6 +52,7 @@ struct rank_timing {
 	uint64_t samples, launched, uncounted;
 	uint64_t sampled_ns, inside_ns, inside_not_ring_ns, elsewhere_ns, untold_ns, suspect_ns;
 	uint64_t late_calls, called_late_ns, behind_ns;
+	uint64_t stall_ns, stall_inside_ns;
 	slow_collective_list slow; /* by index */
 	uint64_t slow_ns;	   /* the last part of sampled_ns, from which they all are kept */
 	uint64_t slow_until_ns;	   /* the end of that part, on the count that began_ns is on */
@@ -65,6 +68,15 @@ static inline struct comm_key timing_comm_key(const struct rank_timing *timing)
 static inline uint64_t timing_collectives(const struct rank_timing *timing)
 {
 	return timing->launched + timing->uncounted;
+}
+
+/* Whether it stood still once for so long that this would swamp any average. */
+static inline bool timing_has_stall(const struct rank_timing *timing)
+{
+	return timing->stall_ns >= LEAST_STALL_NS && timing->stall_ns <= timing->sampled_ns &&
+	       timing->stall_ns / 4 >= (timing->sampled_ns - timing->stall_ns) /
+					       MAX(timing_collectives(timing), 2) &&
+	       timing->stall_ns >= timing->sampled_ns / 50;
 }
 
 static inline bool timing_is_observable(const struct rank_timing *timing)

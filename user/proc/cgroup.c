@@ -5,7 +5,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <mntent.h>
-#include <pthread.h>
+#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -48,20 +48,53 @@ int cgroup_list(const char *folder, pid_list *pids)
 static char cpu_root[PATH_MAX];
 static bool unified;
 
-static void find_cpu_root(void)
+/* `root` is what leads to the files of the process whose mounts these are. */
+static void find_cpu_root(const char *table, const char *root)
 {
-	FILE *mounts = setmntent("/proc/self/mounts", "re");
+	FILE *mounts = setmntent(table, "re");
 
+	cpu_root[0] = '\0';
 	for (struct mntent *mount; mounts && (mount = getmntent(mounts));) {
 		bool v1 = !strcmp(mount->mnt_type, "cgroup") && hasmntopt(mount, "cpu");
 
-		if (v1 || (!cpu_root[0] && !strcmp(mount->mnt_type, "cgroup2"))) {
-			snprintf(cpu_root, sizeof(cpu_root), "%s", mount->mnt_dir);
+		/* The first is the host's own. Later ones may be those of containers. */
+		if ((v1 && (unified || !cpu_root[0])) ||
+		    (!cpu_root[0] && !strcmp(mount->mnt_type, "cgroup2"))) {
+			snprintf(cpu_root, sizeof(cpu_root), "%s%s", root, mount->mnt_dir);
 			unified = !v1;
 		}
 	}
 	if (mounts)
 		endmntent(mounts);
+}
+
+/*
+ * A container has a cgroup namespace of its own. Its mount shows only its own cgroup, and the paths
+ * of other processes lead out of that with "..". Pid 1 has the host's view of both.
+ */
+static bool borrow_hosts_view(void)
+{
+	int64_t theirs = process_namespace(1, "cgroup");
+	bool is_same = theirs == own_namespace("cgroup");
+	int fd = is_same ? -1 : open("/proc/1/ns/cgroup", O_RDONLY | O_CLOEXEC);
+	bool has_entered = fd >= 0 && !setns(fd, CLONE_NEWCGROUP);
+	char lines[8192];
+
+	if (fd >= 0)
+		close(fd);
+	find_cpu_root(has_entered ? "/proc/1/mounts" : "/proc/self/mounts",
+		      has_entered ? "/proc/1/root" : "");
+	file_read(lines, sizeof(lines), "/proc/1/cgroup");
+	return cpu_root[0] && !strstr(lines, ":/..");
+}
+
+bool cgroups_see_host(void)
+{
+	static bool has_tried, sees;
+
+	sees = has_tried ? sees : borrow_hosts_view();
+	has_tried = true;
+	return sees;
 }
 
 /* The path in lines such as "0::/a" or "4:cpu,cpuacct:/a", ended in place; or NULL. */
@@ -79,14 +112,16 @@ static char *cpu_cgroup(char *lines)
 	return NULL;
 }
 
-char *quota_find(pid_t pid, pid_t tid)
+char *quota_find(pid_t pid, pid_t tid, bool *is_unseen)
 {
-	static pthread_once_t found = PTHREAD_ONCE_INIT;
 	char lines[8192], quota[32];
 
-	pthread_once(&found, find_cpu_root);
 	file_read(lines, sizeof(lines), "/proc/%d/task/%d/cgroup", pid, tid);
-	for (char *path = cpu_root[0] ? cpu_cgroup(lines) : NULL; path;) {
+
+	bool is_outside = strstr(lines, ":/..");
+	char *path = cpu_root[0] ? cpu_cgroup(lines) : NULL;
+	*is_unseen = path ? starts_with(path, "/..") : is_outside;
+	while (path && !*is_unseen) {
 		file_read(quota, sizeof(quota), "%s%s/%s", cpu_root, path,
 			  unified ? "cpu.max" : "cpu.cfs_quota_us");
 		if (strtol(quota, NULL, 10) > 0)

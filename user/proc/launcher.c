@@ -53,14 +53,6 @@ static int64_t number_of(struct environment environment, const char *name)
 	return digits && digits <= 10 && !text[digits] ? strtoll(text, NULL, 10) : -1;
 }
 
-static uint64_t mix(uint64_t hash, const char *text)
-{
-	do
-		hash = scramble(hash ^ (unsigned char)*text);
-	while (*text++);
-	return hash;
-}
-
 /* Slurm tells a batch script, and the shell of salloc, that it is task 0 of the whole job. */
 static bool is_slurm_task(struct environment environment)
 {
@@ -97,13 +89,13 @@ static uint64_t name_by_master(struct environment environment, struct launcher_w
 		return 0;
 	word->on_loopback = is_loopback(address);
 
-	uint64_t hash = mix(0, word->on_loopback ? "" : address);
-	hash = mix(hash, value_of(environment, "MASTER_PORT"));
-	hash = mix(hash, run_id);
+	uint64_t hash = scramble_text(0, word->on_loopback ? "" : address);
+	hash = scramble_text(hash, value_of(environment, "MASTER_PORT"));
+	hash = scramble_text(hash, run_id);
 	/* An elastic launch, or a heterogeneous job, can span several of Slurm's job numbers. */
 	return has_run_id || *value_of(environment, "SLURM_HET_SIZE")
 		       ? hash
-		       : mix(hash, value_of(environment, "SLURM_JOB_ID"));
+		       : scramble_text(hash, value_of(environment, "SLURM_JOB_ID"));
 }
 
 static uint64_t name_by_mpi_job(struct environment environment)
@@ -112,7 +104,7 @@ static uint64_t name_by_mpi_job(struct environment environment)
 		const char *name = value_of(environment, mpi_job_variables[i]);
 
 		if (*name)
-			return mix(mix(0, mpi_job_variables[i]), name);
+			return scramble_text(scramble_text(0, mpi_job_variables[i]), name);
 	}
 	return 0;
 }
@@ -121,7 +113,8 @@ static uint64_t name_by_slurm_step(struct environment environment)
 {
 	const char *job = value_of(environment, "SLURM_JOB_ID");
 
-	return *job ? mix(mix(0, job), value_of(environment, "SLURM_STEP_ID")) : 0;
+	return *job ? scramble_text(scramble_text(0, job), value_of(environment, "SLURM_STEP_ID"))
+		    : 0;
 }
 
 static uint64_t name_launch(struct environment environment, struct launcher_word *word)
@@ -235,7 +228,7 @@ struct told_rank launcher_read(pid_t pid)
 	file_read(text, sizeof(text), "/proc/sys/kernel/random/boot_id");
 	/* Several launchers can share a loopback address, if they share a network namespace. */
 	told.trainer.launch =
-		scramble(mix(told.trainer.launch, text) +
+		scramble(scramble_text(told.trainer.launch, text) +
 			 (word.on_one_node ? scramble(launcher_start) + told.launcher
 					   : (uint64_t)process_namespace(pid, "net")));
 	return told;

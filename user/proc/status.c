@@ -257,3 +257,10 @@ bool kernel_has_uprobe_events(void)
 {
 	return !access("/sys/bus/event_source/devices/uprobe/type", R_OK);
 }
+
+uid_t process_owner(pid_t pid)
+{
+	struct stat folder;
+
+	return stat(text_label("/proc/%d", pid).text, &folder) ? (uid_t)-1 : folder.st_uid;
+}

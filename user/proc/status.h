@@ -28,6 +28,8 @@ int64_t status_number(pid_t pid, const char *key, int base);
 
 /* A thread's id in its own PID namespace. 0 if that namespace is ours, or the thread is gone. */
 pid_t thread_inner_id(pid_t pid, pid_t tid);
+/* The user that it runs as, without a read that could block; -1 if it is gone. */
+uid_t process_owner(pid_t pid);
 /* The address at which its program started, or 0. */
 uint64_t program_entry(pid_t pid);
 

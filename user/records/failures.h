@@ -2,8 +2,8 @@
 #pragma once
 #include "records/input.h"
 
-/* If the line says that a host failed, fills in new strings and returns true. */
-bool failure_parse(const char *line, struct failed_host *failure);
+/* If the line says that hosts failed, appends each of them and returns true. */
+bool failures_parse(const char *line, failure_list *failures);
 
 /*
  * Where a fan-out tool says that a line is from: the "n3" of "n3: ..." or the pod of kubectl's

@@ -41,6 +41,8 @@ static void put_rank(struct json *record, const char *key, const struct rank_id 
 	if (who->ip)
 		json_put_text(record, "ip", who->ip);
 	put_thread(record, who->thread);
+	if (in_full && who->history)
+		history_put_json(record, who->history);
 	if (in_full && who->hardware)
 		gpu_put_json(record, who->hardware);
 	if (in_full && who->port) {
@@ -121,14 +123,28 @@ static void put_scene(struct json *record, const struct hang_evidence *hang)
 		json_put_int(record, "timeout_in", hang->time_left_ns);
 }
 
+static void put_incident(struct json *record, const struct incident_evidence *incident)
+{
+	static const char *const outcomes[] = { "", "open", "resumed", "ended" };
+
+	if (!incident->outcome)
+		return;
+	json_begin_object(record, "incident");
+	json_put_text(record, "outcome", outcomes[incident->outcome]);
+	json_put_int(record, "until", incident->until_ns);
+	json_put_int(record, "hosts", incident->hosts);
+	if (incident->first_end.history)
+		put_rank(record, "first_end", &incident->first_end, true);
+	json_end(record);
+}
+
 static void put_hang(struct json *record, const struct hang_evidence *hang)
 {
 	if (hang->comms_seen)
 		json_put_hash(record, "job_comm", hang->job_comm);
 	if (hang->ranks_seen) {
 		json_put_int(record, "ranks_seen", hang->ranks_seen);
-		if (*hang->job_name)
-			json_put_text(record, "job", hang->job_name);
+		job_put_json(record, hang->job);
 	}
 	json_begin_array(record, "links");
 	vec_for_each (link, &hang->links)
@@ -151,6 +167,7 @@ static void put_hang(struct json *record, const struct hang_evidence *hang)
 		json_put_int(record, "no_progress", hang->still_ns);
 	put_scene(record, hang);
 	job_setup_put_json(record, &hang->setup);
+	put_incident(record, &hang->incident);
 }
 
 static void put_mismatch(struct json *record, const struct mismatch *mismatch)

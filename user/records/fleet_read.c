@@ -27,6 +27,14 @@ static const struct record_type {
 	{ "warning", RUN_OF_SNAPSHOT, read_warning },
 	{ "cpu_note", RUN_OF_SNAPSHOT, read_cpu_note },
 	{ "stack_note", RUN_OF_SNAPSHOT, read_stack_note },
+	{ "last_call", RUN_OF_SNAPSHOT, read_last_call },
+	{ "history", RUN_OF_SNAPSHOT, read_history },
+	{ "joins", RUN_OF_SNAPSHOT, read_joins },
+	{ "progress", RUN_OF_SNAPSHOT, read_progress },
+	{ "end", RUN_OF_SNAPSHOT, read_end },
+	{ "last_warning", RUN_OF_SNAPSHOT, read_last_warning },
+	{ "incident", RUN_OF_SNAPSHOT, read_incident },
+	{ "incident_end", RUN_OF_SNAPSHOT, read_incident_end },
 	{ "witness", RUN_OF_TRACE, read_call_sample },
 	{ "note", RUN_OF_TRACE, read_note },
 	{ "verdict", RUN_OF_TRACE, read_finding },
@@ -58,7 +66,8 @@ static const char *add_record(void *context, const struct record *record)
 		type++;
 	fleet->has_reports |= type == end && !strcmp(record->type, "fleet");
 	fleet->has_other_runs |= type < end && type->kind != fleet->kind &&
-				 (type->read == read_snapshot || type->read == read_run);
+				 (type->read == read_snapshot || type->read == read_incident ||
+				  type->read == read_run);
 	/* Other commands print verdicts and notes too, which belong to no run. */
 	if (fleet->kind == RUN_OF_TRACE && !field_get(&fields, "run"))
 		return NULL;
@@ -105,11 +114,17 @@ void fleet_add_local(struct fleet *fleet, const struct run *snapshot)
 
 void fleet_input_finish(struct input *input)
 {
-	const struct fleet *fleet = input->context;
+	struct fleet *fleet = input->context;
 
 	vec_for_each (run, &fleet->runs) {
 		if ((*run)->host)
 			input_heard_from(input, (*run)->host);
 	}
 	input_finish(input);
+	fleet->hosts_failed = input->failed.len;
+	vec_for_each (failure, &input->failed) {
+		if (failure->is_unreachable &&
+		    !hashmap_get(&input->origins, TEXT_KEY(failure->host)))
+			*vec_push(&fleet->silent_hosts) = xstrdup(failure->host);
+	}
 }

@@ -11,11 +11,13 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
+#include <zlib.h>
 
 enum {
 	MAX_LINE = 1 << 20,    /* bytes; a longer line is skipped */
 	MAX_ENDLESS = 1 << 28, /* and one this long means that the input is not text */
-	MAX_MESSAGE = 300,     /* bytes looked at of a line that has no record */
+	MAX_MESSAGE = 1024,    /* bytes looked at of a line that has no record */
+	SHOWN_MESSAGE = 300,
 	MAX_FAILURES = 1 << 16,
 	FAILURES_SHOWN = 10,
 };
@@ -91,19 +93,17 @@ static bool take_message(struct input *input, const char *line)
 static void take_other_line(const struct input_file *source, const char *text, size_t length)
 {
 	struct input *input = source->input;
-	struct failed_host failure;
 	char line[MAX_MESSAGE];
 
 	snprintf(line, sizeof(line), "%.*s", (int)MIN(length, sizeof(line)), text);
 	if (strspn(line, " \t") == length)
 		return;
-	if (input->failed.len < MAX_FAILURES && failure_parse(line, &failure)) {
-		*vec_push(&input->failed) = failure;
+	if (input->failed.len < MAX_FAILURES && failures_parse(line, &input->failed))
 		return;
-	}
 	if (input->messages.len < MAX_FAILURES && take_message(input, line))
 		return;
 	input->other_lines++;
+	line[SHOWN_MESSAGE] = '\0';
 	note_first(source, &input->first_other, line);
 }
 
@@ -162,7 +162,6 @@ static const char *unusable_format(const char *text, size_t length)
 	} formats[] = {
 		{ "\xff\xfe", "it is UTF-16; convert it with `iconv -f UTF-16 -t UTF-8`" },
 		{ "\xfe\xff", "it is UTF-16; convert it with `iconv -f UTF-16 -t UTF-8`" },
-		{ "\x1f\x8b", "it is compressed; pipe it through zcat" },
 		{ "\x28\xb5\x2f\xfd", "it is compressed; pipe it through zstdcat" },
 	};
 
@@ -198,8 +197,9 @@ void input_finish(struct input *input)
 		struct failed_host *last = *each;
 
 		if (!hashmap_get(&input->origins, TEXT_KEY(last->host)))
-			*vec_push(&input->failed) = (struct failed_host){ text_clean(last->host),
-									  xstrdup(last->message) };
+			*vec_push(&input->failed) =
+				(struct failed_host){ text_clean(last->host),
+						      xstrdup(last->message), false };
 	}
 	vec_for_each (failure, &by_tools)
 		*vec_push(&input->failed) = *failure;
@@ -208,6 +208,7 @@ void input_finish(struct input *input)
 	vec_sort(&input->failed, compare_failures);
 	vec_for_each (failure, &input->failed) {
 		if (kept && !compare_failures(failure, &input->failed.items[kept - 1])) {
+			input->failed.items[kept - 1].is_unreachable |= failure->is_unreachable;
 			free(failure->host);
 			free(failure->message);
 		} else {
@@ -222,12 +223,14 @@ int input_read_fd(struct input *input, int fd, const char *name)
 	static const char byte_order_mark[] = "\xef\xbb\xbf";
 	struct input_file source = { input, name, 1 };
 	char *buffer = xreallocarray(NULL, MAX_LINE, 1);
-	const char *problem = NULL;
+	gzFile stream =
+		gzdopen(fcntl(fd, F_DUPFD_CLOEXEC, 0), "r"); /* which passes plain text on */
+	const char *problem = stream ? NULL : strerror(errno);
 	size_t held = 0, skipped = 0;
 	bool skipping = false, first = true;
 	ssize_t got = 0;
 
-	while (!problem && (got = read(fd, buffer + held, MAX_LINE - held)) > 0) {
+	while (!problem && (got = gzread(stream, buffer + held, MAX_LINE - held)) > 0) {
 		size_t taken = 0;
 
 		held += got;
@@ -250,7 +253,16 @@ int input_read_fd(struct input *input, int fd, const char *name)
 		skipping = true;
 		held = 0;
 	}
-	int error = got < 0 ? -errno : problem ? -EINVAL : 0;
+	int error = problem ? -EINVAL : 0, state = Z_OK;
+
+	gzerror(stream, &state);
+	if (!problem && state == Z_ERRNO)
+		error = -errno;
+	else if (!problem && state != Z_OK)
+		count_damaged(&source, "the compressed file is cut short or damaged");
+	else if (!problem && first && fd != STDIN_FILENO)
+		log_warning("%s is empty; the command that was to write it may have failed", name);
+	gzclose(stream);
 	if (error)
 		log_error("cannot read %s: %s", name, problem ?: strerror(-error));
 	else if (!skipping)

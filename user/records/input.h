@@ -10,9 +10,12 @@
 
 /* A host that the fan-out tool, or ncclbpf there, reported an error for. Both are cleaned text. */
 struct failed_host {
-	char *host; /* as the line has it: a name, a set such as n[3-5], a pod or a task number */
+	char *host; /* as the line has it: a name, a pod or a task number */
 	char *message;
+	bool is_unreachable; /* as opposed to a command that failed there */
 };
+
+typedef VEC(struct failed_host) failure_list;
 
 struct record {
 	const char *type;
@@ -32,7 +35,7 @@ struct input {
 	uint64_t damaged;     /* records that could not be used */
 	uint64_t other_lines; /* with no record and no error that we know: banners, say */
 	char *first_damaged, *first_other; /* "FILE:LINE: why or what", or NULL */
-	VEC(struct failed_host) failed;	   /* each once, by name; complete after input_finish() */
+	failure_list failed;		   /* each once, by name; complete after input_finish() */
 
 	/* The last message of ncclbpf from each origin, and the origins that records came from. */
 	VEC(struct failed_host *) messages;

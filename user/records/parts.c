@@ -5,12 +5,12 @@
 const char *const stored_features[] = { "edges", "operations", "collectives", "counter-api" };
 
 const enum total stored_totals[] = {
-	TOTAL_LIFETIME,	 TOTAL_COVERED,	     TOTAL_BLIND,     TOTAL_PERTURBED, TOTAL_COST,
-	TOTAL_LOST,	 TOTAL_COUNT,	     TOTAL_BYTES,     TOTAL_SIZED,     TOTAL_TIMED,
-	TOTAL_DURATION,	 TOTAL_ACTIVE,	     TOTAL_IDLE,      TOTAL_SLEEP,     TOTAL_APPEND,
-	TOTAL_UNKNOWN,	 TOTAL_ACTIVATIONS,  TOTAL_SLEEPS,    TOTAL_PHASES,    TOTAL_SAMPLED,
-	TOTAL_WAIT_GPU,	 TOTAL_WAIT_NETWORK, TOTAL_ACCOUNTED, TOTAL_ON_CPU,    TOTAL_RUNNABLE,
-	TOTAL_THROTTLED, TOTAL_TAIL_CALLS,   TOTAL_EMPTY,
+	TOTAL_LIFETIME,	 TOTAL_COVERED,	     TOTAL_BLIND,     TOTAL_PERTURBED,	  TOTAL_COST,
+	TOTAL_LOST,	 TOTAL_COUNT,	     TOTAL_BYTES,     TOTAL_SIZED,	  TOTAL_TIMED,
+	TOTAL_DURATION,	 TOTAL_ACTIVE,	     TOTAL_IDLE,      TOTAL_SLEEP,	  TOTAL_APPEND,
+	TOTAL_UNKNOWN,	 TOTAL_ACTIVATIONS,  TOTAL_SLEEPS,    TOTAL_PHASES,	  TOTAL_SAMPLED,
+	TOTAL_WAIT_GPU,	 TOTAL_WAIT_NETWORK, TOTAL_ACCOUNTED, TOTAL_ON_CPU,	  TOTAL_RUNNABLE,
+	TOTAL_THROTTLED, TOTAL_TAIL_CALLS,   TOTAL_EMPTY,     TOTAL_QUOTA_UNSEEN,
 };
 
 static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
@@ -57,8 +57,14 @@ void job_put_json(struct json *record, const struct job *job)
 	json_put_text(record, "job", job_name(job));
 	if (job->slurm_step[0])
 		json_put_text(record, "step", job->slurm_step);
+	if (job->slurm_number[0])
+		json_put_text(record, "job_number", job->slurm_number);
 	if (job->pod[0])
 		json_put_text(record, "pod", job->pod);
+	if (job->pod_name[0]) {
+		json_put_text(record, "namespace", job->pod_namespace);
+		json_put_text(record, "pod_name", job->pod_name);
+	}
 	if (job->container[0])
 		json_put_text(record, "container", job->container);
 	if (job->run_id[0])
@@ -72,6 +78,14 @@ void job_from_fields(const struct fields *fields, struct job *job)
 
 	text_clean_into(job->slurm_step, sizeof(job->slurm_step), field_text(fields, "step"));
 	text_clean_into(job->pod, sizeof(job->pod), field_text(fields, "pod"));
+	if (job->pod[0]) {
+		text_clean_into(job->pod_namespace, sizeof(job->pod_namespace),
+				field_text(fields, "namespace"));
+		text_clean_into(job->pod_name, sizeof(job->pod_name),
+				field_text(fields, "pod_name"));
+	}
+	text_clean_into(job->slurm_number, sizeof(job->slurm_number),
+			field_text(fields, "job_number"));
 	text_clean_into(job->container, sizeof(job->container), field_text(fields, "container"));
 	text_clean_into(job->run_id, sizeof(job->run_id), field_text(fields, "run_id"));
 	if (strcmp(name, job_name(job)) != 0)

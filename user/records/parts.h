@@ -15,6 +15,8 @@ record_reader read_port, read_gpu, read_warning;		 /* hardware.c */
 record_reader read_torch, read_group;				 /* torch.c */
 record_reader read_frames, read_stack, read_stack_note;		 /* stacks.c */
 record_reader read_settings, read_setup, read_stalled_socket;	 /* setup.c */
+record_reader read_incident, read_incident_end, read_history, read_joins, read_progress,
+	read_last_call, read_last_warning, read_end; /* recording.c */
 record_reader read_run, read_totals, read_timing, read_call_sample, read_finding,
 	read_note; /* summary_read.c */
 
@@ -27,6 +29,12 @@ struct seen_process *process_of(struct fleet *fleet, struct fields *fields);
  */
 struct call_stack *field_call_stack(struct fleet *fleet, struct fields *fields, const char *key);
 
+/* NCCL's number for the name; UNKNOWN_NUMBER for one that only a later NCCL has. */
+uint8_t field_nccl_number(const struct fields *fields, const char *key,
+			  const char *(*name_of)(unsigned));
+
+/* Its `history` and its `end`, as a verdict has them. */
+void history_put_json(struct json *record, const struct rank_history *history);
 void port_put_json(struct json *record, const struct port_state *port);
 void gpu_put_json(struct json *record, const struct gpu_state *gpu);
 
@@ -59,14 +67,14 @@ enum {
 /* What "lacks" calls each enum feature, by its bit. */
 extern const char *const stored_features[4];
 /* The order of "seen" and "filled". Stored files depend on it: only ever append. */
-extern const enum total stored_totals[28];
+extern const enum total stored_totals[29];
 
 /* The order of a timing's "seen", each after `at`. Only ever append. Release 0.1.0 had the first 6.
  */
 #define TIMING_TOTALS(at)                                                                 \
 	at launched, at samples, at sampled_ns, at inside_ns, at inside_not_ring_ns,      \
 		at elsewhere_ns, at untold_ns, at suspect_ns, at uncounted, at behind_ns, \
-		at late_calls, at called_late_ns
+		at late_calls, at called_late_ns, at stall_ns, at stall_inside_ns
 enum { FIRST_TIMING_TOTALS = 6 };
 
 /*

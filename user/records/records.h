@@ -15,6 +15,11 @@ typedef void record_sink(void *context, struct json *record);
 
 /* Gives the records of a snapshot. */
 void snapshot_write(const struct run *snapshot, record_sink *sink, void *context);
+/*
+ * Gives the records of one of the recorder's files: the run's recording, and its snapshot if it has
+ * a header. `epoch_ns` is added to the recording's times.
+ */
+void recording_write(const struct run *run, uint64_t epoch_ns, record_sink *sink, void *context);
 /* Prints the records that end a trace. `interval` is that of the last one printed, or 0. */
 void summary_write(FILE *stream, const struct reading *reading, const finding_list *findings,
 		   uint64_t interval);

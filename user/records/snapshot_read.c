@@ -25,9 +25,8 @@ static unsigned word(struct fields *fields, const char *text, const char *const 
 	return 0;
 }
 
-/* A later NCCL may have names that we lack. */
-static uint8_t nccl_number(const struct fields *fields, const char *key,
-			   const char *(*name_of)(unsigned))
+uint8_t field_nccl_number(const struct fields *fields, const char *key,
+			  const char *(*name_of)(unsigned))
 {
 	const char *text = field_text(fields, key);
 	int number = *text && strcmp(text, "unknown") != 0 ? number_named(text, name_of, NCCL_NAMES)
@@ -300,10 +299,10 @@ void read_link(struct fleet *fleet, struct fields *fields)
 		.op.send = send,
 		.op.p2p = field_flag(fields, "p2p"),
 		.op.op_count = field_number(fields, "op", 0, MAX_COUNT),
-		.op.function = nccl_number(fields, "call", nccl_function_name),
-		.op.algorithm = nccl_number(fields, "algo", nccl_algorithm_name),
-		.op.protocol = nccl_number(fields, "proto", nccl_protocol_name),
-		.op.type = nccl_number(fields, "dtype", nccl_type_name),
+		.op.function = field_nccl_number(fields, "call", nccl_function_name),
+		.op.algorithm = field_nccl_number(fields, "algo", nccl_algorithm_name),
+		.op.protocol = field_nccl_number(fields, "proto", nccl_protocol_name),
+		.op.type = field_nccl_number(fields, "dtype", nccl_type_name),
 		.op.chunk_steps = optional(fields, "chunk", 1, FIFO_STEPS) ?: 1,
 		.op.device = field_get(fields, "nic") ? optional(fields, "nic", INT_MIN, INT_MAX)
 						      : NOT_KNOWN,

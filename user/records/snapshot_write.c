@@ -345,10 +345,10 @@ static void write_process(const struct snapshot_writer *writer)
 	write_torch(writer);
 }
 
-void snapshot_write(const struct run *snapshot, record_sink *sink, void *context)
+void snapshot_write_more(const struct snapshot_writer *of_run)
 {
-	struct hashmap stacks = { 0 };
-	struct snapshot_writer writer = { sink, context, snapshot, NULL, &stacks };
+	struct snapshot_writer writer = *of_run;
+	const struct run *snapshot = writer.run;
 	struct json *record = start_record(&writer, "snapshot");
 
 	json_put_text(record, "host", snapshot->host);
@@ -361,11 +361,18 @@ void snapshot_write(const struct run *snapshot, record_sink *sink, void *context
 	vec_for_each (ip, &snapshot->ips)
 		json_put_text(record, NULL, *ip);
 	json_end(record);
-	sink(context, record);
+	writer.sink(writer.context, record);
 	write_settings(&writer);
 	vec_for_each (process, &snapshot->processes) {
 		writer.process = &(*process)->state;
 		write_process(&writer);
 	}
+}
+
+void snapshot_write(const struct run *snapshot, record_sink *sink, void *context)
+{
+	struct hashmap stacks = { 0 };
+
+	snapshot_write_more(&(struct snapshot_writer){ sink, context, snapshot, NULL, &stacks });
 	hashmap_free(&stacks, NULL);
 }

@@ -16,6 +16,8 @@ struct json *start_record(const struct snapshot_writer *writer, const char *type
 void put_nonzero(struct json *record, const char *key, int64_t value);
 void put_given(struct json *record, const char *key, const char *text);
 
+/* All records of the snapshot. */
+void snapshot_write_more(const struct snapshot_writer *of_run);
 void write_torch(const struct snapshot_writer *writer); /* torch.c */
 /*
  * Refers to the stack in the record, unless it is NULL. The first time in a snapshot, it also gives

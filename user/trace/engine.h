@@ -42,8 +42,9 @@ struct account {
 struct sched_state {
 	uint64_t read_ns; /* 0 before the first */
 	struct sched_totals totals;
-	char *quota;		     /* the cpu.stat of the cgroup that limits it, or NULL */
-	bool quota_known;	     /* else it is to be looked for */
+	char *quota;	  /* the cpu.stat of the cgroup that limits it, or NULL */
+	bool quota_known; /* else it is to be looked for */
+	bool quota_unseen;
 	uint64_t throttled_ns;	     /* in that file */
 	uint64_t throttled_since_ns; /* the cgroup's, since we began */
 	uint64_t judged[TOTALS];     /* the row when starvation was last looked for */
@@ -114,6 +115,8 @@ struct tracee {
 struct traced_process {
 	struct process process;
 	struct rank_claim claim;
+	struct rank_progress progress; /* its backend keeps all but who it is */
+	bool has_ranks;		       /* one of its libraries has, or had */
 	int pidfd;
 	VEC(struct tracee *) tracees;
 	VEC(struct thread *) threads;
@@ -144,6 +147,7 @@ struct tracer {
 	struct follower *follower;
 	VEC(struct traced_process *) processes;
 	struct hashmap process_of_pid;
+	progress_list final_progress; /* of those that have ended since it was last read */
 	VEC(struct tracee *) tracees; /* the ended ones too */
 	struct tracee *tracee_at[MAX_TRACEES];
 	struct thread *thread_at[MAX_THREADS];

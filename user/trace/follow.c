@@ -14,6 +14,8 @@ static const uint64_t SETTLE_NS = 5 * NS_PER_MS;
 static const uint64_t EXAMINE_TIMEOUT_NS = 3 * NS_PER_SEC;
 /* Moving into a cgroup leaves no record, so such targets are also listed now and then. */
 static const uint64_t RELIST_NS = NS_PER_SEC;
+/* Without a feed, every process is examined this often, as any may have loaded a library. */
+static const uint64_t POLL_NS = 5 * NS_PER_SEC;
 /* After a shortage; and for a library that lacks a debug file, which may be installed meanwhile. */
 static const uint64_t RETRY_NS = NS_PER_SEC, DEBUG_RETRY_NS = 60 * NS_PER_SEC;
 
@@ -47,7 +49,7 @@ struct follower {
 	pid_list exited;
 
 	pid_list listed; /* what the target selected when last listed */
-	uint64_t listed_ns;
+	uint64_t listed_ns, all_listed_ns;
 	bool changes_lost; /* so every process is to be looked at again */
 	struct task *lister;
 	struct listing listing; /* the lister's */
@@ -210,12 +212,15 @@ static uint64_t step_listing(struct tracer *tracer, uint64_t now)
 		take_listing(tracer);
 	if (follower->lister)
 		return now + MAX(SETTLE_NS, (now - follower->listed_ns) / 4);
+	if (!follower->feed && now >= follower->all_listed_ns + POLL_NS)
+		follower->changes_lost = true;
 	if (!follower->changes_lost && !target->cgroup && !target->job)
-		return UINT64_MAX;
+		return follower->feed ? UINT64_MAX : follower->all_listed_ns + POLL_NS;
 	if (now < follower->listed_ns + RELIST_NS)
 		return follower->listed_ns + RELIST_NS;
 	follower->listed_ns = now;
 	follower->lists_everyone = follower->changes_lost;
+	follower->all_listed_ns = follower->lists_everyone ? now : follower->all_listed_ns;
 	follower->changes_lost = false;
 	follower->listing = (struct listing){ .target = target };
 	follower->lister = task_start(list_target, NULL, &follower->listing);
@@ -349,6 +354,28 @@ uint64_t follow_step(struct tracer *tracer, uint64_t now)
 	return next;
 }
 
+enum following tracer_following(struct tracer *tracer, struct phrase *reason)
+{
+	enum following worst = FOLLOWS_AT_ONCE;
+
+	tracer_lock(tracer);
+	vec_for_each (note, &tracer->notes) {
+		enum following following = FOLLOWS_AT_ONCE;
+
+		if (!strcmp(note->code, "not-following"))
+			following = FOLLOWS_BY_LISTING;
+		else if (!strcmp(note->code, "not-listed") || !strcmp(note->code, "not-traced") ||
+			 !strcmp(note->code, "not-examined"))
+			following = FOLLOWS_NOTHING;
+		if (following < worst && reason)
+			*reason = phrase("cannot follow new jobs%s: %s",
+					 following ? " at once" : "", note->text);
+		worst = MIN(worst, following);
+	}
+	tracer_unlock(tracer);
+	return worst;
+}
+
 static int compare_ages(const void *left, const void *right)
 {
 	const struct process *a = left, *b = right;
@@ -364,15 +391,17 @@ void follow_start(struct tracer *tracer)
 
 	/* First, so that no process slips between the listing and the feed. */
 	follower->feed = changes_open(on_change, tracer, tracer->options.unhurried);
-	if (!follower->feed ||
+	if (follower->feed &&
 	    epoll_ctl(tracer->epoll, EPOLL_CTL_ADD, changes_fd(follower->feed), &readable))
+		follower->feed = NULL;
+	if (!follower->feed)
 		NOTE(&tracer->notes, 0, "not-following",
-		     "processes that start or load a library from now on are not followed: perf_event_open: %s",
+		     "new jobs are found only by listing all processes every 5 s, so their start is missed: perf_event_open: %s; `ncclbpf doctor` has the remedy",
 		     strerror(errno));
 
 	int error = target_discover(tracer->options.target, EXAMINE_TIMEOUT_NS, &found);
 	tracer_lock(tracer);
-	follower->listed_ns = now_ns();
+	follower->listed_ns = follower->all_listed_ns = now_ns();
 	note_listing(tracer, error);
 	/* Loaders come last, and from the oldest on, so that each finds its origin. */
 	vec_sort(&found, compare_ages);

@@ -11,8 +11,35 @@ struct traced_process *traced_find(const struct tracer *tracer, pid_t pid)
 	return hashmap_get(&tracer->process_of_pid, KEY(pid));
 }
 
+static void add_progress(const struct traced_process *process, bool is_traced, progress_list *list)
+{
+	if (!process->has_ranks || process->claim.is_worker)
+		return;
+
+	struct rank_progress *progress = vec_push(list);
+	*progress = process->progress;
+	progress->pid = process->process.pid;
+	progress->parent = process->claim.parent;
+	progress->job = process->process.job;
+	progress->trainer = process->claim.trainer;
+	progress->is_traced = is_traced;
+}
+
+void tracer_read_progress(struct tracer *tracer, progress_list *list)
+{
+	tracer_lock(tracer);
+	vec_for_each (progress, &tracer->final_progress)
+		*vec_push(list) = *progress;
+	vec_free(&tracer->final_progress);
+	vec_for_each (process, &tracer->processes)
+		add_progress(*process, true, list);
+	tracer_unlock(tracer);
+}
+
 void traced_end(struct tracer *tracer, struct traced_process *process)
 {
+	if (tracer->options.keeps_progress)
+		add_progress(process, false, &tracer->final_progress);
 	threads_scan(tracer);
 	while (process->tracees.len)
 		tracee_end(process->tracees.items[0]);

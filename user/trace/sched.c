@@ -19,6 +19,7 @@ struct sched_reading {
 	struct sched_totals totals;
 	int allowed_cpus;
 	char *new_quota;
+	bool quota_unseen;
 	uint64_t throttled_ns, new_throttled_ns; /* of those two quotas */
 };
 
@@ -39,6 +40,8 @@ static void add_totals(struct thread *thread, const struct sched_totals *read, u
 				   ? thread->account->row.seen
 				   : discarded;
 
+	totals[TOTAL_QUOTA_UNSEEN] +=
+		sched->quota_unseen ? time_ns - MIN(time_ns, sched->read_ns) : 0;
 	grow(&totals[TOTAL_ACCOUNTED], &sched->read_ns, time_ns);
 	grow(&totals[TOTAL_ON_CPU], &sched->totals.on_cpu_ns, read->on_cpu_ns);
 	grow(&totals[TOTAL_RUNNABLE], &sched->totals.runnable_ns, read->runnable_ns);
@@ -76,7 +79,7 @@ static void read_files(struct sched_reading *reading)
 	if (!reading->find_quota)
 		return;
 
-	reading->new_quota = quota_find(reading->pid, reading->tid);
+	reading->new_quota = quota_find(reading->pid, reading->tid, &reading->quota_unseen);
 	if (reading->new_quota)
 		reading->new_throttled_ns = quota_throttled_ns(reading->new_quota);
 }
@@ -105,6 +108,12 @@ static void take_reading(struct tracer *tracer, struct sched_reading *reading)
 		reading->new_quota = NULL;
 	}
 	sched->quota_known |= reading->find_quota;
+	if (reading->find_quota)
+		sched->quota_unseen = reading->quota_unseen;
+	if (sched->quota_unseen)
+		TRACEE_NOTE(
+			thread->tracee, "quota-unseen",
+			"its CPU quota cannot be seen from the tracer's cgroup namespace, so sched.throttled is not counted; `ncclbpf doctor` has the remedy");
 	thread->account->row.allowed_cpus =
 		reading->allowed_cpus ?: thread->account->row.allowed_cpus;
 	add_totals(thread, &reading->totals, reading->time_ns);

@@ -45,6 +45,7 @@ struct tracee *tracee_new(struct tracer *tracer, struct traced_process *process,
 	tracee->library->row.confirmed = image->layout.source != LAYOUT_TABLE;
 	tracer->tracee_at[index] = *vec_push(&tracer->tracees) = *vec_push(&process->tracees) =
 		tracee;
+	process->has_ranks |= image->library->type->has_ranks;
 	keyed_divide(tracer);
 	return tracee;
 }

@@ -1,6 +1,7 @@
 /* Starts and stops the tracer, and runs the loop that drains its ring and follows processes. */
 #include "base/log.h"
 #include "elf/plan.h"
+#include "proc/cgroup.h"
 #include "trace/engine.h"
 #include <errno.h>
 #include <signal.h>
@@ -194,6 +195,7 @@ struct tracer *tracer_start(const struct tracer_options *options)
 	struct tracer *tracer = &the_tracer;
 
 	allow_many_files();
+	cgroups_see_host();
 	tracer->options = *options;
 	if (kernel_load(&tracer->kernel, options->budget > 0, options->timeline_bytes) ||
 	    kernel_calibrate(&tracer->kernel, &tracer->calibration) || open_loop(tracer))

@@ -4,6 +4,8 @@
  * blocks on its output, tracing goes on and the budget holds. There is one to a program.
  */
 #pragma once
+#include "model/following.h"
+#include "model/history.h"
 #include "model/reading.h"
 #include "proc/discovery/target.h"
 
@@ -19,6 +21,8 @@ struct tracer_options {
 	/* Optional. Called from the tracer's threads with its lock held, so it must not block. */
 	void (*on_window)(void *context, const struct window_event *event);
 	void *context;
+	bool keeps_progress; /* somebody calls tracer_read_progress(), every second or so */
+	bool is_recorded;    /* and wants NCCL's warnings and the sizes of calls in that */
 	bool warns; /* on standard error, at once, of the notes that cannot wait for the end */
 };
 
@@ -33,6 +37,12 @@ struct tracer *tracer_start(const struct tracer_options *options);
 /* One consistent reading, with every open state counted up to now. Any thread may take one. */
 void tracer_read(struct tracer *tracer, struct reading *reading);
 
+/*
+ * Appends the progress of each traced process whose library has ranks, but for the workers of
+ * ranks. One that has ceased to be traced comes once more, and before the others.
+ */
+void tracer_read_progress(struct tracer *tracer, progress_list *list);
+
 /* Before the last reading: waits a moment for a last sample, and for what is being checked. */
 void tracer_settle(struct tracer *tracer);
 
@@ -40,6 +50,9 @@ void tracer_settle(struct tracer *tracer);
 size_t tracer_process_count(struct tracer *tracer);
 /* Whether it has found a launcher, or a rank that has yet to load a library. */
 bool tracer_expects_ranks(struct tracer *tracer);
+
+/* Unless that is at once, `reason` says why. It may be NULL. */
+enum following tracer_following(struct tracer *tracer, struct phrase *reason);
 
 /* The ring of struct timeline_event, for ring_buffer__new(). It has events of our own pid too. */
 int tracer_timeline_fd(const struct tracer *tracer);

@@ -39,15 +39,8 @@ static void gather_below(struct crowd *crowd, const struct stack_node *node)
 		gather_below(crowd, *child);
 }
 
-/* Of the threads below the node, or else of those in the list. */
-static struct crowd crowd_of(const struct stack_node *node, const tree_thread_list *threads)
+static struct crowd count_each_once(struct crowd crowd)
 {
-	struct crowd crowd = { 0 };
-
-	if (node)
-		gather_below(&crowd, node);
-	else
-		gather(&crowd, threads);
 	vec_sort(&crowd.processes, compare_processes);
 	vec_unique(&crowd.processes, compare_processes);
 	vec_for_each (process, &crowd.processes) {
@@ -58,6 +51,22 @@ static struct crowd crowd_of(const struct stack_node *node, const tree_thread_li
 	}
 	vec_unique(&crowd.ranks, compare_ints);
 	return crowd;
+}
+
+static struct crowd crowd_below(const struct stack_node *node)
+{
+	struct crowd crowd = { 0 };
+
+	gather_below(&crowd, node);
+	return count_each_once(crowd);
+}
+
+static struct crowd crowd_of(const tree_thread_list *threads)
+{
+	struct crowd crowd = { 0 };
+
+	gather(&crowd, threads);
+	return count_each_once(crowd);
 }
 
 static void crowd_free(struct crowd *crowd)
@@ -200,7 +209,7 @@ static void print_branch(FILE *stream, const char *indent, const struct stack_no
 	vec_for_each (child, &node->children) {
 		bool is_last = child == &node->children.items[node->children.len - 1];
 		bool is_odd = marks_odd && 2 * (*child)->count <= node->children.items[0]->count;
-		struct crowd crowd = crowd_of(*child, NULL);
+		struct crowd crowd = crowd_below(*child);
 		char *inner = xasprintf("%s%s", indent,
 					strlen(indent) > 3 * MAX_INDENT ? ""
 					: is_last			? "   "
@@ -243,7 +252,7 @@ static void print_text(FILE *stream, const struct stack_job *job,
 		if (!trees->roots[kind].count)
 			continue;
 
-		struct crowd crowd = crowd_of(&trees->roots[kind], NULL);
+		struct crowd crowd = crowd_below(&trees->roots[kind]);
 		fprintf(stream, "\n%s, outermost frame first; ", headings[kind]);
 		print_crowd(stream, &crowd);
 		fputc('\n', stream);
@@ -256,7 +265,7 @@ static void print_text(FILE *stream, const struct stack_job *job,
 		fprintf(stream, "No stack of rank%s %s: not in the input\n", plural(absent),
 			ranges);
 	vec_for_each (gap, &trees->gaps) {
-		struct crowd crowd = crowd_of(NULL, &gap->processes);
+		struct crowd crowd = crowd_of(&gap->processes);
 
 		crowd.threads = 0;
 		fputs(gap->has_stack ? "Note on " : "No stack of ", stream);
@@ -323,7 +332,7 @@ static void put_place(struct json *record, const struct stack_node *leaf)
 	const struct call_stack *stack = thread_call_stack(thread);
 	const struct process_state *process = &leaf->threads.items->process->seen->state;
 
-	put_crowd(record, crowd_of(leaf, NULL));
+	put_crowd(record, crowd_below(leaf));
 	json_put_int(record, "threads", leaf->count);
 	json_put_text(record, "thread", thread->name);
 	json_put_bool(record, "main", leaf->threads.items->thread->tid == process->pid);
@@ -379,7 +388,7 @@ static void print_json(FILE *stream, const struct stack_job *job, size_t index,
 		print_places(stream, job, index, &trees->roots[kind]);
 	vec_for_each (gap, &trees->gaps) {
 		record = job_record("gap", job, index);
-		put_crowd(record, crowd_of(NULL, &gap->processes));
+		put_crowd(record, crowd_of(&gap->processes));
 		json_put_bool(record, "has_stack", gap->has_stack);
 		json_put_text(record, "code", gap->code);
 		json_put_text(record, "text", gap->text);

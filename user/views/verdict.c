@@ -1,5 +1,6 @@
 /* A verdict of the hang rules, for people. */
 #include "base/text.h"
+#include "model/history_text.h"
 #include "model/whereabouts.h"
 #include "model/work_text.h"
 #include "views/hardware.h"
@@ -7,7 +8,7 @@
 #include "views/summary.h"
 #include <inttypes.h>
 
-enum { LINES_SHOWN = 8, PLACES_SHOWN = 4 };
+enum { LINES_SHOWN = 8, PLACES_SHOWN = 4, HISTORIES_SHOWN = 2 };
 
 /* The heading goes on the first line of a list only. */
 static void print_line(FILE *stream, const char *heading, size_t index, const char *text)
@@ -32,6 +33,21 @@ static void print_hardware(FILE *stream, const struct rank_id *who)
 	vec_free(&lines);
 }
 
+static void print_history(FILE *stream, const struct rank_progress *progress)
+{
+	struct phrase pace = pace_phrase(progress);
+
+	if (progress->last_call_count)
+		print_line(stream, "", 0,
+			   phrase("  its last call seen: %s, at %s%s%s",
+				  last_call_phrase(progress->last_calls).text,
+				  text_time(progress->last_calls->time_ns).text,
+				  *pace.text ? "; " : "", pace.text)
+				   .text);
+	if (progress->warned_ns)
+		fprintf(stream, "  %-13s  NCCL's last warning: %s\n", "", progress->warning);
+}
+
 static void print_ranks(FILE *stream, const char *heading, const struct finding *verdict,
 			const struct rank_list *ranks)
 {
@@ -44,6 +60,8 @@ static void print_ranks(FILE *stream, const char *heading, const struct finding 
 			text = phrase("%s of communicator %08" PRIx64, text.text, who->comm >> 32);
 		print_line(stream, heading, i, text.text);
 		print_hardware(stream, who);
+		if (who->history && i < HISTORIES_SHOWN)
+			print_history(stream, &who->history->progress);
 	}
 	print_rest(stream, ranks->count);
 }
@@ -68,6 +86,22 @@ static void print_victims(FILE *stream, const struct finding *verdict)
 	print_rest(stream, verdict->hang.victims.len);
 }
 
+static bool is_past(const struct finding *verdict)
+{
+	return verdict->hang.incident.outcome >= INCIDENT_RESUMED;
+}
+
+/* A stack that was read now and then says where a rank died only if it is fresh. */
+static struct label stack_age(const struct rank_id *who)
+{
+	const struct rank_history *history = who->history;
+
+	if (!history || who->thread != &history->thread || history->end.time_ns < history->stack_ns)
+		return (struct label){ "" };
+	return text_label(", %.1f s before its end",
+			  (double)(history->end.time_ns - history->stack_ns) / NS_PER_SEC);
+}
+
 /* The hosts and GPUs of ranks are known from the summary, so only their numbers are given here. */
 static void print_culprit_places(FILE *stream, const struct finding *verdict)
 {
@@ -80,10 +114,15 @@ static void print_culprit_places(FILE *stream, const struct finding *verdict)
 
 		if (!place)
 			continue;
+
+		char *text = xasprintf("%s%s", place, stack_age(who).text);
 		print_line(stream,
-			   culprits->count == 1 ? "It is in"
-						: text_label("Rank %d in", number).text,
-			   0, place);
+			   culprits->count > 1		   ? text_label("Rank %d in", number).text
+			   : verdict->kind == FINDING_DIED ? "Last seen in"
+			   : is_past(verdict)		   ? "It was in"
+							   : "It is in",
+			   0, text);
+		free(text);
 		free(place);
 		shown++;
 	}
@@ -104,7 +143,7 @@ static void print_waiting_places(FILE *stream, const struct finding *verdict)
 				  work && thread ? "; the CPU is in " : "", thread ?: "",
 				  hang->places.len > 1 ? who.text : "");
 
-		print_line(stream, "They are in", i, text);
+		print_line(stream, is_past(verdict) ? "They were in" : "They are in", i, text);
 		free(text);
 		free(thread);
 	}
@@ -115,31 +154,25 @@ static void print_waiting_places(FILE *stream, const struct finding *verdict)
 				   .text);
 }
 
-/* "6 min 12 s" */
-static struct label clock_label(uint64_t ns)
-{
-	unsigned long seconds = (ns + NS_PER_SEC / 2) / NS_PER_SEC;
-
-	if (seconds >= 3600)
-		return text_label("%lu h %lu min", seconds / 3600, seconds / 60 % 60);
-	return seconds >= 60 ? text_label("%lu min %lu s", seconds / 60, seconds % 60)
-			     : text_label("%lu s", seconds);
-}
-
 static void print_duration(FILE *stream, const struct finding *verdict)
 {
 	const struct hang_evidence *hang = &verdict->hang;
 	struct phrase end = phrase("no watchdog will end the job");
 
 	if (hang->has_timeout && hang->time_left_ns > 0)
-		end = phrase("PyTorch kills the job in %s", clock_label(hang->time_left_ns).text);
+		end = phrase("PyTorch kills the job in %s", text_clock(hang->time_left_ns).text);
 	else if (hang->has_timeout)
 		end = phrase("PyTorch's timeout passed %s ago",
-			     clock_label(-hang->time_left_ns).text);
-	if (hang->stuck_ns)
+			     text_clock(-hang->time_left_ns).text);
+	if (hang->incident.outcome == INCIDENT_ENDED)
+		end = phrase("then it ended");
+	else if (hang->incident.outcome == INCIDENT_OPEN)
+		end = phrase("the record ends there%s%s", hang->has_timeout ? ", and " : "",
+			     hang->has_timeout ? end.text : "");
+	if (hang->stuck_ns && hang->incident.outcome != INCIDENT_RESUMED)
 		print_line(stream, "For", 0,
-			   phrase("%s; %s", clock_label(hang->stuck_ns).text, end.text).text);
-	else if (hang->still_ns && verdict->fault)
+			   phrase("%s; %s", text_clock(hang->stuck_ns).text, end.text).text);
+	else if (hang->still_ns && verdict->fault && !hang->incident.outcome)
 		print_line(stream, "For", 0,
 			   phrase("at least the %s that it was watched",
 				  text_duration(hang->still_ns).text)
@@ -155,10 +188,16 @@ static void print_job(FILE *stream, const struct finding *verdict)
 		[RANK_FROM_GROUP] = "as in PyTorch",
 	};
 	const struct hang_evidence *hang = &verdict->hang;
-	const char *job = hang->job_name;
-	struct label numbering = hang->rank_source ? text_label("%s", sources[hang->rank_source])
-						   : text_label("as in communicator %08" PRIx64,
-								verdict->comm >> 32);
+	struct phrase name =
+		*hang->job->pod_name && job_is_pod(hang->job)
+			? phrase("that of pod %s/%s", hang->job->pod_namespace, hang->job->pod_name)
+			: phrase("%s%s%s", hang->job->slurm_number,
+				 *hang->job->slurm_number ? ", " : "", job_name(hang->job));
+	const char *job = name.text;
+	struct label numbering = hang->rank_source   ? text_label("%s", sources[hang->rank_source])
+				 : !hang->comms_seen ? text_label("by nobody yet")
+						     : text_label("as in communicator %08" PRIx64,
+								  verdict->comm >> 32);
 
 	print_line(stream, "Job", 0,
 		   phrase("%s%s%zu rank%s seen in %zu communicator%s; ranks are numbered %s", job,
@@ -187,7 +226,16 @@ void print_verdict(FILE *stream, const struct finding *verdict)
 	fprintf(stream, "%s: %s\n\n", finding_name(verdict->kind), verdict->summary);
 	print_culprit_places(stream, verdict);
 	print_waiting_places(stream, verdict);
+	if (hang->wall_ns && (verdict->fault || hang->incident.outcome))
+		print_line(stream, hang->incident.outcome ? "Began" : "Seen", 0,
+			   text_time(hang->wall_ns).text);
 	print_duration(stream, verdict);
+	if (hang->incident.first_end.history && verdict->kind < FINDING_CANCELLED &&
+	    verdict->kind != FINDING_DIED)
+		print_line(stream, "First to end", 0,
+			   phrase("%s %s", rank_phrase(&hang->incident.first_end).text,
+				  ending_phrase(&hang->incident.first_end.history->end).text)
+				   .text);
 	if (verdict->advice)
 		print_line(stream, "Do", 0, verdict->advice);
 	if (verdict->fault) {
@@ -202,7 +250,7 @@ void print_verdict(FILE *stream, const struct finding *verdict)
 		print_line(stream, verdict->fault ? "Evidence" : "Note", i, hang->lines.items[i]);
 	print_victims(stream, verdict);
 	print_job_setup(stream, &hang->setup, print_line);
-	if (hang->still_ns)
+	if (hang->still_ns && !hang->incident.outcome)
 		print_line(
 			stream, "Watched", 0,
 			phrase("no progress for %s%s", text_duration(hang->still_ns).text,

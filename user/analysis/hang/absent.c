@@ -1,5 +1,6 @@
 /* Ranks that no snapshot has: dead, unreadable, or on a host that sent nothing. */
 #include "analysis/hang/life.h"
+#include "analysis/silent_hosts.h"
 #include "base/text.h"
 #include <inttypes.h>
 #include <string.h>
@@ -167,6 +168,22 @@ static void conclude_died(struct verdict *verdict, const struct absence *absence
 		 ranks_phrase(&verdict->finding.culprits).text);
 }
 
+static size_t most_on_a_host(const struct communicator *comm)
+{
+	struct hashmap counts = { 0 };
+	size_t most = 0;
+
+	for_each_member (member, comm) {
+		uintptr_t *count =
+			(uintptr_t *)hashmap_slot(&counts, TEXT_KEY(process_host(member->process)));
+
+		++*count;
+		most = MAX(most, *count);
+	}
+	hashmap_free(&counts, NULL);
+	return most;
+}
+
 static void conclude_host_silent(const struct cluster *cluster, struct verdict *verdict,
 				 const struct absence *absence)
 {
@@ -178,6 +195,8 @@ static void conclude_host_silent(const struct cluster *cluster, struct verdict *
 			 ranks_phrase(&verdict->finding.culprits).text);
 		return;
 	}
+	if (blame_silent_hosts(cluster->fleet, &verdict->finding, most_on_a_host(absence->comm)))
+		return;
 	add_evidence(
 		verdict,
 		"no snapshot came from there, so a dead rank cannot be told from a host that is down or was not asked");
@@ -293,7 +312,8 @@ static void conclude_never_joined(const struct cluster *cluster, struct verdict 
 		if (!process->state.comms.len &&
 		    verdict->finding.candidates.count < MAX_IDLE_SHOWN &&
 		    !strcmp(process->state.name ?: "", like->state.name ?: "") &&
-		    !strcmp(job_name(&process->state.job), job_name(&like->state.job)))
+		    !strcmp(job_scope(&process->state.job, &process->state.trainer),
+			    job_scope(&like->state.job, &like->state.trainer)))
 			list_rank(&verdict->finding.candidates, process_id(process));
 	}
 	if (verdict->finding.candidates.count)
@@ -331,6 +351,44 @@ static void conclude_unread(const struct cluster *cluster, struct verdict *verdi
 	}
 }
 
+/* Within a node, only PyTorch's pending calls show a wait. */
+static bool awaits_absent(const struct communicator *comm)
+{
+	if (comm->absent.awaited_by || comm->member_count >= (size_t)comm->size)
+		return comm->absent.awaited_by;
+	for_each_member (member, comm) {
+		const struct trainer_process *trainer = member->gpu->trainer;
+
+		if (trainer && trainer->running && trainer->running->state->comm == comm->hash &&
+		    comm_is_one_node(comm) && member->process->state.torch.known)
+			return true;
+	}
+	return false;
+}
+
+/*
+ * A small group knows its absent ranks only by its own numbers. If the world lacks no more than
+ * those, it says who they are, and on which host.
+ */
+static void identify_by_world(const struct cluster *cluster, struct verdict *verdict,
+			      struct absence *absence)
+{
+	const struct communicator *world = verdict->job->comms.items[0], *group = absence->comm;
+	struct absence of_world;
+
+	if (world == group || !comm_is_world(world) || !absence_find(cluster, world, &of_world))
+		return;
+	if (of_world.count != absence->count) {
+		vec_free(&of_world.placed);
+		return;
+	}
+	if (group->absent.awaited_by)
+		add_evidence(verdict, "%s", wait_phrase(group->absent.awaited_by).text);
+	of_world.errors |= absence->errors;
+	vec_free(&absence->placed);
+	*absence = of_world;
+}
+
 /* Applies if the waits lead to absent ranks, and says as much about them as is known. */
 bool rule_unseen(const struct cluster *cluster, struct verdict *verdict)
 {
@@ -339,8 +397,13 @@ bool rule_unseen(const struct cluster *cluster, struct verdict *verdict)
 	vec_for_each (each, &verdict->job->comms) {
 		const struct communicator *comm = *each;
 
-		if (!comm->absent.awaited_by || !absence_find(cluster, comm, &absence))
+		if (!awaits_absent(comm) || !absence_find(cluster, comm, &absence))
 			continue;
+		identify_by_world(cluster, verdict, &absence);
+		if (!comm->absent.awaited_by && (absence.unread || !death_is_evident(&absence))) {
+			vec_free(&absence.placed);
+			continue;
+		}
 		if (absence.unread) {
 			conclude_unread(cluster, verdict, &absence);
 		} else if (death_is_evident(&absence)) {

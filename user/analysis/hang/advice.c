@@ -7,7 +7,8 @@
 /* A job's id may come from its own environment, and nothing but a number goes into a command. */
 static const char *slurm_job_id(const struct job_view *job)
 {
-	const char *id = job ? job_process(job)->state.job.slurm_job : "";
+	const struct job *known = job ? &job_process(job)->state.job : &(struct job){ 0 };
+	const char *id = *known->slurm_number ? known->slurm_number : known->slurm_job;
 
 	return *id && !id[strspn(id, "0123456789")] ? id : "JOB";
 }
@@ -26,15 +27,28 @@ static struct rank_id first_named(const struct finding *finding)
 	return finding->culprits.count ? finding->culprits.listed.items[0] : rank_id_of(NULL, 0);
 }
 
-void fill_in_advice(struct verdict *verdict)
+/* Where the user can see the rank's stacks. */
+static struct phrase stacks_phrase(const struct fleet *fleet, const char *option, const char *pid,
+				   const char *host)
+{
+	return fleet->has_ended ? phrase("`ncclbpf stacks%s` on these records", option)
+				: phrase("`ncclbpf stacks%s -p %s` on %s", option, pid, host);
+}
+
+void fill_in_advice(const struct cluster *cluster, struct verdict *verdict)
 {
 	struct rank_id who = first_named(&verdict->finding);
 	struct label pid = who.pid ? text_label("%d", who.pid) : text_label("PID");
+	const char *host = who.host ?: who.ip ?: "its host";
+	struct phrase stacks = stacks_phrase(cluster->fleet, "", pid.text, host);
+	struct phrase all_stacks = stacks_phrase(cluster->fleet, " --all", pid.text, host);
 	const struct {
 		const char *token, *value;
 	} tokens[] = {
 		{ "{pid}", pid.text },
-		{ "{host}", who.host ?: who.ip ?: "its host" },
+		{ "{host}", host },
+		{ "{stacks}", stacks.text },
+		{ "{all stacks}", all_stacks.text },
 		{ "{job}", slurm_job_id(verdict->job) },
 	};
 	char *template = verdict->finding.advice;

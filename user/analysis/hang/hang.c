@@ -69,7 +69,7 @@ static uint64_t shortest_wait(const struct job_view *job)
 static void describe_job(struct hang_evidence *hang, const struct job_view *job)
 {
 	hang->job_comm = job->comms.len ? job->comms.items[0]->hash : 0;
-	hang->job_name = job_name(&job_process(job)->state.job);
+	hang->job = &job_process(job)->state.job;
 	hang->ranks_seen = job->gpus.len;
 	hang->comms_seen = job->comms.len;
 	vec_for_each (gpu, &job->gpus)
@@ -125,7 +125,7 @@ static void judge(const struct cluster *cluster, struct job_view *job, finding_l
 		describe_circumstances(cluster, &verdict);
 		note_unread_torch(&verdict);
 		describe_job(&verdict.finding.hang, job);
-		fill_in_advice(&verdict);
+		fill_in_advice(cluster, &verdict);
 		*vec_push(findings) = verdict.finding;
 	}
 	vec_free(&edges);
@@ -168,6 +168,7 @@ void find_hangs(const struct fleet *fleet, finding_list *findings)
 		if (job->gpus.len || job->trainers.len)
 			judge(&cluster, job, findings);
 	}
+	judge_unnumbered(&cluster, findings);
 	vec_sort(findings, compare_verdicts);
 	if (!findings->len)
 		*vec_push(findings) = judge_nothing(&cluster);

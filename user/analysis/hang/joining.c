@@ -39,7 +39,7 @@ static int compare_fragments(const void *left, const void *right)
 				   *b = &other->members->process->state;
 
 	return COMPARE(one->size, other->size) ?: COMPARE(a->trainer.launch, b->trainer.launch) ?:
-	       strcmp(job_name(&a->job), job_name(&b->job)) ?: strcmp(a->name ?: "", b->name ?: "");
+	       strcmp(job_scope(&a->job, &a->trainer), job_scope(&b->job, &b->trainer)) ?: strcmp(a->name ?: "", b->name ?: "");
 }
 
 /* Whether they have each rank exactly once. */

@@ -34,4 +34,4 @@ void describe_failure(struct verdict *verdict, const struct seen_process *proces
 #define CLEAN_UP_ADVICE \
 	"Read that rank's log for an exception that led to its clean-up, or look for a branch that ends early on it."
 #define BLOCKED_CALL_ADVICE \
-	"`ncclbpf stacks --all -p {pid}` on {host} shows whether another thread is in CUDA and holds its lock. If none is, look for an Xid in dmesg."
+	"{all stacks} shows whether another thread is in CUDA and holds its lock. If none is, look for an Xid in dmesg."

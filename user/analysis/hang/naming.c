@@ -104,8 +104,8 @@ void name_trainer(const struct verdict *verdict, struct rank_list *list,
 	*named = true;
 }
 
-/* Whether it numbers its ranks as the trainer does. Its first and last ranks seen stand for all. */
-static bool is_world(const struct communicator *comm)
+/* Its first and last ranks seen stand for all. */
+bool comm_is_world(const struct communicator *comm)
 {
 	const struct member *ends[] = { comm->members, comm->members + comm->member_count - 1 };
 
@@ -129,14 +129,14 @@ struct rank_id absent_rank_id(const struct verdict *verdict, const struct commun
 			      int rank)
 {
 	const struct trainer_process *alive =
-		is_world(comm) ? job_trainer(verdict->job, rank) : NULL;
+		comm_is_world(comm) ? job_trainer(verdict->job, rank) : NULL;
 	struct rank_id who = alive ? trainer_id(verdict, alive) : rank_id_of(NULL, 0);
 
 	who.comm = comm->hash;
 	who.rank = rank;
 	who.group = group_name(comm);
 	who.job_rank = comm == verdict->job->comms.items[0] ? rank : NOT_KNOWN;
-	if (!alive && is_world(comm)) {
+	if (!alive && comm_is_world(comm)) {
 		who.global_rank = rank;
 		who.rank_source = comm->members->process->state.trainer.source;
 	}
@@ -156,7 +156,7 @@ struct phrase comm_rank_phrase(const struct communicator *comm, int rank)
 
 	if (member && member->gpu->trainer)
 		return phrase("rank %d", member->gpu->trainer->rank);
-	if (!comm->members->gpu->trainer || is_world(comm))
+	if (!comm->members->gpu->trainer || comm_is_world(comm))
 		return phrase("rank %d", rank);
 	return phrase("rank %d of %s", rank, comm_phrase(comm).text);
 }

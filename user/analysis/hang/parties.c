@@ -46,7 +46,7 @@ static bool is_related(const struct hashmap *family, struct relative key)
 static bool is_alike(const struct process_state *a, const struct process_state *b)
 {
 	return a->trainer.launch == b->trainer.launch && !strcmp(a->name ?: "", b->name ?: "") &&
-	       !strcmp(job_name(&a->job), job_name(&b->job));
+	       !strcmp(job_scope(&a->job, &a->trainer), job_scope(&b->job, &b->trainer));
 }
 
 /* Without a job's id or a launch, two jobs on one host differ only in what started them. */

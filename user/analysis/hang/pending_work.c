@@ -185,7 +185,7 @@ static void blame_cpus(struct verdict *verdict, const awaited_list *roots)
 		verdict->finding.action = ACTION_INVESTIGATE;
 		free(verdict->finding.advice);
 		verdict->finding.advice = xstrdup(
-			"Its CPU was not seen: run `ncclbpf stacks -p {pid}` on {host}. If it waits for its GPU, that GPU is the cause.");
+			"Its CPU was not seen: run {stacks}. If it waits for its GPU, that GPU is the cause.");
 	}
 }
 

@@ -74,6 +74,14 @@ static bool has_stayed(const struct trainer_process *trainer, const struct threa
 		call_stack_find(thread->python, "init_process_group"));
 }
 
+bool stays_in_first_meeting(const struct process_state *process)
+{
+	const struct thread_stack *thread = telling_thread(process);
+
+	return thread && thread->stillness != THREAD_MAY_HAVE_WORKED && is_in_store(thread) &&
+	       call_stack_find(thread->python, "init_process_group");
+}
+
 static enum presence presence_of(const struct trainer_process *trainer)
 {
 	const struct process_state *process = &trainer->process->state;

@@ -229,7 +229,7 @@ void conclude_held_back(struct verdict *verdict, const gpu_list *roots, const st
 	describe_lag(verdict, gpu);
 	conclude(
 		verdict, FINDING_INCONCLUSIVE,
-		"See what its CPU is doing, with `ncclbpf stacks -p {pid}` on {host}. If it waits for its GPU, any candidate's GPU may be the cause: look for an Xid in dmesg.",
+		"See what its CPU is doing, with {stacks}. If it waits for its GPU, any candidate's GPU may be the cause: look for an Xid in dmesg.",
 		"the job is stuck; %s has not made the next call, but %s", rank_phrase(&who).text,
 		cpu_waits_for_gpu(gpu_cpu(gpu)) ? "only because it is waiting for its GPU"
 						: "it may be waiting for its GPU");

@@ -88,6 +88,9 @@ rule rule_teardown;				 /* teardown.c */
  */
 void suspect_absent(const struct cluster *cluster, struct verdict *verdict);
 
+/* Adds a verdict for each job whose ranks wait in the store without a number; unnumbered.c. */
+void judge_unnumbered(const struct cluster *cluster, finding_list *findings);
+
 /* For a job to which no rule applies. */
 void conclude_quiet(struct verdict *verdict);
 
@@ -99,23 +102,27 @@ void describe_scene(const struct cluster *cluster, struct verdict *verdict);
 /* For any verdict: adds the network, differences, warnings, and what else ails the ranks named. */
 void describe_circumstances(const struct cluster *cluster, struct verdict *verdict);
 /* Once the verdict is concluded: puts the real pid, host and job id into its advice. */
-void fill_in_advice(struct verdict *verdict);
+void fill_in_advice(const struct cluster *cluster, struct verdict *verdict);
 
 #define CPU_ADVICE \
-	"See what its CPU is doing, with `ncclbpf stacks -p {pid}` on {host}: a data loader, a lock or a branch is usual."
+	"See what its CPU is doing, with {stacks}: a data loader, a lock or a branch is usual."
 #define GPU_ADVICE \
 	"Run nvidia-smi and look for an Xid in dmesg on {host}; if the GPU is well, an earlier kernel or event holds up its stream."
 #define PROGRESS_COUNTERS_ADVICE \
 	"With NCCL 2.32 or later, start jobs with NCCL_PROGRESS_COUNTERS=1 to make each GPU's progress visible."
-#define WHOLE_JOB_ADVICE \
-	"Look at every rank of the job: `srun --overlap --jobid {job} ncclbpf snapshot | ncclbpf diagnose -`."
+#define WHOLE_JOB_ADVICE                                \
+	"Look at every rank of the job: `" ON_NODES_OF( \
+		"{job}") "ncclbpf snapshot 2>&1 | ncclbpf diagnose -`."
 
 /* "AllReduce (Ring, Simple)" */
 struct phrase operation_phrase(const struct end *end);
 struct phrase channels_phrase(uint64_t channels);
 struct phrase wait_phrase(const struct wait *edge);
 
-/* In `advice`, {pid}, {host} and {job} stand for those of the first rank that the verdict names. */
+/*
+ * In `advice`, {pid}, {host} and {job} stand for those of the first rank that the verdict names.
+ * {stacks} and {all stacks} stand for the command that shows its main thread, or all its threads.
+ */
 void conclude(struct verdict *verdict, enum finding_kind kind, const char *advice,
 	      const char *format, ...) PRINTF(4);
 
@@ -133,6 +140,8 @@ struct rank_id member_id(const struct verdict *verdict, const struct member *mem
 /* Numbers the GPU by its rank in the verdict's communicator, or else in its own largest. */
 struct rank_id gpu_id(const struct verdict *verdict, const struct gpu *gpu);
 
+/* Whether it numbers its ranks as the trainer does. */
+bool comm_is_world(const struct communicator *comm);
 /* With as much as is known of a rank of this communicator that no snapshot shows in it. */
 struct rank_id absent_rank_id(const struct verdict *verdict, const struct communicator *comm,
 			      int rank);

@@ -218,6 +218,15 @@ static void sharpen_advice(const struct cluster *cluster, struct verdict *verdic
 	if (!verdict->blames_cpu || !culprit || !thread_call_stack(culprit->thread))
 		return;
 
+	/* One look is too little to say that it waits there, but enough to doubt the opposite. */
+	if (gpu_library_call(culprit->thread->native)) {
+		finding->action = finding->action ?: ACTION_INVESTIGATE;
+		free(finding->advice);
+		finding->advice = xstrdup(
+			"It was last seen in a call of CUDA's or NCCL's. If {stacks} shows it there again, a GPU of {host} is the cause.");
+		return;
+	}
+
 	bool in_loader = call_stack_find(culprit->thread->python, "_try_get_data");
 	const struct thread_stack *worker =
 		in_loader ? describe_loader(cluster, verdict, culprit) : NULL;
@@ -228,11 +237,9 @@ static void sharpen_advice(const struct cluster *cluster, struct verdict *verdic
 			worker ? "Look at the file that its loader worker is blocked on, and at its storage, on {host}."
 			       : "Look at that file and its storage, on {host}.";
 	else if (in_loader)
-		advice =
-			"It waits for its data loader: `ncclbpf stacks --all -p {pid}` on {host} shows the workers.";
+		advice = "It waits for its data loader: {all stacks} shows the workers.";
 	else
-		advice =
-			"Find out why that code does not return: `ncclbpf stacks --all -p {pid}` on {host} shows every thread.";
+		advice = "Find out why that code does not return: {all stacks} shows every thread.";
 	if (!finding->action && *object == '/')
 		finding->action = ACTION_INVESTIGATE;
 	free(finding->advice);

@@ -79,7 +79,7 @@ static void conclude_split(struct verdict *verdict, const party_list *inside,
 		verdict->blames_cpu = !others_wait;
 		conclude(
 			verdict, FINDING_SETUP_STALLED,
-			"Every rank of a communicator must call ncclCommSplit, in PyTorch new_group(). See where this one is: `ncclbpf stacks -p {pid}` on {host}.",
+			"Every rank of a communicator must call ncclCommSplit, in PyTorch new_group(). See where this one is: {stacks}.",
 			"%s never called the ncclCommSplit of %s that %s wait in", out.text,
 			parent.text, in.text);
 		return;
@@ -208,7 +208,7 @@ bool rule_shrink(UNUSED const struct cluster *cluster, struct verdict *verdict)
 			finding->action = ACTION_FIX_PROGRAM;
 			conclude(
 				verdict, FINDING_SETUP_STALLED,
-				"Every rank that is to stay must call ncclCommShrink, with the same list. See where this one is: `ncclbpf stacks -p {pid}` on {host}.",
+				"Every rank that is to stay must call ncclCommShrink, with the same list. See where this one is: {stacks}.",
 				"%s%s never called the ncclCommShrink of %s that %s wait%s in",
 				search.is_sure ? "" : "at least one of ", out.text,
 				comm_phrase(parent).text, in.text,

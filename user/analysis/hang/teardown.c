@@ -142,7 +142,7 @@ static void conclude_peers(struct verdict *verdict, const struct member *closer,
 	finding->action = are_few ? ACTION_FIX_PROGRAM : ACTION_INVESTIGATE;
 	conclude(
 		verdict, FINDING_TEARDOWN_STALLED,
-		"Make every rank destroy the communicator, in the same order. `ncclbpf stacks -p {pid}` on {host} shows where that one is.",
+		"Make every rank destroy the communicator, in the same order. {stacks} shows where that one is.",
 		"%s %s not begun to close the communicator, which holds %s in %s", open.text,
 		peers->len == 1 ? "has" : "have", closing.text, closing_call(closer));
 }
@@ -165,7 +165,7 @@ static void conclude_unnamed(const struct cluster *cluster, struct verdict *verd
 	name_parties(verdict, &verdict->finding.candidates, held);
 	conclude(verdict, FINDING_TEARDOWN_STALLED,
 		 is_work ? "Look for a call that some rank never made, and for an Xid in dmesg."
-			 : "See what the call waits for, with `ncclbpf stacks -p {pid}` on {host}.",
+			 : "See what the call waits for, with {stacks}.",
 		 "%s %s held in %s, %s", closing.text, held->len == 1 ? "is" : "are",
 		 closing_call(closer),
 		 is_work ? "by work that a GPU has not finished"

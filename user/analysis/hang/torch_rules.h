@@ -30,3 +30,6 @@ void mark_work_waiters(const struct job_view *job);
 void describe_work(struct verdict *verdict, const struct group_member *member);
 /* Whether its thread is inside a call of torch.distributed that needs other ranks' CPUs. */
 bool waits_for_other_cpus(const struct trainer_process *trainer);
+
+/* Whether it stayed in init_process_group's wait for the other ranks throughout the watch. */
+bool stays_in_first_meeting(const struct process_state *process);

@@ -2,7 +2,7 @@
 
 static uint64_t launch_of(const struct trainer_process *trainer)
 {
-	return trainer->process->state.trainer.launch;
+	return job_launch(&trainer->process->state.job, &trainer->process->state.trainer);
 }
 
 /* A rank's children inherit its environment, so of two with one rank, the one at work is it. */

@@ -11,6 +11,8 @@ enum { LOOKS = 5, MAX_WATCHED_THREADS = 4096 };
 #define HIT_CHECK_NS (10 * NS_PER_MS)
 /* For how long a hit by a thread of unknown role leaves the probes in, for a look to tell it. */
 #define ROLE_WAIT_NS (500 * NS_PER_MS)
+/* Likewise a wait for the GPU, to see whether the process also gives that any work. */
+#define WORK_WAIT_NS (200 * NS_PER_MS)
 /* The probes come out this long before the end, so that the snapshot need not wait for that. */
 #define MULTI_DETACH_NS (400 * NS_PER_MS)
 #define PERF_DETACH_NS (65 * NS_PER_MS) /* for each probe on the node */
@@ -27,6 +29,7 @@ struct cpu_watch {
 	int look_error;
 
 	struct launch_hits hits;
+	uint64_t hit_ns; /* when the first was seen, or 0 */
 	struct poll_log polls;
 	bool was_covered; /* every way to launch was probed for half of the wait */
 	char *uncovered;  /* why not; or NULL, while that is open */
@@ -58,6 +61,13 @@ static bool has_caller(const struct cpu_watch *watch, enum thread_role role)
 	return false;
 }
 
+/* Under the lock. */
+static bool has_seen_enough(const struct cpu_watch *watch)
+{
+	return has_caller(watch, THREAD_OF_APPLICATION) &&
+	       (watch->hits.has_launched || now_ns() >= watch->hit_ns + WORK_WAIT_NS);
+}
+
 /* Sleeps until then. False if there is nothing more to learn. */
 static bool pause_until(struct cpu_watch *watch, uint64_t until_ns)
 {
@@ -65,7 +75,7 @@ static bool pause_until(struct cpu_watch *watch, uint64_t until_ns)
 	while (!watch->is_released && now_ns() < until_ns)
 		condition_wait(&watch->released, &watch->lock, until_ns);
 
-	bool goes_on = !watch->is_released && !has_caller(watch, THREAD_OF_APPLICATION);
+	bool goes_on = !watch->is_released && !has_seen_enough(watch);
 	pthread_mutex_unlock(&watch->lock);
 	return goes_on;
 }
@@ -147,6 +157,7 @@ static void mind_probes(struct cpu_watch *watch, const struct launch_probes *pro
 		struct launch_hits older = watch->hits;
 		watch->hits = hits;
 		hits = older;
+		watch->hit_ns = watch->hit_ns ?: watch->hits.callers.len ? now : 0;
 		watch->was_covered = now >= covered_ns && !probes->sites->gap;
 		stranger_ns = has_caller(watch, THREAD_ROLE_UNKNOWN) ? stranger_ns ?: now : 0;
 		pthread_mutex_unlock(&watch->lock);
@@ -261,7 +272,7 @@ bool cpu_watch_saw_launch(struct cpu_watch *watch)
 	if (!watch)
 		return false;
 	pthread_mutex_lock(&watch->lock);
-	bool saw = has_caller(watch, THREAD_OF_APPLICATION);
+	bool saw = has_seen_enough(watch);
 	pthread_mutex_unlock(&watch->lock);
 	return saw;
 }
@@ -304,6 +315,7 @@ static void conclude(const struct cpu_watch *watch, struct process_state *proces
 {
 	if (has_caller(watch, THREAD_OF_APPLICATION)) {
 		process->cpu.activity = CPU_LAUNCHING;
+		process->cpu.only_waits = !watch->hits.has_launched;
 		return;
 	}
 	notes_append(&process->cpu_notes, conclude_place(watch, &process->cpu));

@@ -66,12 +66,13 @@ static uint64_t polls_lost(void)
 	return __atomic_load_n(&program->bss->lost_polls, __ATOMIC_RELAXED);
 }
 
-/* 0 for a function that launches or waits. */
+/* 0 for a function that launches. */
 static enum poll_role poll_role_of(enum call_kind kind)
 {
 	return kind == CALL_EVENT_POLL	   ? POLL_OF_EVENT
 	       : kind == CALL_STREAM_POLL  ? POLL_OF_STREAM
 	       : kind == CALL_EVENT_RECORD ? RECORD_OF_EVENT
+	       : kind == CALL_WAIT	   ? WAIT_FOR_GPU
 					   : 0;
 }
 
@@ -152,7 +153,8 @@ void launch_probes_read(const struct launch_probes *probes, struct launch_hits *
 	pthread_mutex_unlock(&lock);
 	hits->callers.len = 0;
 	vec_for_each (caller, &callers) {
-		if (caller->polled)
+		hits->has_launched |= caller->deed == CALLER_LAUNCHED;
+		if (caller->deed == CALLER_POLLED)
 			hits->main_thread_polled |= caller->tid == caller->pid;
 		else
 			*vec_push(&hits->callers) = caller->tid;

@@ -16,7 +16,8 @@ struct launch_probes {
 };
 
 struct launch_hits {
-	pid_list callers; /* the threads that have launched work or begun a wait */
+	pid_list callers;  /* the threads that have launched work or begun a wait */
+	bool has_launched; /* one of them did more than wait */
 	bool main_thread_polled;
 	bool lost; /* there may have been others */
 };

@@ -38,6 +38,9 @@ static bool adopt(struct tracee *tracee)
 	sampler->tracee = tracee;
 	sampler->collector = collector_new(tracee_pid(tracee), &tracee->module);
 	set_offsets(tracee, sampler->collector);
+	if (image->globals[GLOBAL_LAST_WARNING])
+		tracee->process->progress.warning_address =
+			tracee->module.bias + image->globals[GLOBAL_LAST_WARNING];
 	if (sampler->collector && !image->layout.fields[FIELD_SHARED_GRAPH_PLANS].size)
 		TRACEE_NOTE(
 			tracee, "calls-unnumbered",
@@ -83,6 +86,20 @@ static struct rank *hear_of_call(struct sampler *sampler, uint64_t comm, int num
 	return rank;
 }
 
+static void on_call(struct tracee *tracee, const struct call_event *call)
+{
+	const struct rank *rank = hear_of_call(tracee->part, call->event.value, call->rank);
+
+	if (tracee->tracer->options.is_recorded)
+		progress_note_event(rank, call);
+	if (!call_log_add(&node_calls,
+			  &(struct call){ rank->who, call->function, call->type, call->count,
+					  call->launched, call->graphed }))
+		TRACEE_NOTE(
+			tracee, "calls-limit",
+			"some calls were not compared across ranks: a group had over 256 calls of one collective, or a communicator over 256 ranks on this node");
+}
+
 static void on_event(struct tracee *tracee, const struct event *event)
 {
 	struct sampler *sampler = tracee->part;
@@ -92,15 +109,8 @@ static void on_event(struct tracee *tracee, const struct event *event)
 		if (sampler->collector && sampler->hints.len < MAX_WAITING_HINTS)
 			*vec_push(&sampler->hints) = *event;
 		pthread_cond_signal(&tracee->wake_worker);
-	} else if (call->function < FUNC_COLLECTIVE_COUNT &&
-		   !call_log_add(
-			   &node_calls,
-			   &(struct call){ hear_of_call(sampler, event->value, call->rank)->who,
-					   call->function, call->type, call->count, call->launched,
-					   call->graphed })) {
-		TRACEE_NOTE(
-			tracee, "calls-limit",
-			"some calls were not compared across ranks: a group had over 256 calls of one collective, or a communicator over 256 ranks on this node");
+	} else if (call->function < FUNC_COLLECTIVE_COUNT) {
+		on_call(tracee, call);
 	}
 }
 

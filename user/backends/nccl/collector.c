@@ -233,9 +233,7 @@ void collector_last_warning(struct collector *collector, char warning[WARNING_SI
 
 	if (address)
 		memory_read(&collector->memory, collector->bias + address, raw, sizeof(raw) - 1);
-	for (size_t length = strlen(raw); length && raw[length - 1] == '\n';)
-		raw[--length] = '\0';
-	text_clean_into(warning, WARNING_SIZE, raw);
+	warning_clean(warning, raw);
 }
 
 /* ---- Forgetting ---- */

@@ -227,6 +227,7 @@ static void let_go(struct motion_log *log, bool all)
 		if (!motion || (!all && !(*comm)->destroyed))
 			continue;
 		log->moved = true;
+		log->remakes_comms |= motion->readings < log->readings;
 		comm_state_free(&motion->last);
 		free(motion);
 	}

@@ -8,6 +8,7 @@ struct motion_log {
 	unsigned readings;
 	bool moved;
 	bool has_had_comms;
+	bool remakes_comms; /* one has both come and gone since the first reading */
 	/* Until when it must be watched, to see NCCL copy the progress counters once more; or 0. */
 	uint64_t next_copy_ns;
 	char warning[WARNING_SIZE]; /* NCCL's last */

@@ -177,6 +177,23 @@ static void add_to_slow_log(struct rank *rank, const struct node_view *view, boo
 	slow_log_add(&rank->slow, arrival, time_ns, rank->weight.ns);
 }
 
+static void time_stall(struct rank *rank)
+{
+	uint64_t *totals = rank->account->row.seen;
+	uint64_t moved_ns = rank->sampler->tracee->process->progress.moved_ns;
+	uint64_t still_ns = totals[TOTAL_SAMPLED] - rank->moved_sampled_ns;
+
+	if (moved_ns != rank->moved_ns) {
+		rank->moved_ns = moved_ns;
+		rank->moved_sampled_ns = totals[TOTAL_SAMPLED];
+		rank->moved_inside_ns = totals[TOTAL_INSIDE];
+	} else if (still_ns >= MAX(totals[TOTAL_STALL], LEAST_STALL_NS)) {
+		totals[TOTAL_STALL] = still_ns;
+		totals[TOTAL_STALL_INSIDE] = MAX(totals[TOTAL_STALL_INSIDE],
+						 totals[TOTAL_INSIDE] - rank->moved_inside_ns);
+	}
+}
+
 static void add_sample(struct rank *rank, const struct node_view *view, uint64_t time_ns)
 {
 	struct row *row = &rank->account->row;
@@ -189,6 +206,7 @@ static void add_sample(struct rank *rank, const struct node_view *view, uint64_t
 		add_to_totals(rank, view, is_held);
 		add_to_slow_log(rank, view, is_held, time_ns);
 	}
+	time_stall(rank);
 	add_proxy_wait(rank, view);
 	rank->account->history.sampled_ns = row->seen[TOTAL_SAMPLED];
 }

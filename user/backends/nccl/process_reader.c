@@ -99,13 +99,16 @@ struct nccl_summary process_reader_summary(const struct process_reader *reader)
 	vec_for_each (log, &reader->libraries) {
 		summary.has_had_comms |= log->has_had_comms;
 		summary.moved |= log->moved;
+		summary.remakes_comms |= log->remakes_comms;
 		summary.has_standstill |= motion_has_standstill(log);
 		vec_for_each (comm, &collector_state(log->collector)->comms) {
 			const struct comm_state *state = &(*comm)->state;
 
 			summary.has_ready_comm |= !(*comm)->initializing;
+			/* One that keeps remaking them may never be seen to be done with that. */
 			summary.in_transition |=
-				state->phase == PHASE_INITIALIZING || state->phase == PHASE_CLOSING;
+				!log->remakes_comms && (state->phase == PHASE_INITIALIZING ||
+							state->phase == PHASE_CLOSING);
 			summary.local_ranks = MAX(summary.local_ranks, state->local_ranks);
 		}
 	}

@@ -32,6 +32,7 @@ uint64_t process_reader_end_ns(const struct process_reader *reader, uint64_t wai
 /* What the readings so far say of NCCL. */
 struct nccl_summary {
 	bool has_had_comms, has_ready_comm;
+	bool remakes_comms;
 	bool in_transition; /* a communicator is being set up or torn down */
 	bool moved, has_standstill;
 	int local_ranks; /* the most that a communicator has on its node */

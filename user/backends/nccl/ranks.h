@@ -53,9 +53,14 @@ struct rank {
 
 	/* The rest is in use while it has an account. */
 	struct traced_node *node;
+	uint64_t numbers[FUNC_COLLECTIVE_COUNT]; /* `launched` by kind */
+	bool was_numbered; /* its last calls were, and the proxy's count may follow a sample later
+			    */
 	struct local_rank local;
 	struct calling_rank calling;
 	struct slow_log slow;
+	/* Its process's `moved_ns`, and its own sampled time and time inside when that changed. */
+	uint64_t moved_ns, moved_sampled_ns, moved_inside_ns;
 	bool holds_by_ops, holds_by_node; /* either makes it one of its GPU's holders */
 
 	/* Of its samples since the node was last judged. */

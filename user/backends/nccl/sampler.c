@@ -304,6 +304,20 @@ static bool found_destroyed(const struct sampling *sampling)
 	return found;
 }
 
+static int read_warning(struct sampler *sampler, uint64_t time_ns)
+{
+	char warning[WARNING_SIZE];
+
+	begin_reading(sampler);
+	collector_last_warning(sampler->collector, warning);
+
+	int error = end_reading(sampler, 0);
+	if (!error && *warning)
+		progress_note_warning(sampler, warning, time_ns);
+	sampler->warning_read_ns = time_ns;
+	return error;
+}
+
 static int sample(struct sampling *sampling, bool all, bool searched)
 {
 	struct sampler *sampler = sampling->sampler;
@@ -398,6 +412,8 @@ static bool take_turn(struct sampling *sampling)
 	if (!error && sampling->state->layout_refuted)
 		return false;
 	error = error ?: sample(sampling, all, searches);
+	if (!error && tracee->process && progress_wants_warning(sampler, began_ns))
+		error = read_warning(sampler, began_ns);
 	if (!tracee->process)
 		return false;
 	if (!error && searches && sampling->state->complete)

@@ -66,6 +66,7 @@ struct sampler {
 	bool posture_wanted;
 	uint64_t posture; /* as in struct calling_rank, of the latest sample */
 
+	uint64_t warning_read_ns;	     /* or 0 */
 	uint64_t busy_time_ns, busy_samples; /* which give the period that it really has */
 };
 
@@ -104,3 +105,17 @@ void samples_add_wait(struct sampler *sampler, const struct sampled_proxy *sampl
 /* Ends the rows of a communicator or a proxy that the collector is about to free. */
 void samples_end_comm(struct sampler *sampler, struct nccl_comm *comm, uint64_t now);
 void samples_end_thread(struct sampler *sampler, struct sampled_proxy *sampled);
+
+/* progress.c */
+void progress_note_comm(struct rank *rank, const struct comm_state *state, uint64_t time_ns);
+/* For a sample that shows calls. `calls` is 0 if it does not tell how many. */
+void progress_note_calls(struct rank *rank, const struct comm_state *state, uint64_t calls,
+			 uint64_t time_ns);
+void progress_note_event(const struct rank *rank, const struct call_event *call);
+/* `advanced` says that it has operations, and that they differ from those of its last sample. */
+void progress_note_proxy(struct sampler *sampler, const struct nccl_proxy *proxy, bool advanced,
+			 uint64_t time_ns);
+/* After all proxies of a sample. */
+void progress_note_sample(struct sampler *sampler, uint64_t time_ns);
+bool progress_wants_warning(const struct sampler *sampler, uint64_t time_ns);
+void progress_note_warning(struct sampler *sampler, const char *warning, uint64_t time_ns);

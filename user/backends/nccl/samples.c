@@ -101,6 +101,7 @@ static void take_thread(struct sample *sample)
 	if (moved || !view.pending || !sampled->tid)
 		sampled->moved_ns = sample->time_ns;
 	row->stuck_ns = sample->time_ns - sampled->moved_ns;
+	progress_note_proxy(sample->sampler, proxy, moved && view.pending, sample->time_ns);
 	sampled->fingerprint = fingerprint;
 	sampled->tid = thread->tid;
 	sampled->slot = thread->slot < 0 ? NULL : &tracee->tracer->kernel.slots[thread->slot];
@@ -161,6 +162,7 @@ static struct rank *rank_of(struct sampler *sampler, struct nccl_comm *comm)
 	row->node = state->node;
 	row->comm_order = state->key.order;
 	identity_add_comm(sampler, rank, comm->address);
+	progress_note_comm(rank, state, now_ns());
 	return comm->tracker = rank;
 }
 
@@ -210,7 +212,11 @@ static bool take_calls(const struct sample *sample, struct rank *rank,
 	rank->has_missed_calls |=
 		rank->calls.len && (!tracee->window || tracee->window != rank->window);
 	rank->window = tracee->window;
-	return exchanges_read(rank, sample->time_ns) || more || more_proxied;
+
+	bool has_called = exchanges_read(rank, sample->time_ns) || more || more_proxied;
+	if (has_called)
+		progress_note_calls(rank, state, MAX(more, more_proxied), sample->time_ns);
+	return has_called;
 }
 
 /* The worker reads into the proxy's own list without the lock, so the node needs a copy. */
@@ -320,6 +326,7 @@ void samples_take(struct sampler *sampler, const proxy_list *read, uint64_t time
 		if (!state->comms.items[i]->proxy)
 			take_comm(&unserved, state->comms.items[i]);
 	}
+	progress_note_sample(sampler, time_ns);
 	/* Only now, since a wait in any of them excuses the GPU in the others. */
 	vec_for_each (rank, &sampler->taken)
 		node_judge((*rank)->node, time_ns);

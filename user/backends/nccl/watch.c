@@ -1,17 +1,13 @@
 #include "backends/nccl/watch.h"
-#include "backends/cuda/cpu_watch.h"
-#include "backends/nccl/process_reader.h"
+#include "backends/nccl/watched.h"
 #include "base/log.h"
-#include "base/task.h"
 #include "proc/discovery/ranks.h"
 #include "proc/hardware.h"
 #include "proc/host_ips.h"
 #include "proc/run_state.h"
 #include <errno.h>
-#include <sys/random.h>
-#include <unistd.h>
 
-enum { MAX_GENERATIONS = 16, MAX_LOADERS_SEEN = 128 };
+enum { MAX_LOADERS_SEEN = 128 };
 
 #define DISCOVERY_NS (10 * NS_PER_SEC)
 #define READING_NS (3 * NS_PER_SEC) /* after which a process counts as unreadable */
@@ -23,30 +19,7 @@ enum { MAX_GENERATIONS = 16, MAX_LOADERS_SEEN = 128 };
 /* A rank that has not moved for this long, or for a sixteenth of the wait, has its CPU watched. */
 #define STILL_NS (100 * NS_PER_MS)
 
-struct watched_process {
-	const struct process *process;
-	struct watched_process *elder; /* the nearest of its ancestors that is watched, or NULL */
-	struct process_state *state;   /* in the snapshot */
-	struct process_reader *reader; /* NULL if there is nothing to read */
-	struct nccl_summary nccl;      /* as of its last reading */
-	bool is_launcher;	       /* one of its descendants is a rank */
-	struct cpu_watch *cpu;	       /* while it has not moved; or NULL */
-	struct task *task;
-	uint64_t deadline_ns; /* of that task */
-	uint64_t failing_ns;  /* since when readings have met a shortage, or 0 */
-	struct observations *last_look;
-};
-
-enum watch_purpose { FOR_SNAPSHOT, FOR_STACKS, FOR_ALL_STACKS };
-
-struct watch {
-	const struct target *target;
-	uint64_t wait_ns;
-	enum watch_purpose purpose;
-	VEC(struct watched_process) processes; /* by pid */
-};
-
-/* ---- Which processes, and which of them are ranks ---- */
+/* ---- Which processes ---- */
 
 static bool is_wedged(const struct process_state *state)
 {
@@ -79,79 +52,6 @@ static void add_process(struct watch *watch, struct run *snapshot, const struct 
 	*kept = state;
 	*vec_push(&watch->processes) =
 		(struct watched_process){ process, .state = kept, .reader = reader };
-}
-
-static int compare_pid(const void *pid, const void *watched)
-{
-	return COMPARE(*(const pid_t *)pid,
-		       ((const struct watched_process *)watched)->process->pid);
-}
-
-/* A shell or a fork server may stand between the two. */
-static struct watched_process *find_elder(const struct watch *watch, const struct process *process)
-{
-	struct process_stat stat = { .parent = process->parent };
-
-	for (int i = 0; i < MAX_GENERATIONS && stat.parent > 1; i++) {
-		struct watched_process *found =
-			vec_search(&watch->processes, &stat.parent, compare_pid);
-
-		if (found)
-			return found->process->start_ticks <= process->start_ticks ? found : NULL;
-		if (process_stat(stat.parent, &stat))
-			break;
-	}
-	return NULL;
-}
-
-/* For a process without a communicator: the rank that started it, as its loader or the like. */
-static struct watched_process *served_rank(const struct watched_process *watched)
-{
-	struct watched_process *elder = watched->nccl.has_had_comms ? NULL : watched->elder;
-
-	for (int i = 0; elder && i < MAX_GENERATIONS; i++, elder = elder->elder) {
-		const struct trainer *own = &watched->process->trainer;
-
-		/* One that was given another number is a rank itself. */
-		if (elder->nccl.has_had_comms)
-			return own->source && !trainer_equals(own, &elder->process->trainer)
-				       ? NULL
-				       : elder;
-	}
-	return NULL;
-}
-
-/* One that has yet to make a communicator counts if its launcher has given it a number. */
-static bool is_rank(const struct watched_process *watched)
-{
-	return watched->nccl.has_had_comms ||
-	       (watched->process->trainer.source && !watched->is_launcher && !served_rank(watched));
-}
-
-/* A launcher has NCCL mapped too, and under srun even a number. */
-static void find_launchers(const struct watch *watch)
-{
-	vec_for_each (watched, &watch->processes) {
-		const struct trainer *trainer = &watched->process->trainer;
-		struct watched_process *elder = watched->elder;
-
-		if (elder &&
-		    (watched->nccl.has_had_comms ||
-		     (trainer->source && !trainer_equals(trainer, &elder->process->trainer))))
-			elder->is_launcher = true;
-	}
-}
-
-/* With a launcher that gives no numbers, a rank that is late shows by its siblings. */
-static bool may_be_rank(const struct watch *watch, const struct watched_process *watched)
-{
-	if (is_rank(watched) || watched->is_launcher || served_rank(watched))
-		return is_rank(watched);
-	vec_for_each (other, &watch->processes) {
-		if (other->process->parent == watched->process->parent && other->nccl.has_had_comms)
-			return true;
-	}
-	return false;
 }
 
 /*
@@ -290,7 +190,7 @@ static bool everything_moved(const struct watch *watch)
 		if (!all || !watched->reader)
 			continue;
 		all = !has_standstill(watched) && process_reader_is_level(watched->reader, &counts);
-		if (!is_rank(watched))
+		if (!watched_is_rank(watched))
 			continue;
 		/* Where NCCL cannot be read, an observer may still see progress. */
 		all &= has_moved(watched) &&
@@ -320,10 +220,19 @@ static uint64_t next_round_ns(const struct watch *watch, uint64_t latest_ns)
 	return MIN(end_ns, latest_ns);
 }
 
+/* Communicators that are remade can be ready for only moments at a time. */
+static uint64_t next_interval(const struct watch *watch, uint64_t interval)
+{
+	vec_for_each (watched, &watch->processes) {
+		if (watched->nccl.remakes_comms)
+			return 2 * FIRST_INTERVAL_NS;
+	}
+	return MIN(2 * interval, LAST_INTERVAL_NS);
+}
+
 static void run_rounds(struct watch *watch)
 {
-	for (uint64_t interval = FIRST_INTERVAL_NS;;
-	     interval = MIN(2 * interval, LAST_INTERVAL_NS)) {
+	for (uint64_t interval = FIRST_INTERVAL_NS;; interval = next_interval(watch, interval)) {
 		uint64_t latest_ns = now_ns() + interval;
 
 		/* Forks first, while their parents' readers are not in use. */
@@ -362,7 +271,8 @@ static enum last_look_kind choose_look(const struct watch *watch,
 				       const struct watched_process *watched)
 {
 	/* A node can have hundreds of workers that its ranks have spawned, and they never move. */
-	bool is_bystander = served_rank(watched) || (watched->is_launcher && !is_rank(watched));
+	bool is_bystander =
+		served_rank(watched) || (watched->is_launcher && !watched_is_rank(watched));
 
 	/* With no CUDA or NCCL to be inside of, Python's frames and the system call say it all. */
 	if (watch->purpose == FOR_STACKS && !watched->process->modules.len)
@@ -442,7 +352,7 @@ static void finish(struct watch *watch, struct run *snapshot)
 }
 
 static struct run *take_snapshot(const struct target *target, uint64_t wait_ns,
-				 enum watch_purpose purpose)
+				 enum watch_purpose purpose, const struct process_filter *filter)
 {
 	struct watch watch = { target, wait_ns, .purpose = purpose };
 	process_list found = { 0 };
@@ -459,13 +369,15 @@ static struct run *take_snapshot(const struct target *target, uint64_t wait_ns,
 	struct run *snapshot = xcalloc(1, sizeof(*snapshot));
 	*snapshot =
 		(struct run){ .kind = RUN_OF_SNAPSHOT,
+			      .id = random_id(),
+			      .has_header = true,
 			      .host = xstrdup(host_name()),
 			      .elapsed_ns = wait_ns,
 			      .whole_node = !target->pids.len && !target->cgroup && !target->job };
-	if (getrandom(&snapshot->id, sizeof(snapshot->id), 0) != sizeof(snapshot->id))
-		snapshot->id = wall_ns() ^ (uint64_t)getpid() << 40;
-	vec_for_each (process, &found)
-		add_process(&watch, snapshot, process);
+	vec_for_each (process, &found) {
+		if (!filter || filter->keeps(filter->context, process, &found))
+			add_process(&watch, snapshot, process);
+	}
 	vec_for_each (watched, &watch.processes)
 		watched->elder = find_elder(&watch, watched->process);
 
@@ -481,10 +393,16 @@ static struct run *take_snapshot(const struct target *target, uint64_t wait_ns,
 
 struct run *watch_node(const struct target *target, uint64_t wait_ns)
 {
-	return take_snapshot(target, wait_ns, FOR_SNAPSHOT);
+	return take_snapshot(target, wait_ns, FOR_SNAPSHOT, NULL);
+}
+
+struct run *watch_some(const struct target *target, uint64_t wait_ns,
+		       const struct process_filter *filter)
+{
+	return take_snapshot(target, wait_ns, FOR_SNAPSHOT, filter);
 }
 
 struct run *watch_stacks(const struct target *target, bool in_full)
 {
-	return take_snapshot(target, 0, in_full ? FOR_ALL_STACKS : FOR_STACKS);
+	return take_snapshot(target, 0, in_full ? FOR_ALL_STACKS : FOR_STACKS, NULL);
 }

@@ -91,7 +91,7 @@ static const struct metric call_metrics[] = {
 	  .help = "Time in those calls." },
 	{ "rocm_unknown_results_total", TOTAL_TAIL_CALLS,
 	  .help = "Those that ended in a tail call, so that their result is not known." },
-	{ "rocm_empty_samples_total", TOTAL_EMPTY, .once = BIT(SIZED),
+	{ "rocm_empty_samples_total", TOTAL_EMPTY, .once = BIT(SIZED), .is_lean = true,
 	  .help = "Device samples that succeeded and gave their caller no record." },
 	{ 0 },
 };
@@ -115,7 +115,7 @@ static const struct counter failure_counters[] = {
 };
 
 static const struct metric failure_metrics[] = {
-	{ "rocm_failures_total", TOTAL_COUNT,
+	{ "rocm_failures_total", TOTAL_COUNT, .is_lean = true,
 	  .help = "Calls that failed, by status, while covered." },
 	{ 0 },
 };

@@ -26,6 +26,7 @@ const struct check checks[CHECK_COUNT] = {
 	[CHECK_PROGRAMS] = { "programs", check_programs, NEEDS(BTF) | NEEDS(LOCKDOWN) },
 	[CHECK_UPROBES] = { "uprobes", check_uprobes, NEEDS(PROGRAMS) | NEEDS(PROCESSES) },
 	[CHECK_FOLLOWING] = { "following", check_following, NEEDS(BPF) },
+	[CHECK_QUOTAS] = { "quotas", check_quotas, NEEDS(PRIVILEGES) },
 };
 
 static const char seccomp_remedy[] =

@@ -23,6 +23,7 @@ enum check_id {
 	CHECK_PROGRAMS,
 	CHECK_UPROBES,
 	CHECK_FOLLOWING,
+	CHECK_QUOTAS,
 	CHECK_COUNT
 };
 
@@ -60,3 +61,4 @@ void check_lockdown(struct result *result);
 void check_programs(struct result *result);
 void check_uprobes(struct result *result);
 void check_following(struct result *result);
+void check_quotas(struct result *result);

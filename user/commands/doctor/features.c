@@ -1,6 +1,7 @@
 /* Checks of what the kernel offers. Each runs in a process of its own, whose end frees all. */
 #include "base/text.h"
 #include "commands/doctor/doctor.h"
+#include "proc/cgroup.h"
 #include "proc/discovery/changes.h"
 #include "proc/status.h"
 #include "trace/calibrate.h"
@@ -130,14 +131,25 @@ void check_uprobes(struct result *result)
 
 void check_following(struct result *result)
 {
-	if (changes_open(NULL, NULL, false)) {
+	if (changes_open(NULL, NULL, true)) { /* as `serve` does, whose buffers are the larger */
 		result_set(result, OUTCOME_OK, NULL, "is told of processes that start later");
 		return;
 	}
 	int error = -errno;
 
 	result_refused(result, "follow processes that start later", error);
-	result->outcome = OUTCOME_WARNING; /* those that are there already can still be traced */
+	result->outcome = OUTCOME_WARNING; /* they are still found, by listing, but seconds late */
 	if (error == -EACCES && !has_capability(CAP_SYS_ADMIN))
 		result->remedy = admin_remedy;
+}
+
+void check_quotas(struct result *result)
+{
+	if (cgroups_see_host())
+		result_set(result, OUTCOME_OK, NULL, "sees the CPU quotas of the host's cgroups");
+	else
+		result_set(
+			result, OUTCOME_WARNING,
+			"In a container, share the host's PID namespace and grant CAP_SYS_ADMIN, or share its cgroup namespace. Until then sched.throttled is not counted.",
+			"cannot see the CPU quotas of other containers from this cgroup namespace");
 }

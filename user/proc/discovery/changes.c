@@ -9,7 +9,11 @@
 #include <linux/perf_event.h>
 #include <unistd.h>
 
-enum { PAGES_PER_CPU = 4, UNHURRIED_PAGES_PER_CPU = 16, UNHURRIED_BYTES = 8192 };
+/*
+ * In bytes, since a page may have 64 KiB. A user may lock 512 KiB a CPU for all its perf buffers;
+ * past that, RLIMIT_MEMLOCK applies.
+ */
+enum { BYTES_PER_CPU = 16 << 10, UNHURRIED_BYTES_PER_CPU = 64 << 10, UNHURRIED_WAKE_SHARE = 8 };
 
 struct change_feed {
 	struct perf_buffer *buffers;
@@ -55,7 +59,6 @@ struct change_feed *changes_open(change_handler *handler, void *context, bool un
 		.mmap = 1,
 		.task = 1,
 		.watermark = 1,
-		.wakeup_watermark = unhurried ? UNHURRIED_BYTES : 1,
 	};
 	/* libbpf keeps the events in such a map, which stays open with them. */
 	int map = bpf_map_create(BPF_MAP_TYPE_PERF_EVENT_ARRAY, "ncclbpf_watch", sizeof(int),
@@ -65,9 +68,14 @@ struct change_feed *changes_open(change_handler *handler, void *context, bool un
 
 	struct change_feed *feed = xcalloc(1, sizeof(*feed));
 	*feed = (struct change_feed){ .handler = handler, .context = context };
-	feed->buffers =
-		perf_buffer__new_raw(map, unhurried ? UNHURRIED_PAGES_PER_CPU : PAGES_PER_CPU,
-				     &event, on_record, feed, NULL);
+
+	/* A smaller buffer only loses more records, after which every process is looked at. */
+	size_t page = getpagesize();
+	for (size_t pages = howmany(unhurried ? UNHURRIED_BYTES_PER_CPU : BYTES_PER_CPU, page);
+	     pages && !feed->buffers; pages /= 2) {
+		event.wakeup_watermark = unhurried ? pages * page / UNHURRIED_WAKE_SHARE : 1;
+		feed->buffers = perf_buffer__new_raw(map, pages, &event, on_record, feed, NULL);
+	}
 	if (feed->buffers)
 		return feed;
 	int error = errno;

@@ -55,6 +55,24 @@ const struct image *image_cache_find(const struct stat *file)
 	return image;
 }
 
+bool image_cache_is_busy(void)
+{
+	pthread_mutex_lock(&lock);
+	bool is_busy = in_progress;
+	pthread_mutex_unlock(&lock);
+	return is_busy;
+}
+
+bool image_cache_has_met(const struct stat *file)
+{
+	struct file_id id = id_of(file);
+
+	pthread_mutex_lock(&lock);
+	bool has_met = hashmap_get(&entries, KEY(id));
+	pthread_mutex_unlock(&lock);
+	return has_met;
+}
+
 /* Copies of one library, as in each job's own container, share an image. Takes `image`. */
 static const struct image *intern(struct image *image)
 {

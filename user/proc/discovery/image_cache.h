@@ -9,6 +9,9 @@
 
 /* The image of a file that needs no debug file; NULL if it may need one, or is not known yet. */
 const struct image *image_cache_find(const struct stat *file);
+/* Whether some thread is analysing a file now; and whether one has ever begun on this file. */
+bool image_cache_is_busy(void);
+bool image_cache_has_met(const struct stat *file);
 /*
  * Analyses the file, unless that has been done or is being done. An image without a library is of
  * no interest, or has in no_edges why it could not be analysed. Returns 0, or the -errno of a

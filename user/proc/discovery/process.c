@@ -156,8 +156,28 @@ static void add_mapping(struct process *process, const struct mapping *code,
 	*vec_push(&process->modules) = module;
 }
 
+struct code_mapping {
+	struct mapping code, header; /* it owns the path of the first */
+};
+
+/* A node's ranks map the same files in the same order, and would all wait for one at a time. */
+static void analyze_ahead(struct process *process, const struct code_mapping *next,
+			  const struct code_mapping *end, const char *debug_file)
+{
+	for (; next < end; next++) {
+		struct module module = { .start = next->code.start, .end = next->code.end };
+		struct stat file;
+
+		if (!mapped_file_stat(process->pid, module.start, module.end, &file) &&
+		    !image_cache_has_met(&file))
+			identify(process, &module, next->code.path, debug_file);
+	}
+}
+
 static int read_mappings(struct process *process, const char *debug_file)
 {
+	VEC(struct code_mapping) found = { 0 };
+	bool has_looked_ahead = false;
 	struct mapping mapping, header = { 0 };
 	struct maps maps;
 	int error = maps_open(&maps, process->pid);
@@ -167,10 +187,19 @@ static int read_mappings(struct process *process, const char *debug_file)
 	while (maps_next(&maps, &mapping)) {
 		if (!mapping.offset && mapping.inode && !mapping.shared && !mapping.writable)
 			header = mapping;
-		if (mapping_is_code(&mapping))
-			add_mapping(process, &mapping, &header, debug_file);
+		if (!mapping_is_code(&mapping))
+			continue;
+		mapping.path = xstrdup(mapping.path);
+		*vec_push(&found) = (struct code_mapping){ mapping, header };
 	}
 	maps_close(&maps);
+	vec_for_each (each, &found) {
+		if (!has_looked_ahead && (has_looked_ahead = image_cache_is_busy()))
+			analyze_ahead(process, each, found.items + found.len, debug_file);
+		add_mapping(process, &each->code, &each->header, debug_file);
+		free((char *)each->code.path);
+	}
+	vec_free(&found);
 	return error == -ESRCH ? error : 0;
 }
 

@@ -105,7 +105,7 @@ int target_selects(const struct target *target, pid_t pid, bool is_listed)
 	if (!target->job)
 		return 1;
 	job_from_cgroup(pid, &job);
-	return !job.slurm_job[0] || job_matches(&job, target->job);
+	return !job.slurm_job[0] || job_has_sluid(&job) || job_matches(&job, target->job);
 }
 
 int target_list(const struct target *target, pid_list *pids)

@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "model/nccl.h"
 #include "model/nccl_rows.h"
+#include "views/prometheus/lean.h"
 #include <inttypes.h>
 #include <math.h>
 
@@ -86,7 +87,8 @@ static void print_series(FILE *stream, const struct metric *metric, const struct
 	switch (metric->kind) {
 	case METRIC_COUNTER:
 		if (row_has(sum, metric->needs) &&
-		    (!metric->once || row_sum(sum, metric->once, true)))
+		    (!metric->once || row_sum(sum, metric->once, true)) &&
+		    !row_sum(sum, metric->unless, true))
 			print_sample(stream, metric->name, series->labels, metric->label,
 				     number(sum->seen[metric->total], is_time));
 		break;
@@ -134,6 +136,8 @@ static void print_libraries(FILE *stream, const struct series_group *group)
 		labels_add(&labels, "version", library->library->version);
 		labels_add(&labels, "step", job->slurm_step);
 		labels_add(&labels, "pod_uid", job->pod);
+		labels_add(&labels, "pod_namespace", job->pod_namespace);
+		labels_add(&labels, "pod_name", job->pod_name);
 		labels_add(&labels, "container_id", job->container);
 		if (*job_name(job))
 			labels_add(&labels, "job_source",
@@ -155,8 +159,7 @@ static void print_ranks(FILE *stream, const struct series_group *group,
 		const struct rank_id *who = &(*series)->sum.who;
 		struct labels labels = { 0 };
 
-		if (who->global_rank != NOT_KNOWN)
-			labels_add(&labels, "global_rank", text_label("%d", who->global_rank).text);
+		labels_add_number(&labels, "global_rank", who->global_rank);
 		labels_add(&labels, "rank_source", rank_source_names[who->rank_source]);
 		labels_add(&labels, "group",
 			   hashmap_get(&reading->group_of_comm, KEY(who->comm)) ?: "");
@@ -166,13 +169,15 @@ static void print_ranks(FILE *stream, const struct series_group *group,
 	}
 }
 
-static void print_group(FILE *stream, const struct series_group *group)
+static void print_group(FILE *stream, const struct series_group *group, bool is_lean)
 {
 	static const char *const kinds[] = { "counter", "gauge", "histogram", "summary" };
 
-	if (group->type == &library_rows)
+	if (group->type == &library_rows && !is_lean)
 		print_libraries(stream, group);
 	for (const struct metric *metric = group->rule->metrics; metric->name; metric++) {
+		if (is_lean && !metric->is_lean)
+			continue;
 		if (metric->help) /* which a repeat of a name lacks */
 			print_family(stream, "ncclbpf_", metric->name, kinds[metric->kind],
 				     metric->help);
@@ -185,8 +190,44 @@ static void print_group(FILE *stream, const struct series_group *group)
 	}
 }
 
-static void print_mismatches(FILE *stream, const struct reading *reading)
+static void print_standings(FILE *stream, const standing_list *standings)
 {
+	enum { INFO, STILL, WAITING, FAMILIES };
+	static const char *const families[FAMILIES][2] = {
+		{ "process_info", "A rank's process, with its host, its numbers and its pod." },
+		{ "process_still_seconds", "For how long it has made no call and moved no data." },
+		{ "process_waiting", "1 if it is seen to wait for other ranks." },
+	};
+
+	for (int family = 0; family < FAMILIES; family++) {
+		print_family(stream, "ncclbpf_", families[family][0], "gauge", families[family][1]);
+		vec_for_each (standing, standings) {
+			const struct rank_id *who = &standing->who;
+			struct labels labels = { 0 };
+
+			labels_add(&labels, "job_id", job_name(&standing->job));
+			labels_add(&labels, "job_key", standing->job_key);
+			labels_add_number(&labels, "pid", who->pid);
+			if (family == INFO) {
+				labels_add(&labels, "host", who->host);
+				labels_add_number(&labels, "gpu", who->gpu);
+				labels_add_number(&labels, "rank", who->rank);
+				labels_add_number(&labels, "global_rank", who->global_rank);
+				labels_add(&labels, "pod_namespace", standing->job.pod_namespace);
+				labels_add(&labels, "pod_name", standing->job.pod_name);
+			}
+			print_sample(
+				stream, families[family][0], labels.text, NULL,
+				family == STILL
+					? number(standing->still_ns, true)
+					: number(family == INFO || standing->is_waiting, false));
+		}
+	}
+}
+
+static void print_mismatches(FILE *stream, const struct exposition *exposition)
+{
+	const struct reading *reading = &exposition->table->reading;
 	struct hashmap printed = { 0 };
 
 	print_family(stream, "ncclbpf_", "coll_mismatches_total", "counter",
@@ -195,13 +236,21 @@ static void print_mismatches(FILE *stream, const struct reading *reading)
 		struct labels labels = { 0 };
 
 		vec_for_each (row, &reading->rows) {
-			if (row->who.comm == mismatch->comm && !labels.length)
-				labels_add(&labels, "job_id", job_name(&row->job));
+			if (row->who.comm != mismatch->comm)
+				continue;
+			labels_add(&labels, "job_id", job_name(&row->job));
+			if (exposition->is_lean)
+				labels_add(&labels, "job_key",
+					   job_key_of(&exposition->standings, row));
+			break;
 		}
+
+		size_t job_length = labels.length; /* the lean set has one for each job */
 		labels_add(&labels, "comm", text_label("%016" PRIx64, mismatch->comm).text);
 		labels_add(&labels, "op", nccl_function_name(mismatch->function));
 		/* Old versions of NCCL can give a new communicator the hash of a destroyed one. */
-		if (hashmap_add(&printed, labels.text, labels.length))
+		if (hashmap_add(&printed, labels.text,
+				exposition->is_lean ? job_length : labels.length))
 			print_sample(stream, "coll_mismatches_total", labels.text, NULL,
 				     number(mismatch->calls, false));
 	}
@@ -225,8 +274,9 @@ static size_t count_notes(const note_list *notes)
 	return count;
 }
 
-static void print_exporter(FILE *stream, const struct series_table *table)
+static void print_exporter(FILE *stream, const struct exposition *exposition)
 {
+	const struct series_table *table = exposition->table;
 	const struct reading *reading = &table->reading;
 	struct labels labels = { 0 };
 
@@ -245,21 +295,43 @@ static void print_exporter(FILE *stream, const struct series_table *table)
 	print_family(
 		stream, "ncclbpf_", "left_out_total", "counter",
 		"Updates that were not exported, since their process had its most label sets in the group.");
-	vec_for_each (group, &table->groups)
-		print_sample(stream, "left_out_total",
-			     text_label("group=\"%s\"", group->rule->name).text, NULL,
-			     number(group->left_out, false));
+	vec_for_each (group, &table->groups) {
+		if (group->left_out || !exposition->is_lean)
+			print_sample(stream, "left_out_total",
+				     text_label("group=\"%s\"", group->rule->name).text, NULL,
+				     number(group->left_out, false));
+	}
+	print_single(
+		stream, "ncclbpf_following", "gauge",
+		"1 if new jobs are traced at once, 0.5 if seconds late, and 0 if some are not.",
+		text_label("%g", (double)exposition->following / FOLLOWS_AT_ONCE));
+	if (exposition->unwritten != NOT_KNOWN)
+		print_single(stream, "ncclbpf_unwritten_files", "gauge",
+			     "Files of the recorder's that its storage has refused or held up.",
+			     number(exposition->unwritten, false));
 }
 
-void metrics_print(FILE *stream, const struct series_table *table)
+void metrics_print(FILE *stream, const struct exposition *exposition)
 {
-	print_exporter(stream, table);
-	vec_for_each (group, &table->groups) {
-		if (group->type == &rank_rows)
-			print_ranks(stream, group, &table->reading);
-		print_group(stream, group);
+	const struct series_table *table = exposition->table;
+	struct lean_choice choice = { 0 };
+
+	print_exporter(stream, exposition);
+	print_standings(stream, &exposition->standings);
+	if (exposition->is_lean)
+		lean_choose(&choice, table, &exposition->standings);
+	vec_for_each (whole, &table->groups) {
+		struct series_group group =
+			exposition->is_lean ? lean_group(&choice, whole) : *whole;
+
+		if (group.type == &rank_rows)
+			print_ranks(stream, &group, &table->reading);
+		print_group(stream, &group, exposition->is_lean);
+		if (exposition->is_lean)
+			lean_group_free(&group);
 	}
-	print_mismatches(stream, &table->reading);
+	lean_choice_free(&choice);
+	print_mismatches(stream, exposition);
 }
 
 void metrics_print_process(FILE *stream, const struct own_usage *usage)

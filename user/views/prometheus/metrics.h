@@ -1,9 +1,20 @@
 /* The series in Prometheus's text format. docs/metrics.md lists the metrics. */
 #pragma once
+#include "model/following.h"
+#include "model/standing.h"
 #include "views/prometheus/series.h"
 #include <stdio.h>
 
-void metrics_print(FILE *stream, const struct series_table *table);
+/* All that one scrape shows. */
+struct exposition {
+	const struct series_table *table;
+	bool is_lean;
+	enum following following;
+	int64_t unwritten; /* files of the recorder's; NOT_KNOWN without one */
+	standing_list standings;
+};
+
+void metrics_print(FILE *stream, const struct exposition *exposition);
 
 /* What the exporter itself uses. A count that is not known is NOT_KNOWN. */
 struct own_usage {

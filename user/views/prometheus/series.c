@@ -20,7 +20,7 @@ void labels_add(struct labels *labels, const char *name, const char *value)
 	labels->length = stpcpy(end, "\"") - labels->text;
 }
 
-static void add_if_known(struct labels *labels, const char *name, int number)
+void labels_add_number(struct labels *labels, const char *name, int number)
 {
 	if (number >= 0)
 		labels_add(labels, name, text_label("%d", number).text);
@@ -35,14 +35,14 @@ static void make_labels(struct labels *labels, const struct metric_group *rule,
 	labels->text[labels->length = 0] = '\0';
 	labels_add(labels, "job_id", job_name(&row->job));
 	if (row_has_process(row)) {
-		add_if_known(labels, "pid", row->who.pid);
+		labels_add_number(labels, "pid", row->who.pid);
 		labels_add(labels, "library", row->library->type->name);
 	}
-	add_if_known(labels, "gpu", row->who.gpu);
+	labels_add_number(labels, "gpu", row->who.gpu);
 	if (row->who.comm && !rule->no_comm)
 		labels_add(labels, "comm", text_label("%016" PRIx64, row->who.comm).text);
 	if (!rule->no_comm)
-		add_if_known(labels, "rank", row->who.rank);
+		labels_add_number(labels, "rank", row->who.rank);
 	for (size_t i = 0; i < count; i++)
 		labels_add(labels, tags[i].name, tags[i].value);
 }
@@ -92,6 +92,7 @@ static void add_growth(struct series_table *table, struct series_group *group, s
 	sum->library = growth.library;
 	sum->comm_size = growth.comm_size;
 	sum->comm_nodes = growth.comm_nodes;
+	sum->comm_order = growth.comm_order;
 	sum->observable |= growth.observable;
 	series->live_ns = table->reading.elapsed_ns;
 }

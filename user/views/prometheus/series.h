@@ -50,3 +50,5 @@ struct labels {
 
 /* Appends name="value", escaped. An empty value is no label, as in Prometheus. */
 void labels_add(struct labels *labels, const char *name, const char *value);
+/* The same unless the number is negative. */
+void labels_add_number(struct labels *labels, const char *name, int number);
