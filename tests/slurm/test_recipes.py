@@ -103,9 +103,22 @@ def test_the_culprit_in_a_task_of_an_array_is_named(cluster):
     job = submit(cluster, "--array=4", hang=(1, 3))
     verdict = recipe(cluster, f"diagnose {job}_4 1", status=3)
     assert verdict.startswith("not-launched: rank 1 (n1")
-    by_srun = f"srun --overlap --jobid {job} --ntasks-per-node 1 ncclbpf snapshot --wait 1"
+    by_srun = f"env -u SLURM_NTASKS -u SLURM_NPROCS srun --overlap --jobid {job} "
+    by_srun += "--ntasks-per-node 1 ncclbpf snapshot --wait 1 2>&1"
     assert cluster.run(f"{by_srun} | ncclbpf diagnose -", 3).startswith("not-launched: rank 1 (n1")
     cluster.run(f"scancel {job}")
+    wait_idle(cluster)
+
+
+def test_the_epilog_leaves_the_verdict_on_a_crash_beside_the_output(cluster):
+    cluster.run("echo settle_seconds=0 drain=yes >/etc/default/ncclbpf-slurm")
+    job = submit(cluster, gap_us=20_000)
+    cluster.run(f"ncclbpf attach --job {job} -d 2 -j >/dev/null")  # the prolog's has armed by then
+    pid = tool.records(cluster.run(f"ncclbpf list -j --job {job}"), "process")[1]["pid"]
+    cluster.run(f"kill -SEGV {pid}")
+    (path,) = tool.wait_until(lambda: list(cluster.shared.glob("*/log.ncclbpf.txt")), "a verdict")
+    text = tool.wait_until(path.read_text, "its text")
+    assert text.startswith("died: rank") and f"pid {pid}," in text.splitlines()[0]
     wait_idle(cluster)
 
 

@@ -6,6 +6,14 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: privileged # for hostPID
 ---
+# It goes before other waiting pods, and never evicts a job to get its place.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: ncclbpf
+value: 1000000
+preemptionPolicy: Never
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -30,13 +38,19 @@ spec:
       automountServiceAccountToken: false
       nodeSelector:
         kubernetes.io/os: linux
+      priorityClassName: ncclbpf
       tolerations:
-        - { key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }
-        - { key: amd.com/gpu, operator: Exists, effect: NoSchedule }
+        - operator: Exists # GPU pools have taints of many names
+      volumes:
+        - name: records
+          hostPath: { path: /var/lib/ncclbpf, type: DirectoryOrCreate }
       containers:
         - name: ncclbpf
           image: ncclbpf:0.1.0
-          args: [serve, --listen, ":9757"] # "[::]:9757" in an IPv6 cluster
+          # Listen on "[::]:9757" in an IPv6 cluster. In a large one, add --metrics lean.
+          args: [serve, --listen, ":9757", --record, /var/lib/ncclbpf]
+          volumeMounts:
+            - { name: records, mountPath: /var/lib/ncclbpf }
           env:
             - name: NCCLBPF_HOST
               valueFrom:
@@ -52,15 +66,17 @@ spec:
             periodSeconds: 30
             timeoutSeconds: 10
           # No CPU limit: a throttled tracer takes its probes out late, and the job pays.
+          # It requests nothing, so that it fits on a node that a job already fills.
           resources:
-            requests: { cpu: 50m, memory: 256Mi }
+            requests: { cpu: "0", memory: "0" }
             limits: { memory: 4Gi }
           securityContext:
             runAsUser: 0
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [SYS_ADMIN, SYS_PTRACE, DAC_READ_SEARCH]
+              # CRI-O's seccomp profile allows perf_event_open only with PERFMON.
+              add: [SYS_ADMIN, SYS_PTRACE, DAC_READ_SEARCH, PERFMON]
             seccompProfile:
               type: RuntimeDefault
             # The default profiles forbid reading the processes of other containers.

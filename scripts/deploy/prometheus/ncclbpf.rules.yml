@@ -3,6 +3,14 @@
 groups:
   - name: ncclbpf-rates
     rules:
+      # Who a process is, for the alerts. Exporters before 0.2 tell only a communicator's rank.
+      - record: process:ncclbpf_identity:info
+        expr: |
+          ncclbpf_process_info
+          or on (job, instance, pid) topk by (job, instance, pid) (1,
+            group by (job, instance, pid, rank) (ncclbpf_rank_observable or ncclbpf_sched_accounted_seconds_total)
+          )
+
       # Probed counters grow only while the probes are in, so their rates are divided by this.
       - record: process:ncclbpf_coverage:ratio_rate5m
         expr: rate(ncclbpf_covered_seconds_total[5m]) / (rate(ncclbpf_traced_seconds_total[5m]) > 0)
@@ -50,16 +58,19 @@ groups:
       - alert: NcclProxyStarved
         # Threads that yield to each other also wait, but for microseconds at a time.
         expr: |
-          rank:ncclbpf_sched_runnable:ratio_rate5m >= 0.25
-            and rate(ncclbpf_sched_runnable_seconds_total[5m]) >= 0.0005 * rate(ncclbpf_sched_timeslices_total[5m])
-          or rank:ncclbpf_sched_runnable:ratio_rate5m
-            and rate(ncclbpf_sched_throttled_seconds_total[5m]) >= 0.15 * rate(ncclbpf_sched_accounted_seconds_total[5m])
-            and rate(ncclbpf_sched_throttled_seconds_total[5m]) >= rate(ncclbpf_sched_runnable_seconds_total[5m]) / 3
+          max by (job, instance, job_id, pid, gpu) (
+            rank:ncclbpf_sched_runnable:ratio_rate5m >= 0.25
+              and rate(ncclbpf_sched_runnable_seconds_total[5m]) >= 0.0005 * rate(ncclbpf_sched_timeslices_total[5m])
+            or rank:ncclbpf_sched_runnable:ratio_rate5m
+              and rate(ncclbpf_sched_throttled_seconds_total[5m]) >= 0.15 * rate(ncclbpf_sched_accounted_seconds_total[5m])
+              and rate(ncclbpf_sched_throttled_seconds_total[5m]) >= rate(ncclbpf_sched_runnable_seconds_total[5m]) / 3
+          )
+          * on (job, instance, pid) group_left (host, rank, global_rank, job_key, pod_namespace, pod_name) process:ncclbpf_identity:info
         for: 5m
         labels:
           severity: warning
         annotations:
-          summary: The proxy of rank {{ $labels.rank }} on {{ $labels.instance }} waits for a CPU {{ $value | humanizePercentage }} of the time.
+          summary: The proxy of {{ with or $labels.global_rank $labels.rank }}rank {{ . }}{{ else }}GPU {{ $labels.gpu }}{{ end }} on {{ or $labels.host $labels.instance }} waits for a CPU {{ $value | humanizePercentage }} of the time.
           description: "`ncclbpf attach -d 10 -p {{ $labels.pid }}` there names who takes its CPU, or the quota."
 
   # All ranks leave a collective together, so the one that spends the least time inside comes last.
@@ -87,6 +98,7 @@ groups:
             + rate(ncclbpf_rank_elsewhere_seconds_total[5m]) / rate(ncclbpf_rank_sampled_seconds_total[5m])
           )
       # Large, past the noise of sampling, and of 2 ms or more on each of 4 or more collectives.
+      # One long standstill would swamp the rates, and is no lateness.
       - record: rank:ncclbpf_rank_late:ratio_rate5m
         expr: |
           (rank:ncclbpf_rank_lag:ratio_rate5m >= 0.25)
@@ -94,23 +106,27 @@ groups:
           and rank:ncclbpf_rank_lag:ratio_rate5m >= 4 * sqrt(0.5 / increase(ncclbpf_rank_samples_total[5m]))
           and rank:ncclbpf_rank_lag:ratio_rate5m >= 0.002 * rate(ncclbpf_rank_launched_total[5m])
           and increase(ncclbpf_rank_launched_total[5m]) >= 4
+          unless on (job, instance, pid) max_over_time(ncclbpf_process_still_seconds[5m]) >= 1 * 60
 
       - alert: NcclStraggler
         # In a ring, a rank that has not sent is late. In a tree it may be waiting for its children,
         # so it is named only if every node is seen and no other has a late rank.
         expr: |
-          rank:ncclbpf_rank_late:ratio_rate5m and on (comm) (
-            sum by (comm) (rate(ncclbpf_rank_inside_not_ring_seconds_total[5m]))
-              <= sum by (comm) (rate(ncclbpf_rank_inside_seconds_total[5m])) / 10
-            or count by (comm) (count by (comm, instance) (rank:ncclbpf_rank_late:ratio_rate5m)) == 1
-              and count by (comm) (count by (comm, instance) (rank:ncclbpf_rank_inside:ratio_rate5m))
-                >= max by (comm) (ncclbpf_comm_nodes)
+          max by (job, instance, job_id, pid, gpu) (
+            rank:ncclbpf_rank_late:ratio_rate5m and on (comm) (
+              sum by (comm) (rate(ncclbpf_rank_inside_not_ring_seconds_total[5m]))
+                <= sum by (comm) (rate(ncclbpf_rank_inside_seconds_total[5m])) / 10
+              or count by (comm) (count by (comm, instance) (rank:ncclbpf_rank_late:ratio_rate5m)) == 1
+                and count by (comm) (count by (comm, instance) (rank:ncclbpf_rank_inside:ratio_rate5m))
+                  >= max by (comm) (ncclbpf_comm_nodes)
+            )
           )
+          * on (job, instance, pid) group_left (host, rank, global_rank, job_key, pod_namespace, pod_name) process:ncclbpf_identity:info
         for: 5m
         labels:
           severity: warning
         annotations:
-          summary: Rank {{ $labels.rank }} on {{ $labels.instance }} keeps the others waiting {{ $value | humanizePercentage }} of the time.
+          summary: The others wait for {{ with or $labels.global_rank $labels.rank }}rank {{ . }}{{ else }}GPU {{ $labels.gpu }}{{ end }} on {{ or $labels.host $labels.instance }} {{ $value | humanizePercentage }} of the time.
           description: Look at what pid {{ $labels.pid }} runs between collectives, and at the clocks of its GPU.
 
   - name: ncclbpf-faults
@@ -119,22 +135,45 @@ groups:
       - record: rank:ncclbpf_proxy_stuck_seconds:halted
         expr: |
           ncclbpf_proxy_stuck_seconds > 0
-          unless on (job, instance, pid) increase(ncclbpf_rank_launched_total[5m]) > 0
+          unless on (job, instance, pid) increase(ncclbpf_rank_launched_total[2m]) > 0
+      - record: job:ncclbpf_stuck_seconds:max
+        expr: max by (job_key) (ncclbpf_process_still_seconds and ncclbpf_process_waiting == 1)
+      # The ranks are named in the text, since a label that changed would fire the alert again.
       - alert: NcclJobStuck
+        # The last two parts are for exporters before 0.2.
         expr: |
-          max by (job_id) (rank:ncclbpf_proxy_stuck_seconds:halted{job_id!=""}) >= 10 * 60
-          or max by (instance) (rank:ncclbpf_proxy_stuck_seconds:halted{job_id=""}) >= 10 * 60
+          label_replace(job:ncclbpf_stuck_seconds:max >= 2 * 60, "job_id", "$1", "job_key", "(.+)")
+          or on (job_id) max by (job_id) (
+            rank:ncclbpf_proxy_stuck_seconds:halted{job_id!=""} unless on (job, instance) ncclbpf_following
+          ) >= 2 * 60
+          or max by (instance) (
+            rank:ncclbpf_proxy_stuck_seconds:halted{job_id=""} unless on (job, instance) ncclbpf_following
+          ) >= 2 * 60
         labels:
           severity: critical
         annotations:
-          summary: "{{ with $labels.job_id }}Job {{ . }}{{ else }}A job on {{ $labels.instance }}{{ end }} has not moved for {{ $value | humanizeDuration }}."
-          description: Run `ncclbpf snapshot` on all its nodes and give the output to `ncclbpf diagnose`, which names the rank.
+          summary: >-
+            {{ with $labels.job_id }}Job {{ . }}{{ else }}A job on {{ $labels.instance }}{{ end }}
+            has not moved for {{ $value | humanizeDuration }}.
+            {{- $ranks := printf "ncclbpf_process_info{job_key=%q}" $labels.job_key }}
+            {{- with printf "topk(3, %s and on (job, instance, pid) ncclbpf_process_waiting == 0)" $ranks | query }}
+            Not seen to wait, so perhaps waited for:
+            {{- range $i, $_ := . }}{{ if $i }},{{ end }}
+            rank {{ or .Labels.global_rank .Labels.rank }} on {{ .Labels.host }}{{ end }}.
+            {{- else }}{{ range printf "topk(1, %s)" $ranks | query }}
+            All its ranks wait, such as rank {{ or .Labels.global_rank .Labels.rank }} on {{ .Labels.host }}.
+            {{- end }}{{ end }}
+          description: "`ncclbpf diagnose` names the rank, from the recorder's folders or from `ncclbpf snapshot` on all the job's nodes."
       - alert: NcclMismatch
-        expr: ncclbpf_coll_mismatches_total > 0
+        expr: |
+          sum by (job_id) (label_replace(ncclbpf_coll_mismatches_total, "job_id", "$1", "job_key", "(.+)")) > 0
         labels:
           severity: critical
         annotations:
-          summary: Ranks on {{ $labels.instance }} passed different counts or types to one {{ $labels.op }}.
+          summary: >-
+            Ranks of {{ with $labels.job_id }}job {{ . }}{{ else }}a job{{ end }} passed different counts or types
+            {{- range printf "topk(1, ncclbpf_coll_mismatches_total{job_id=%q} or ncclbpf_coll_mismatches_total{job_key=%q}) * on (job, instance) group_left (host) ncclbpf_build_info" $labels.job_id $labels.job_id | query }}
+            to one {{ .Labels.op }} on {{ .Labels.host }}{{ end }}.
           description: This can corrupt results without an error. `ncclbpf attach` names the ranks if it happens again.
       - alert: RocmProfilerFailing
         expr: |
@@ -145,7 +184,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: The profiler in pid {{ $labels.pid }} on {{ $labels.instance }} may be collecting nothing.
+          summary: The profiler in pid {{ $labels.pid }} on {{ printf "last_over_time(ncclbpf_build_info{instance=%q}[1h])" $labels.instance | query | first | label "host" }} may be collecting nothing.
           description: Its calls of {{ $labels.function }} fail or return no records. `ncclbpf attach -d 10 -p {{ $labels.pid }}` says more.
 
   - name: ncclbpf-tracer
@@ -156,7 +195,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: ncclbpf on {{ $labels.instance }} is losing events.
+          summary: ncclbpf on {{ printf "last_over_time(ncclbpf_build_info{instance=%q}[1h])" $labels.instance | query | first | label "host" }} is losing events.
           description: A ring buffer or a map is full, so mismatches, collectives or peers may go uncounted.
       - alert: NcclbpfSamplerBlocked
         expr: max by (instance, pid) (ncclbpf_sampler_blocked_seconds) > 0
@@ -164,7 +203,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: ncclbpf on {{ $labels.instance }} cannot read the memory of pid {{ $labels.pid }}.
+          summary: ncclbpf on {{ printf "last_over_time(ncclbpf_build_info{instance=%q}[1h])" $labels.instance | query | first | label "host" }} cannot read the memory of pid {{ $labels.pid }}.
           description: The process may be stuck in the kernel or in a driver. While this lasts, NcclJobStuck cannot fire for it.
       - alert: NcclbpfSeriesLeftOut
         expr: increase(ncclbpf_left_out_total[5m]) > 0
@@ -172,7 +211,7 @@ groups:
         labels:
           severity: info
         annotations:
-          summary: ncclbpf on {{ $labels.instance }} has more series in the group {{ $labels.group }} than it exports.
+          summary: ncclbpf on {{ printf "last_over_time(ncclbpf_build_info{instance=%q}[1h])" $labels.instance | query | first | label "host" }} has more series in the group {{ $labels.group }} than it exports.
           description: Sums over that group are too low.
       - alert: NcclbpfNotProbing
         expr: count by (instance) (process:ncclbpf_coverage:ratio_rate5m == 0)
@@ -180,13 +219,29 @@ groups:
         labels:
           severity: info
         annotations:
-          summary: ncclbpf on {{ $labels.instance }} has no probes in {{ $value }} of the libraries that it follows.
+          summary: ncclbpf on {{ printf "last_over_time(ncclbpf_build_info{instance=%q}[1h])" $labels.instance | query | first | label "host" }} has no probes in {{ $value }} of the libraries that it follows.
           description: Its log says why. Hangs and stragglers are still seen wherever NCCL's memory can be read.
+      - alert: NcclbpfNotFollowing
+        expr: ncclbpf_following < 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: ncclbpf on {{ printf "last_over_time(ncclbpf_build_info{instance=%q}[1h])" $labels.instance | query | first | label "host" }} {{ if $value }}finds new jobs only seconds late{{ else }}cannot follow new jobs{{ end }}.
+          description: Its /healthz says why, and `ncclbpf doctor` there has the remedy.
+      - alert: NcclbpfNotRecording
+        expr: ncclbpf_unwritten_files > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: ncclbpf on {{ printf "last_over_time(ncclbpf_build_info{instance=%q}[1h])" $labels.instance | query | first | label "host" }} cannot write its records.
+          description: Its storage is full or does not answer. The records wait in memory, and a restart loses them.
       - alert: NcclbpfDown
         expr: up == 0 and on (job, instance) max_over_time(ncclbpf_build_info[60m])
         for: 5m
         labels:
           severity: warning
         annotations:
-          summary: ncclbpf on {{ $labels.instance }} has stopped answering.
+          summary: ncclbpf on {{ printf "last_over_time(ncclbpf_build_info{instance=%q}[1h])" $labels.instance | query | first | label "host" }} has stopped answering.
           description: Jobs on that node are not being watched.
