@@ -156,13 +156,13 @@ static void add_mapping(struct process *process, const struct mapping *code,
 	*vec_push(&process->modules) = module;
 }
 
-struct code_mapping {
+struct mapped_code {
 	struct mapping code, header; /* it owns the path of the first */
 };
 
 /* A node's ranks map the same files in the same order, and would all wait for one at a time. */
-static void analyze_ahead(struct process *process, const struct code_mapping *next,
-			  const struct code_mapping *end, const char *debug_file)
+static void analyze_ahead(struct process *process, const struct mapped_code *next,
+			  const struct mapped_code *end, const char *debug_file)
 {
 	for (; next < end; next++) {
 		struct module module = { .start = next->code.start, .end = next->code.end };
@@ -176,7 +176,7 @@ static void analyze_ahead(struct process *process, const struct code_mapping *ne
 
 static int read_mappings(struct process *process, const char *debug_file)
 {
-	VEC(struct code_mapping) found = { 0 };
+	VEC(struct mapped_code) found = { 0 };
 	bool has_looked_ahead = false;
 	struct mapping mapping, header = { 0 };
 	struct maps maps;
@@ -190,7 +190,7 @@ static int read_mappings(struct process *process, const char *debug_file)
 		if (!mapping_is_code(&mapping))
 			continue;
 		mapping.path = xstrdup(mapping.path);
-		*vec_push(&found) = (struct code_mapping){ mapping, header };
+		*vec_push(&found) = (struct mapped_code){ mapping, header };
 	}
 	maps_close(&maps);
 	vec_for_each (each, &found) {
