@@ -95,7 +95,7 @@ def read_shard():
         shard_lock.acquire()  # fault: lock
         shard_lock.release()
     if strikes("exception") or strikes("uncaught"):
-        raise ValueError("a planted fault: the shard is corrupt")
+        raise ValueError("a planted fault: the shard is corrupt")  # fault: uncaught
     if strikes("segfault"):
         ctypes.string_at(0)  # fault: segfault
     if strikes("leak"):
