@@ -1,5 +1,6 @@
 """Verdicts on real PyTorch jobs, against the planted line and PyTorch's own Flight Recorder."""
 
+import re
 import time
 
 import pytest
@@ -32,12 +33,13 @@ def test_a_rank_that_is_blocked_on_a_file_is_named_with_its_line(torch_job):
         entry = next(each for each in torch_job.flight_record(2)["entries"] if not each["retired"])
         after = time.time_ns()
     culprit = assert_names(verdict, "not-launched", planted)
-    assert (culprit["group"], culprit["rank"], culprit["host"]) == ("mesh_tp", 1, "node1")
+    assert culprit["group"] in ("mesh_tp", "mesh_dp")  # a rank waits for it in each
+    assert (culprit["rank"], culprit["host"]) == (1, "node1")
     assert culprit["blocked_on"] == str(torch_job.folder / "shard-0412.bin")
     assert (verdict["action"], verdict["waiting_ranks"]) == ("investigate", "0-2")
     assert before < verdict["time"] < after
 
-    place = verdict["waiting_in"][0]
+    place = next(each for each in verdict["waiting_in"] if each["ranks"] == "2")
     assert (place["ranks"], place["group"]) == ("2", entry["process_group"][1])
     assert (place["number"], place["shape"]) == (entry["collective_seq_id"], "float32[65536]")
     assert place["call"] == entry["profiling_name"].partition(":")[2]
@@ -60,7 +62,8 @@ def test_a_job_stays_one_job_while_its_ranks_abort(torch_job):
     torch_job.set_timeout(3)
     torch_job.is_spent = True
     planted = torch_job.plant("sleep", 3, warm=0)
-    torch_job.wait(lambda: "timed out" in torch_job.output().lower(), "the watchdog")
+    words = re.compile("timed out|operation timeout", re.IGNORECASE)  # the new backend's; the old's
+    torch_job.wait(lambda: words.search(torch_job.output()), "the watchdog")
     verdict, _ = diagnose(torch_job)
     assert_names(verdict, "not-launched", planted)
     assert verdict["timeout_in"] < 0 and verdict["ranks_seen"] == 4
