@@ -118,7 +118,7 @@ def judge(case: Case, sighting: Sighting) -> tuple[Grade, str]:
     lacks += [f"action {verdict['action']}"] * (case.action not in (None, verdict["action"]))
     lacks += [f"warnings {warnings}"] * (case.warnings not in (None, warnings))
     # Hosts that are read in different generations of a job's communicators have nothing in common.
-    if "recreate" in case.options and not is_hung:
+    if "recreate" in case.options() and not is_hung:
         others = [each for each in others if each["verdict"] != "healthy"]
     lacks += ["several verdicts"] * bool(others)
     return ("vague", f"{', '.join(lacks)}; {said}") if lacks else ("right", said)
