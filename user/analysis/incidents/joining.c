@@ -1,4 +1,5 @@
 #include "analysis/incidents/joining.h"
+#include "base/union_find.h"
 
 /* Hosts see a job stop and go on at slightly different times, whatever their clocks. */
 static const uint64_t SLACK_NS = 2 * NS_PER_SEC;
@@ -100,21 +101,6 @@ static void list_parts(struct incident_set *set, const struct fleet *fleet)
 }
 
 /* ---- Jobs ---- */
-
-static struct host_incident *leader_of(struct host_incident *part)
-{
-	for (; part->leader; part = part->leader)
-		part->leader = part->leader->leader ?: part->leader;
-	return part;
-}
-
-static void unite(struct host_incident *a, struct host_incident *b)
-{
-	a = leader_of(a);
-	b = leader_of(b);
-	if (a != b)
-		MAX(a, b)->leader = MIN(a, b);
-}
 
 static void meet(struct hashmap *firsts, uint64_t key, struct host_incident *part)
 {

@@ -1,4 +1,5 @@
 #include "analysis/stacks/jobs.h"
+#include "base/union_find.h"
 
 struct entry {
 	const struct seen_process *seen;
@@ -63,21 +64,6 @@ static void list_processes(const struct fleet *fleet, entry_list *entries)
 			end++;
 		list_host(runs + first, end - first, entries);
 	}
-}
-
-static struct entry *leader_of(struct entry *entry)
-{
-	for (; entry->leader; entry = entry->leader)
-		entry->leader = entry->leader->leader ?: entry->leader;
-	return entry;
-}
-
-static void unite(struct entry *a, struct entry *b)
-{
-	a = leader_of(a);
-	b = leader_of(b);
-	if (a != b)
-		MAX(a, b)->leader = MIN(a, b);
 }
 
 /* Unites it with the others that have this key. */
