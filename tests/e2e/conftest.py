@@ -34,7 +34,7 @@ def each_nccl(request, root):
 UNTIMED = """
     containers counters_check diagnose_synthetic gpu_build image_files image_wheels incidents jobs
     pending_work prometheus_rules rccl release report_input rig rig_nodes score_torch stacks_merge
-    stand_ins structure vm
+    stand_ins structure text_summary vm
 """.split()  # noqa: SIM905
 
 

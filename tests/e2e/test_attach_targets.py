@@ -117,7 +117,8 @@ def test_data_loaders_get_no_row_and_no_probe(nccl):
     comms = {r["pid"]: [(c["rank"], c["size"]) for c in r["comms"]] for r in listed}
     assert comms == {job.pids[0]: [(0, 2)], job.pids[1]: [(1, 2)]} | dict.fromkeys(loaders, [])
     assert text.count(" loader ") == 2 and "1 of 2" in text
-    assert "<not counted>" in alone and "no proxy thread" in alone and "0.00 msec" not in alone
+    assert "<not counted>" in alone and "no proxy thread" in alone and "sec proxy." not in alone
+    assert "net.ops" not in alone
 
 
 def test_a_named_process_may_load_nccl_within_the_duration(nccl):

@@ -157,7 +157,7 @@ def test_text_reads_like_perf_stat(busy, tmp_path):
     assert not tool.run("attach", "-p", busy.pid, "-d", 0.2, "--exact", "-o", output).stdout
     text = output.read_text()
     assert re.search(r"^ NCCL 2\.99\.1, 1 process on \S+:$", text, re.M)
-    assert re.search(r"^ +[\d,]+\.\d\d msec proxy\.active +# +[\d.]+ % of thread time", text, re.M)
+    assert re.search(r"^ +[\d.]+ +[mu]?sec +proxy\.active +# +[\d.]+ % of thread time", text, re.M)
     assert re.search(
         r"^ +\d{1,3}(,\d{3})* +coll\.calls +# AllReduce float32, 4\.0 KiB each", text, re.M
     )
@@ -167,7 +167,7 @@ def test_text_reads_like_perf_stat(busy, tmp_path):
     text = tool.run(
         "attach", "-p", busy.pid, "-d", 0.1, "--exact", "-e", "*average*", "--per-thread"
     ).stdout
-    assert text.count("usec proxy.average") == 8 and f" {busy.pid}/" in text
+    assert len(re.findall(r"sec +proxy.average", text)) == 8 and f" {busy.pid}/" in text
 
 
 @pytest.mark.parametrize("separator", [",", ";", "\t", " ", "."])

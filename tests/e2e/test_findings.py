@@ -39,6 +39,7 @@ def test_the_text_names_it_in_plain_words(nccl):
         job.wait_for(3)
         text = " ".join(tool.run("attach", "-p", job.pid, "-d", 1.5).stdout.split())
     assert f"finding: A straggler: rank 0 ({os.uname().nodename}, pid {job.pids[0]}, GPU 0)" in text
+    assert text.partition(": ")[2].startswith("finding: ")  # right under the heading
 
 
 def test_a_rotating_delay_is_reported_as_such(nccl):

@@ -41,12 +41,25 @@ static void numbers_are_spelt_for_people(UNUSED void **state)
 	expect_made(text_ranges(ranks, ARRAY_LEN(ranks), 2), "0-3,7,...");
 }
 
+static void a_quantity_takes_the_largest_unit_that_it_fills(UNUSED void **state)
+{
+	assert_string_equal(text_duration(999).text, "999 nsec");
+	assert_string_equal(text_duration(999.94e6).text, "999.9 msec");
+	assert_string_equal(text_duration(999.96e6).text, "1.0 sec");
+	assert_string_equal(text_duration(1654.31e9).text, "1654.3 sec");
+	assert_string_equal(text_bytes(1023).text, "1023 B");
+	assert_string_equal(text_bytes((1 << 30) - 1).text, "1.0 GiB");
+	assert_string_equal(text_bandwidth(583e3).text, "583.00 kB/s");
+	assert_string_equal(text_bandwidth(46.25e9).text, "46.25 GB/s");
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(hostile_text_stays_text),
 		cmocka_unit_test(cleaning_is_idempotent_and_fits_its_buffer),
 		cmocka_unit_test(numbers_are_spelt_for_people),
+		cmocka_unit_test(a_quantity_takes_the_largest_unit_that_it_fills),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

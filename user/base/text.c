@@ -69,24 +69,50 @@ struct label text_grouped(double value, int decimals)
 	return grouped;
 }
 
+/* A value that would be rounded up to a whole `step` takes the next unit too. */
+static struct scaled scale(double value, double step, const char *const *units)
+{
+	struct scaled scaled = { value, *units, .is_whole = true };
+
+	while (scaled.value >= step - 0.05 && *++units)
+		scaled = (struct scaled){ scaled.value / step, *units, .is_whole = false };
+	return scaled;
+}
+
+struct scaled scale_bytes(double bytes)
+{
+	return scale(bytes, 1024, (const char *[]){ "B", "KiB", "MiB", "GiB", "TiB", "PiB", NULL });
+}
+
+struct scaled scale_duration(double ns)
+{
+	return scale(ns, 1000, (const char *[]){ "nsec", "usec", "msec", "sec", NULL });
+}
+
+struct scaled scale_bandwidth(double bytes_per_second)
+{
+	return scale(bytes_per_second, 1000,
+		     (const char *[]){ "B/s", "kB/s", "MB/s", "GB/s", "TB/s", "PB/s", NULL });
+}
+
+static struct label scaled_text(struct scaled scaled, int decimals)
+{
+	return text_label("%.*f %s", scaled.is_whole ? 0 : decimals, scaled.value, scaled.unit);
+}
+
 struct label text_bytes(double bytes)
 {
-	static const char *const units[] = { "B", "KiB", "MiB", "GiB", "TiB", "PiB" };
-	size_t unit = 0;
-
-	for (; bytes >= 1024 && unit + 1 < ARRAY_LEN(units); unit++)
-		bytes /= 1024;
-	return text_label("%.*f %s", unit > 0, bytes, units[unit]);
+	return scaled_text(scale_bytes(bytes), 1);
 }
 
 struct label text_duration(double ns)
 {
-	static const char *const units[] = { "nsec", "usec", "msec", "sec" };
-	size_t unit = 0;
+	return scaled_text(scale_duration(ns), 1);
+}
 
-	for (; ns >= 1000 && unit + 1 < ARRAY_LEN(units); unit++)
-		ns /= 1000;
-	return text_label("%.*f %s", unit > 0, ns, units[unit]);
+struct label text_bandwidth(double bytes_per_second)
+{
+	return scaled_text(scale_bandwidth(bytes_per_second), 2);
 }
 
 char *text_ranges(int *numbers, size_t count, size_t max_ranges)

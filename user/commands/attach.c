@@ -81,13 +81,15 @@ static struct summary begin_summary(struct attachment *run, const struct reading
 				 .separator = run->options->separator };
 }
 
-static void print_figures(struct attachment *run, const struct reading *reading, uint64_t interval)
+static void print_figures(struct attachment *run, const struct reading *reading, uint64_t interval,
+			  const finding_list *findings)
 {
 	struct summary summary = begin_summary(run, reading, interval);
 	struct figures figures;
 
 	figures_make(&figures, reading, &run->options->figures);
 	summary.figures = &figures;
+	summary.findings = findings;
 	run->options->format->figures(&summary);
 	figures_free(&figures);
 }
@@ -101,7 +103,7 @@ static void take_reading(struct attachment *run, struct reading reading)
 	reading_free(&run->previous);
 	run->previous = reading;
 	if (run->options->interval_ns && difference.rows.len) {
-		print_figures(run, &difference, ++run->interval);
+		print_figures(run, &difference, ++run->interval, NULL);
 		fflush(run->stream);
 	}
 	reading_free(&difference);
@@ -149,12 +151,12 @@ static int conclude(struct attachment *run)
 		report_nothing(run, whole);
 		return EXIT_ERROR;
 	}
-	bool whole_figures = !options->interval_ns || options->summary;
-	if (whole_figures)
-		print_figures(run, whole, 0);
 	explain_reading(whole);
 	extra_counters_explain(&options->extra, &whole->notes);
 	find_in_reading(whole, &findings);
+	bool whole_figures = !options->interval_ns || options->summary;
+	if (whole_figures)
+		print_figures(run, whole, 0, &findings);
 	struct summary summary = begin_summary(run, whole, whole_figures ? 0 : run->interval);
 	options->format->conclusion(&summary, &findings);
 	vec_for_each (finding, &findings)

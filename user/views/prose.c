@@ -1,4 +1,4 @@
-/* The words under a summary: findings, and notes on what could not be seen. */
+/* The words of a summary: findings, and notes on what could not be seen. */
 #include "base/text.h"
 #include "model/note_owners.h"
 #include "views/summary.h"

@@ -1,6 +1,7 @@
 /* A report for people. Every list is cut short, so that it fits a screen however large the job. */
 #include "base/text.h"
 #include "model/note_owners.h"
+#include "views/omissions.h"
 #include "views/report.h"
 #include "views/summary.h"
 #include <inttypes.h>
@@ -99,14 +100,9 @@ static size_t keep_largest(struct figures *figures)
 
 	vec_sort(&figures->list, compare_figures);
 	vec_for_each (figure, &figures->list) {
-		bool is_nothing = figure->counter->of == BIT(UNKNOWN) && !figure->value;
-
-		if (!is_nothing &&
-		    (kept < MAX_TAGGED ||
-		     figures->list.items[kept - MAX_TAGGED].counter != figure->counter))
+		if (kept < MAX_TAGGED ||
+		    figures->list.items[kept - MAX_TAGGED].counter != figure->counter)
 			figures->list.items[kept++] = *figure;
-		else
-			count -= is_nothing;
 	}
 	figures->list.len = kept;
 	return count - kept;
@@ -127,6 +123,7 @@ static void print_totals(FILE *stream, const struct report *report,
 				figures.list.items[kept++] = *figure;
 		}
 		figures.list.len = kept;
+		omit_empty_figures(&figures);
 		dropped = keep_largest(&figures);
 	}
 	print_figure_lines(&(struct summary){ stream, &report->reading, .figures = &figures },
@@ -158,7 +155,8 @@ static void print_spreads(FILE *stream, const struct report *report)
 
 	for (const struct spread *spread = report->spreads; spread < report->spreads + SPREAD_COUNT;
 	     spread++) {
-		if (spread->ranks < 2)
+		/* A line of zeros tells no rank from another. */
+		if (spread->ranks < 2 || spread->max < 0.05)
 			continue;
 		if (!headed)
 			fprintf(stream, " %-22s%12s%12s%12s\n", "across ranks", "least", "median",
@@ -171,6 +169,8 @@ static void print_spreads(FILE *stream, const struct report *report)
 			fprintf(stream, "  (of %s)", counted(spread->ranks, "rank").text);
 		fputc('\n', stream);
 	}
+	if (headed)
+		fputc('\n', stream);
 }
 
 /* One slow process is late in each of its communicators, and starves each of its proxies. */
@@ -227,7 +227,7 @@ static void print_first_findings(FILE *stream, const struct report *report)
 
 		names_sort(&others);
 		char *kinds = list_names(&others);
-		fprintf(stream, " and %s (%s), which -j lists\n", count.text, kinds);
+		fprintf(stream, " and %s (%s), which -j lists\n\n", count.text, kinds);
 		free(kinds);
 	}
 	vec_for_each (finding, &shown)
@@ -309,15 +309,12 @@ static void print_node_notes(FILE *stream, const struct report *report)
 void report_print_text(FILE *stream, const struct report *report, const struct input *input,
 		       const struct selection *selection)
 {
-
 	print_heading(stream, report);
+	print_first_findings(stream, report);
 	print_totals(stream, report, selection);
 	print_elapsed(stream, &report->reading);
 	print_outliers(stream, report);
 	print_spreads(stream, report);
-	fputc('\n', stream);
-
-	print_first_findings(stream, report);
 	print_missing(stream, report, input);
 	vec_for_each (note, &report->reading.notes)
 		print_wrapped(stream, " note: ", note->text);

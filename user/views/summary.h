@@ -7,9 +7,10 @@
 struct summary {
 	FILE *stream;
 	const struct reading *reading; /* of the stretch that it covers */
-	const struct figures *figures;
-	uint64_t interval; /* from 1; 0 for the whole run */
-	uint64_t end_ns;   /* since tracing began */
+	struct figures *figures;       /* a format may drop some */
+	const finding_list *findings;  /* with the figures of the whole run; otherwise NULL */
+	uint64_t interval;	       /* from 1; 0 for the whole run */
+	uint64_t end_ns;	       /* since tracing began */
 	const char *separator;
 };
 

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "model/nccl_rows.h"
+#include "views/omissions.h"
 #include "views/summary.h"
 #include <inttypes.h>
 #include <math.h>
@@ -99,30 +100,34 @@ static struct label real_text(double value)
 	return text_grouped(value, value == round(value) ? 0 : 2);
 }
 
+static struct scaled scale_figure(const struct figure *figure)
+{
+	switch (figure->counter->unit) {
+	case UNIT_NS:
+		return scale_duration(figure->value);
+	case UNIT_BYTES:
+		return scale_bytes(figure->value);
+	case UNIT_BYTES_PER_SECOND:
+		return scale_bandwidth(figure->value);
+	case UNIT_PERCENT:
+		return (struct scaled){ figure->real, "%", .is_whole = false };
+	default:
+		return (struct scaled){ figure->value, "", .is_whole = true };
+	}
+}
+
 static void print_value(FILE *stream, const struct figure *figure)
 {
-	const struct counter *counter = figure->counter;
-	struct label value = text_grouped(figure->value, 0);
-	const char *unit = counter->unit == UNIT_BYTES ? "B" : "";
+	struct scaled scaled = scale_figure(figure);
+	struct label value = text_grouped(scaled.value, scaled.is_whole ? 0 : 2);
 
 	if (figure->reason) {
 		value = text_label(figure->unsupported ? "<not supported>" : "<not counted>");
-		unit = "";
-	} else if (counter->unit == UNIT_PERCENT) {
-		value = text_grouped(figure->real, 2);
-		unit = "%";
-	} else if (figure->is_real) {
+		scaled.unit = "";
+	} else if (figure->is_real && figure->counter->unit != UNIT_PERCENT) {
 		value = real_text(figure->real);
-	} else if (counter->unit == UNIT_BYTES_PER_SECOND) {
-		value = text_grouped(figure->value / 1e6, 2);
-		unit = "MB/s";
-	} else if (counter->unit == UNIT_NS) {
-		bool total = counter->formula == FORMULA_SUM;
-
-		value = text_grouped(figure->value / (total ? 1e6 : 1e3), 2);
-		unit = total ? "msec" : "usec";
 	}
-	fprintf(stream, "%18s %-4s ", value.text, unit);
+	fprintf(stream, "%18s %-4s ", value.text, scaled.unit);
 }
 
 static void print_share(FILE *stream, double part, double whole, const char *of_what)
@@ -157,6 +162,8 @@ static void remark_on_time(FILE *stream, const struct figure *figure)
 			    of == BIT(ACTIVE) ? " of thread time"
 			    : spins	      ? " spinning without progress"
 					      : "");
+		if (of == BIT(SLEEP) && has_no_network_work(row))
+			fputs(", with no network work", stream);
 	}
 }
 
@@ -203,7 +210,7 @@ static void print_remark(FILE *stream, const struct figure *figure, uint64_t ela
 	else if (counter->unit == UNIT_NS)
 		remark_on_time(stream, figure);
 	else if (figure->value && counter->unit == UNIT_BYTES)
-		fprintf(stream, "%s MB/s", text_grouped(1e3 * figure->value / elapsed_ns, 2).text);
+		fputs(text_bandwidth(1e9 * figure->value / elapsed_ns).text, stream);
 	else if (figure->value)
 		remark_on_count(stream, figure, elapsed_ns);
 }
@@ -301,10 +308,14 @@ void print_figure_lines(const struct summary *summary, bool with_gaps)
 
 static void print_figures(const struct summary *summary)
 {
-	if (!summary->interval)
+	if (!summary->interval) {
 		print_heading(summary->stream, summary->reading);
-	else if (summary->interval == 1)
+		if (summary->findings)
+			print_findings(summary->stream, summary->findings);
+	} else if (summary->interval == 1) {
 		fprintf(summary->stream, "#%11s%18s %-4s %s\n", "time", "value", "unit", "counter");
+	}
+	omit_empty_figures(summary->figures);
 	print_figure_lines(summary, !summary->interval);
 }
 
@@ -322,9 +333,10 @@ void print_elapsed(FILE *stream, const struct reading *reading)
 static void print_conclusion(const struct summary *summary, const finding_list *findings)
 {
 	print_elapsed(summary->stream, summary->reading);
-	/* The findings come last, so that many notes cannot push them off the screen. */
+	/* Intervals have no heading for the findings to stand under. */
+	if (summary->interval)
+		print_findings(summary->stream, findings);
 	print_notes(summary->stream, &summary->reading->notes, summary->reading);
-	print_findings(summary->stream, findings);
 }
 
 const struct format text_format = { print_figures, print_conclusion };
