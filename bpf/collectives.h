@@ -33,10 +33,27 @@ static __always_inline __u8 numbered_function(__u8 collective)
 	}
 }
 
+/* Communicators that share a proxy share its count, which then tells no call from another. */
+static __always_inline void add_counts(struct timeline_work *work, const struct control *control,
+				       const struct call_event *call, __u64 comm, __u64 shared)
+{
+	__u64 proxy;
+	__u32 users;
+
+	work->launched = call->launched;
+	work->function = call->function;
+	work->counts = COUNTS_LAUNCHES | (call->graphed ? COUNTS_GRAPHED : 0);
+	if (read_field(&proxy, control, comm, COMM_PROXY) &&
+	    read_field(&users, control, proxy, PROXY_USERS) && users == 1 &&
+	    read_field(&work->op_count, control, shared, SHARED_COLL_OP_COUNT))
+		work->counts |= COUNTS_OPERATIONS;
+}
+
 /* Sends the call out with its place in the communicator's order, for the ranks to be compared. */
-static __always_inline void report_call(const struct hit *hit, const struct stats_key *key,
+static __always_inline void report_call(const struct hit *hit, struct timeline_work *work,
 					__u64 comm, __u64 count)
 {
+	const struct stats_key *key = &work->key;
 	struct call_event call;
 	__u8 function = numbered_function(key->collective);
 	__u64 shared;
@@ -56,6 +73,8 @@ static __always_inline void report_call(const struct hit *hit, const struct stat
 	call.graphed = graph_plans != 0;
 	if (output(&events, EVENT_RING_BYTES, &call, sizeof(call)))
 		count_loss(hit->control, LOSS_RING);
+	if (timeline_bytes)
+		add_counts(work, hit->control, &call, comm, shared);
 }
 
 /* RCCL builds some collectives from its own public calls. Its sites have the entry's stack. */
@@ -129,7 +148,7 @@ static __noinline void on_collective(const struct hit *hit)
 		count_in(stats);
 	}
 	if (count && ranks > 1) /* NCCL launches nothing for the others */
-		report_call(hit, key, comm, count);
+		report_call(hit, &work, comm, count);
 	if (timeline_bytes) {
 		work.event.time_ns = bpf_ktime_get_ns();
 		work.event.window = hit->window;

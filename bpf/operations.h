@@ -141,9 +141,13 @@ static __noinline void on_op_done(const struct hit *hit)
 	}
 	if (timeline_bytes) {
 		__u8 function;
+		__u32 channel;
 
 		work.posted_ns = pending.posted_ns;
-		read_field(&work.channel, control, sub, SUB_CHANNEL);
+		read_field(&channel, control, sub, SUB_CHANNEL);
+		work.channel = channel;
+		work.op_count = op_count >> 1;
+		work.counts = op_count & 1 ? 0 : COUNTS_OPERATIONS;
 		work.function = read_field(&function, control, id.args, ARGS_FUNCTION)
 					? function
 					: UNKNOWN_NUMBER;

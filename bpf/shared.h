@@ -30,31 +30,34 @@ struct site {
 };
 
 /* The members of NCCL's structures that the programs read; each is a FIELD_ of its backend. */
-#define PROBED_FIELDS(X)      \
-	X(COMM_HASH)          \
-	X(COMM_RANK)          \
-	X(COMM_RANKS)         \
-	X(COMM_SEQUENCE)      \
-	X(COMM_SHARED)        \
-	X(SHARED_GRAPH_PLANS) \
-	X(POST_CONNECTION)    \
-	X(POST_CHANNEL_SIZE)  \
-	X(POST_CHUNK_SIZE)    \
-	X(POST_LOOP_SIZE)     \
-	X(ARGS_SUBS)          \
-	X(ARGS_OP_COUNT)      \
-	X(ARGS_PATTERN)       \
-	X(ARGS_FUNCTION)      \
-	X(ARGS_PROTOCOL)      \
-	X(ARGS_ALGORITHM)     \
-	X(SUB_CONNECTION)     \
-	X(SUB_REGISTERED)     \
-	X(SUB_CHANNEL)        \
-	X(SUB_STEPS)          \
-	X(SUB_BYTES)          \
-	X(SUB_PEER)           \
-	X(SUB_RANK)           \
-	X(SUB_TRANSFERRED)    \
+#define PROBED_FIELDS(X)        \
+	X(COMM_HASH)            \
+	X(COMM_RANK)            \
+	X(COMM_RANKS)           \
+	X(COMM_SEQUENCE)        \
+	X(COMM_SHARED)          \
+	X(COMM_PROXY)           \
+	X(SHARED_GRAPH_PLANS)   \
+	X(SHARED_COLL_OP_COUNT) \
+	X(PROXY_USERS)          \
+	X(POST_CONNECTION)      \
+	X(POST_CHANNEL_SIZE)    \
+	X(POST_CHUNK_SIZE)      \
+	X(POST_LOOP_SIZE)       \
+	X(ARGS_SUBS)            \
+	X(ARGS_OP_COUNT)        \
+	X(ARGS_PATTERN)         \
+	X(ARGS_FUNCTION)        \
+	X(ARGS_PROTOCOL)        \
+	X(ARGS_ALGORITHM)       \
+	X(SUB_CONNECTION)       \
+	X(SUB_REGISTERED)       \
+	X(SUB_CHANNEL)          \
+	X(SUB_STEPS)            \
+	X(SUB_BYTES)            \
+	X(SUB_PEER)             \
+	X(SUB_RANK)             \
+	X(SUB_TRANSFERRED)      \
 	X(CONNECTION_SEND)
 
 enum probed_field {
@@ -208,14 +211,27 @@ struct timeline_event {
 	__u32 window;
 };
 
+/* Which of NCCL's counts a struct timeline_work has. Sequence numbers are worked out from them. */
+enum {
+	COUNTS_LAUNCHES = 1,
+	COUNTS_OPERATIONS = 2,
+	COUNTS_GRAPHED = 4, /* as in struct call_event */
+};
+
 /* A call, or an operation that has finished. */
 struct timeline_work {
 	struct timeline_event event;
 	struct stats_key key;
-	__u64 bytes;	 /* NO_SIZE if not known */
-	__u64 posted_ns; /* of an operation; 0 if that was before the window */
-	__u32 channel;
-	__u32 function; /* of an operation: ncclFunc_t */
+	__u64 bytes; /* NO_SIZE if not known */
+	union {
+		__u64 posted_ns; /* of an operation; 0 if that was before the window */
+		__u64 launched;	 /* of a call: as in struct call_event */
+	};
+	/* The proxy's count of collectives: an operation's own, or what it was before a call. */
+	__u32 op_count;
+	__u16 channel;
+	__u8 function; /* ncclFunc_t */
+	__u8 counts;
 };
 
 #define NO_SIZE (~0ULL)

@@ -2,11 +2,13 @@
 
 import fcntl
 import os
+import re
 import signal
 import subprocess
 import termios
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from contextlib import ExitStack
 
 import pytest
 import tool
@@ -26,6 +28,15 @@ def path(tmp_path, root):
 
 def read(path, **options):
     return Timeline(path.read_bytes(), **options)
+
+
+def proxy_track(timeline, tid):
+    (track,) = [t for t in timeline.tracks if "proxy" in t.name and f"(tid {tid})" in t.name]
+    return track
+
+
+def calls_of(process):
+    return [call for each in process.children if "calls" in each.name for call in each.slices]
 
 
 def wait_for_slice(attach, path, name):
@@ -55,7 +66,7 @@ def test_states_equal_the_plugins_edges_and_the_summary(whole_run):
     timeline, result, records, _ = whole_run
     assert len(result.plugin) == 2
     for thread in result.plugin:
-        track = timeline.track(f"proxy (tid {thread.tid})")
+        track = proxy_track(timeline, thread.tid)
         assert track.name.startswith(f"rank {thread.rank} ")
         assert track.parent.name.startswith(f"rank {thread.rank} (")
         assert track.parent.name.endswith(f"pid {thread.pid})")
@@ -73,7 +84,7 @@ def test_states_equal_the_plugins_edges_and_the_summary(whole_run):
 def test_operations_equal_the_plugins(whole_run):
     timeline, result, records, _ = whole_run
     for thread in result.plugin:
-        track = timeline.track(f"proxy (tid {thread.tid})")
+        track = proxy_track(timeline, thread.tid)
         operations = track.operations()
         found = Counter((each.details["peer"], each.name.split()[-1]) for each in operations)
         assert found == {(link.peer, link.direction): link.stops for link in thread.links}
@@ -85,7 +96,12 @@ def test_operations_equal_the_plugins(whole_run):
         sizes = rows(records, "net.bytes", tid=thread.tid)
         assert sum(each.details["bytes"] for each in operations) == sum(r["value"] for r in sizes)
         assert all(each.duration > 0 for each in operations)
-        assert len(track.children) > 1, "a send and its receive overlap"
+        comm, peer = result.comms[thread.rank][0].hash[:8], 1 - thread.rank
+        assert f"proxy of {comm} " in track.name
+        assert {(lane.name, op.name[-4:]) for lane in track.children for op in lane.slices} == {
+            (f"send to {peer} of {comm}", "send"),
+            (f"recv from {peer} of {comm}", "recv"),
+        }
         assert "before its GPU starts" in track.children[0].description
 
 
@@ -103,6 +119,71 @@ def test_calls_are_instants_and_equal_what_was_issued(whole_run):
             (c.details["comm"], c.details["rank"], c.details["datatype"]) for c in track.slices
         }
         assert details == {(comm.hash, rank, "float32")}
+
+
+def test_calls_and_their_operations_have_nccls_numbers(whole_run):
+    timeline, result, _, _ = whole_run
+    for thread in result.plugin:
+        track = proxy_track(timeline, thread.tid)
+        calls = calls_of(track.parent)
+        for name in "AllReduce", "AllGather":
+            numbers = [call.details["seq"] for call in calls if call.name == name]
+            assert numbers == list(range(len(numbers))) and len(numbers) > 10
+            sends = [op for op in track.operations() if op.name == f"{name} send"]
+            sends = sorted(
+                (op for op in sends if op.details["channel"] == 0), key=lambda o: o.start
+            )
+            # The first call of a trace could be the end of a group, for all that it shows.
+            assert [op.details.get("seq") for op in sends][1:] == numbers[1:]
+        exchanges = [e for e in calls + track.operations() if e.name.lower() in ("send", "recv")]
+        assert exchanges and not any("seq" in each.details or each.flows for each in exchanges)
+
+
+def test_a_flow_follows_each_collective_through_the_files_of_two_hosts(nccl, path):
+    """Two nodes with PXN, where an operation's call may be another process's."""
+    options = {"ops": ["AllReduce", "AllGather"], "comms": ["world", "reversed"], "sparse": True}
+    paths = [path, path.with_name("other")]
+    with Job(nccl, ranks=4, gpus=2, gap_us=1000, **options) as job, ExitStack() as stack:
+        job.pause(at=4)
+        tracers = []
+        for node, each in enumerate(paths):
+            pids = ",".join(map(str, job.node_pids(node)))
+            attach = Attach(
+                "-p", pids, "--exact", "--trace", each, env={"NCCLBPF_HOST": f"n{node}"}
+            )
+            tracers.append(stack.enter_context(attach))
+            attach.wait_armed(2)
+        job.pause(at=24)
+        for attach in tracers:
+            attach.stop()
+    timeline = Timeline(b"".join(each.read_bytes() for each in paths))
+    flows, made = defaultdict(list), {}
+    for call in (call for track in timeline.tracks for call in calls_of(track)):
+        (flow,) = call.flows
+        flows[flow].append(call)
+        collective = call.details["comm"][:8], call.name, call.details["seq"]
+        made[*collective, call.details["rank"]] = call
+    assert len(flows) >= 20
+    for calls in flows.values():
+        assert sorted(call.details["rank"] for call in calls) == [0, 1, 2, 3]
+        assert len({(c.details["comm"], c.name, c.details["seq"]) for c in calls}) == 1
+    numbered = 0
+    for lane in timeline.tracks:
+        if link := re.fullmatch(r"(?:send to|recv from) \d of (\w{8})(?:, for \d)?", lane.name):
+            for op in (op for op in lane.slices if "seq" in op.details):
+                collective = link[1], op.name.split()[0], op.details["seq"]
+                # It is posted after its call, and the rig waits for each call before the next.
+                assert min(made[*collective, rank].start for rank in range(4)) < op.start
+                later = [made.get((*collective[:2], collective[2] + 2, r)) for r in range(4)]
+                assert all(op.start < call.start for call in later if call)
+                numbered += 1
+    assert numbered > len(flows)
+
+
+def test_a_name_that_promises_json_gets_a_warning(path):
+    for name, is_misleading in ("t.json", True), ("t.pftrace", False):
+        done = tool.run("attach", "--trace", path.with_name(name), "--", "true")
+        assert ("binary protobuf" in done.stderr) == is_misleading
 
 
 def test_times_are_the_wall_clocks_and_nothing_is_marked_missing(whole_run):

@@ -19,6 +19,7 @@ class Slice:
     details: dict
     end: int | None = None
     instant: bool = False
+    flows: tuple = ()
 
     @property
     def duration(self):
@@ -111,7 +112,9 @@ class Timeline:
             value = getattr(each, kind)
             details[keys[each.name_iid]] = words[value] if kind == "string_value_iid" else value
         instant = event.type == Event.TYPE_INSTANT
-        begun = Slice(names[event.name_iid], time, details, instant=instant)
+        begun = Slice(
+            names[event.name_iid], time, details, instant=instant, flows=tuple(event.flow_ids)
+        )
         self._events[event.track_uuid].append((time, begun))
 
     @staticmethod

@@ -115,6 +115,20 @@ static void run(void *data)
 	sink_close(&timeline->packets.sink);
 }
 
+/* Perfetto goes by a file's content, but a person or another viewer goes by its name. */
+static void warn_of_misleading_name(const char *path)
+{
+	static const char *const endings[] = { ".json", ".jsonl", ".txt", ".csv", ".html", ".gz" };
+	const char *ending = strrchr(path, '.') ?: "";
+
+	for (size_t i = 0; i < ARRAY_LEN(endings); i++) {
+		if (!strcasecmp(ending, endings[i]))
+			log_warning(
+				"%s will be Perfetto's binary protobuf, whatever its name; open it in ui.perfetto.dev, and prefer the ending .pftrace",
+				path);
+	}
+}
+
 struct timeline *timeline_open(const char *path, struct tracer_options *options)
 {
 	struct timeline *timeline = xcalloc(1, sizeof(*timeline));
@@ -124,6 +138,7 @@ struct timeline *timeline_open(const char *path, struct tracer_options *options)
 		free(timeline);
 		return NULL;
 	}
+	warn_of_misleading_name(path);
 	/* Time keeping slews both clocks alike, so only a step of the wall clock changes this. */
 	packets->to_wall_ns = wall_ns() - now_ns();
 	timeline->own_pid = getpid();

@@ -147,6 +147,10 @@ static void put_event(struct packets *packets, uint32_t type, uint64_t track, ui
 	event.n_debug_annotations = details ? details->count : 0;
 	for (size_t i = 0; i < event.n_debug_annotations; i++)
 		annotate(packets, pointers[i] = &annotations[i], &details->items[i]);
+	if (details && details->flow) {
+		event.has_flow_ids = true;
+		event.flow_ids = details->flow;
+	}
 	packet.has_timestamp = true;
 	packet.timestamp = time_ns + packets->to_wall_ns;
 	packet.track_event = &event;

@@ -33,6 +33,7 @@ struct detail {
 struct details {
 	struct detail items[MAX_DETAILS];
 	size_t count;
+	uint64_t flow; /* joins the events that have the same one; 0 for none */
 };
 
 /* The id of the `number`th track below `parent`, which is packets->run at the top. */
