@@ -127,6 +127,10 @@ def test_the_man_page_has_every_command_and_option(installed):
     [
         (["d"], ["diagnose", "doctor"]),
         (["--v"], ["--version"]),
+        (["v"], ["version"]),
+        (["help", "d"], ["diagnose", "doctor"]),
+        (["help", "counters", "c"], ["check"]),
+        (["attach", "-d", "5"], ["5d", "5h", "5m", "5ms", "5s"]),
         (["counters", ""], ["check", "list"]),
         (["attach", "--ex"], ["--exact", "--extra-counters"]),
         (["serve", "--li"], ["--listen"]),

@@ -1,4 +1,5 @@
 #include "base/log.h"
+#include "base/progress.h"
 #include "base/task.h"
 #include "base/text.h"
 #include <errno.h>
@@ -26,6 +27,20 @@ static void enqueue(char *line)
 	pthread_cond_broadcast(&queue.changed);
 }
 
+/* Not through stdio, whose locks the program's exit would wait for. */
+static void write_text(const char *text)
+{
+	for (ssize_t done = 0, count = 1; count > 0 && text[done]; done += MAX(count, 0))
+		count = write(STDERR_FILENO, text + done, strlen(text + done));
+}
+
+static void write_line(const char *line)
+{
+	write_text(progress_hide());
+	write_text(line);
+	progress_unhide();
+}
+
 static void write_queued(UNUSED void *nothing)
 {
 	pthread_mutex_lock(&queue.lock);
@@ -35,9 +50,7 @@ static void write_queued(UNUSED void *nothing)
 
 		char *line = queue.lines[queue.written % MAX_QUEUED];
 		pthread_mutex_unlock(&queue.lock);
-		/* Not through stdio, whose locks the program's exit would wait for. */
-		for (ssize_t done = 0, count = 1; count > 0 && line[done]; done += MAX(count, 0))
-			count = write(STDERR_FILENO, line + done, strlen(line + done));
+		write_line(line);
 		free(line);
 		pthread_mutex_lock(&queue.lock);
 		queue.written++;
@@ -81,7 +94,7 @@ int log_in_background(void)
 static void emit(char *line)
 {
 	if (!queue.in_use) {
-		fputs(line, stderr);
+		write_line(line);
 		free(line);
 		return;
 	}

@@ -2,6 +2,7 @@
 #include "commands/attach.h"
 #include "analysis/findings.h"
 #include "base/log.h"
+#include "base/progress.h"
 #include "commands/stopper.h"
 #include "commands/timeline.h"
 #include "commands/workload.h"
@@ -235,7 +236,12 @@ static int run_tracer(struct attachment *run)
 	reading_free(&first);
 	stopper_begin(&run->stopper, run->tracer,
 		      options->duration_ns ? began_ns + options->duration_ns : UINT64_MAX);
+	/* Intervals, a command and a hook write to the terminal when they please. */
+	if (options->duration_ns && (!options->interval_ns || options->output) &&
+	    !options->command && !options->sentry.command)
+		progress_wait("tracing", options->duration_ns);
 	trace(run, began_ns);
+	progress_end();
 
 	int status = conclude(run);
 	/* What follows can wait without bound, for a file or a command, so a signal must end it. */

@@ -5,8 +5,9 @@
 enum { OPTION_PER_THREAD = 0x100, OPTION_SUMMARY, OPTION_TRACE };
 
 static const struct argp_option option_list[] = {
-	{ "duration", 'd', "SECONDS", 0, "Stop after this long", 0 },
-	{ "interval", 'I', "MS", 0, "Print what has changed every MS milliseconds", 0 },
+	{ "duration", 'd', "SECONDS", 0, "Stop after this long, such as 10 or 1m30s", 0 },
+	OPTION_SYNONYM("wait", 'w'),
+	{ "interval", 'I', "MS", 0, "Print what has changed this often, such as 500 or 2s", 0 },
 	{ "summary", OPTION_SUMMARY, NULL, 0, "With -I, also print the whole run at the end", 0 },
 	{ "event", 'e', "NAME,...", 0, "Show these counters; globs work", 0 },
 	{ "per-thread", OPTION_PER_THREAD, NULL, 0, "Add a row for each thread and peer", 0 },
@@ -59,10 +60,13 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 		state->child_inputs[3] = &options->sentry;
 		break;
 	case 'd':
-		options->duration_ns = parse_number("-d", value, 0.001, 1e8) * NS_PER_SEC;
+	case 'w':
+		options->duration_ns =
+			parse_duration("-d", value, NS_PER_SEC, NS_PER_MS, 1200 * NS_PER_DAY);
 		break;
 	case 'I':
-		options->interval_ns = parse_number("-I", value, 1, 1e9) * NS_PER_MS;
+		options->interval_ns =
+			parse_duration("-I", value, NS_PER_MS, NS_PER_MS, 12 * NS_PER_DAY);
 		break;
 	case 'e':
 		parse_counters(&options->figures.selection, value);

@@ -1,5 +1,6 @@
 /* `ncclbpf counters`: picks the verb. */
 #include "base/log.h"
+#include "base/spelling.h"
 #include "commands/commands.h"
 #include <string.h>
 
@@ -25,5 +26,8 @@ int command_counters(int argc, char **argv)
 		argv[1] = "ncclbpf counters check";
 		return command_counters_check(argc - 1, argv + 1);
 	}
+	const char *likely = likely_name(verb, (const char *[]){ "list", "check", NULL });
+	if (likely)
+		usage_error("counters: no verb '%s'; did you mean %s?", verb, likely);
 	usage_error("counters: say what to do: `counters list` or `counters check FILE...`");
 }

@@ -2,6 +2,7 @@
 #include "analysis/incidents/incidents.h"
 #include "backends/nccl/watch.h"
 #include "base/log.h"
+#include "base/progress.h"
 #include "commands/commands.h"
 #include "commands/snapshot_input.h"
 #include "views/summary.h"
@@ -11,13 +12,14 @@ enum { PROBLEMS_SHOWN = 10 };
 
 struct diagnose_options {
 	struct target target;
-	double wait_seconds;
+	uint64_t wait_ns;
 	bool wait_given, json;
 	path_list files;
 };
 
 static const struct argp_option options[] = {
 	{ "wait", 'w', "SECONDS", 0, "Watch for this long, or until everything has moved (10)", 0 },
+	OPTION_SYNONYM("duration", 'd'),
 	{ "json", 'j', NULL, 0, "Print JSON lines", 0 },
 	{ 0 },
 };
@@ -31,7 +33,9 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 		state->child_inputs[0] = &chosen->target;
 		return 0;
 	case 'w':
-		chosen->wait_seconds = parse_number("--wait", value, 0, MAX_WAIT_SECONDS);
+	case 'd':
+		chosen->wait_ns = parse_duration("--wait", value, NS_PER_SEC, 0,
+						 MAX_WAIT_SECONDS * NS_PER_SEC);
 		chosen->wait_given = true;
 		return 0;
 	case 'j':
@@ -107,6 +111,7 @@ static int judge_and_print(const struct fleet *fleet, const struct input *input,
 	bool any_fault = false;
 
 	find_verdicts(fleet, &verdicts);
+	progress_end();
 	vec_for_each (verdict, &verdicts) {
 		any_fault |= verdict->fault;
 		if (json) {
@@ -141,13 +146,12 @@ static bool read_node(const struct diagnose_options *chosen, struct fleet *fleet
 {
 	return require_privileges("diagnose") && !target_check(&chosen->target) &&
 	       load_this_node(&chosen->target,
-			      watch_node(&chosen->target, chosen->wait_seconds * NS_PER_SEC),
-			      fleet);
+			      watch_with_progress(&chosen->target, chosen->wait_ns), fleet);
 }
 
 int command_diagnose(int argc, char **argv)
 {
-	struct diagnose_options chosen = { .wait_seconds = DEFAULT_WAIT_SECONDS };
+	struct diagnose_options chosen = { .wait_ns = DEFAULT_WAIT_SECONDS * NS_PER_SEC };
 	struct fleet fleet = { .kind = RUN_OF_SNAPSHOT };
 	struct input input = fleet_input(&fleet);
 	int status = EXIT_ERROR;

@@ -3,6 +3,7 @@
 #include "model/note_owners.h"
 #include <errno.h>
 #include <limits.h>
+#include <math.h>
 #include <string.h>
 
 enum { OPTION_CGROUP = 0x1000, OPTION_JOB, OPTION_DEBUG_FILE, OPTION_BUDGET, OPTION_EXACT };
@@ -90,11 +91,43 @@ static error_t parse_budget_option(int key, char *value, struct argp_state *stat
 
 const struct argp budget_argp = { .options = budget_options, .parser = parse_budget_option };
 
+/* These come last, so a command's own option with the same letter wins. */
+static const struct argp_option fallback_options[] = {
+	{ NULL, 'h', NULL, OPTION_HIDDEN, NULL, 0 },
+	{ NULL, 'd', "TIME", OPTION_HIDDEN | OPTION_ARG_OPTIONAL, NULL, 0 },
+	OPTION_SYNONYM(NULL, 'w'),
+	OPTION_SYNONYM(NULL, 'I'),
+	{ 0 },
+};
+
+static error_t parse_fallback_option(int key, UNUSED char *value, struct argp_state *state)
+{
+	if (key == 'd' || key == 'w' || key == 'I')
+		usage_error(
+			"`%s` has no -%c; attach, diagnose and snapshot take -d or -w for how long to look, and attach and top take -I for how often",
+			state->name, key);
+	if (key != 'h')
+		return ARGP_ERR_UNKNOWN;
+	argp_state_help(state, state->out_stream, ARGP_HELP_STD_HELP);
+	return 0;
+}
+
 void parse_arguments(const struct argp *argp, int argc, char **argv, void *input)
 {
+	static const struct argp fallback = { .options = fallback_options,
+					      .parser = parse_fallback_option };
+	VEC(struct argp_child) children = { 0 };
+	struct argp whole = *argp;
+
+	for (const struct argp_child *child = argp->children; child && child->argp; child++)
+		*vec_push(&children) = *child;
+	vec_push(&children)->argp = &fallback;
+	vec_push(&children); /* ends the list */
+	whole.children = children.items;
 	argp_err_exit_status = EXIT_USAGE;
-	if (argp_parse(argp, argc, argv, ARGP_IN_ORDER, NULL, input))
+	if (argp_parse(&whole, argc, argv, ARGP_IN_ORDER, NULL, input))
 		exit(EXIT_USAGE);
+	vec_free(&children);
 }
 
 void parse_counters(struct selection *selection, const char *names)
@@ -121,6 +154,19 @@ double parse_number(const char *option, const char *text, double min, double max
 	if (end == text || *end || !(value >= min && value <= max))
 		usage_error("%s '%s': give a number from %.10g to %.10g", option, text, min, max);
 	return value;
+}
+
+uint64_t parse_duration(const char *option, const char *text, uint64_t bare_ns, uint64_t min_ns,
+			uint64_t max_ns)
+{
+	double ns = round(duration_parse(text, bare_ns));
+
+	if (!(ns >= min_ns && ns <= max_ns))
+		usage_error("%s '%s': give a time from %s to %s; the units are " DURATION_UNITS
+			    ", as in 1m30s, and a bare 1 is %s",
+			    option, text, duration_text(min_ns).text, duration_text(max_ns).text,
+			    duration_text(bare_ns).text);
+	return ns;
 }
 
 int finish_output(FILE *stream, const char *name, int status)

@@ -13,7 +13,6 @@ enum {
 };
 
 #define BYTES_PER_MB 1e6
-#define NS_PER_DAY (86400 * NS_PER_SEC)
 
 static const struct argp_option options[] = {
 	{ "record", OPTION_RECORD, "DIR", 0,
@@ -51,19 +50,20 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 		chosen->limits.bytes = parse_number("--record-size", value, 1, 1e6) * BYTES_PER_MB;
 		return 0;
 	case OPTION_RECORD_AGE:
-		chosen->limits.age_ns =
-			parse_number("--record-age", value, 0.001, 3650) * NS_PER_DAY;
+		chosen->limits.age_ns = parse_duration("--record-age", value, NS_PER_DAY,
+						       NS_PER_MINUTE, 3650 * NS_PER_DAY);
 		return 0;
 	case OPTION_STUCK_AFTER:
-		chosen->after_ns = parse_number("--stuck-after", value, 0, 86400) * NS_PER_SEC;
+		chosen->after_ns =
+			parse_duration("--stuck-after", value, NS_PER_SEC, 0, NS_PER_DAY);
 		chosen->is_asked_for = true;
 		return 0;
 	case OPTION_ON_STUCK:
 		chosen->command = value;
 		return 0;
 	case OPTION_ON_STUCK_LIMIT:
-		chosen->command_limit_ns =
-			parse_number("--on-stuck-limit", value, 0.1, 86400) * NS_PER_SEC;
+		chosen->command_limit_ns = parse_duration("--on-stuck-limit", value, NS_PER_SEC,
+							  100 * NS_PER_MS, NS_PER_DAY);
 		return 0;
 	case ARGP_KEY_END:
 		if (chosen->command && !chosen->after_ns)

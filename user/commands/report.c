@@ -1,6 +1,7 @@
 /* `ncclbpf report`: one summary from the `attach -j` output of many nodes. */
 #include "views/report.h"
 #include "base/log.h"
+#include "base/progress.h"
 #include "commands/commands.h"
 #include "records/records.h"
 
@@ -78,9 +79,11 @@ static int merge(const struct report_options *options, struct fleet *fleet, stru
 	struct report report;
 	int status = EXIT_ERROR;
 
+	progress_wait("merging", 0);
 	fleet_input_finish(input);
 	fleet_finish(fleet, options->job);
 	int error = report_make(&report, fleet);
+	progress_end();
 	input_report(input);
 	if (error) {
 		log_error(
@@ -99,15 +102,17 @@ static int merge(const struct report_options *options, struct fleet *fleet, stru
 
 int command_report(int argc, char **argv)
 {
-	static const struct argp argp = {
-		.options = option_list, .parser = parse_option, .args_doc = "FILE...", .doc = help
-	};
+	static const struct argp argp = { .options = option_list,
+					  .parser = parse_option,
+					  .args_doc = "FILE|DIR...",
+					  .doc = help };
 	struct report_options options = { 0 };
 	struct fleet fleet = { .kind = RUN_OF_TRACE };
 	struct input input = fleet_input(&fleet);
 	bool all_read = true;
 
 	parse_arguments(&argp, argc, argv, &options);
+	progress_read();
 	/* A file that cannot be read costs only its own hosts, and the exit status. */
 	vec_for_each (path, &options.files)
 		all_read &= !input_read(&input, *path);

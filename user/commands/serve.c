@@ -70,7 +70,7 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 		return 0;
 	case OPTION_KEEP:
 		exporter->options.keep_ended_ns =
-			parse_number("--keep", value, 1, 86400) * NS_PER_SEC;
+			parse_duration("--keep", value, NS_PER_SEC, NS_PER_SEC, NS_PER_DAY);
 		return 0;
 	case OPTION_METRICS:
 		exporter->is_lean = !strcasecmp(value, "lean");

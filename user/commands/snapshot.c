@@ -1,15 +1,18 @@
 /* `ncclbpf snapshot`: this node's ranks, and whether they move, as JSON lines. */
 #include "backends/nccl/watch.h"
+#include "base/progress.h"
 #include "commands/commands.h"
+#include "commands/snapshot_input.h"
 #include "records/records.h"
 
 struct snapshot_options {
 	struct target target;
-	double wait_seconds;
+	uint64_t wait_ns;
 };
 
 static const struct argp_option options[] = {
 	{ "wait", 'w', "SECONDS", 0, "Watch for this long, or until everything has moved (10)", 0 },
+	OPTION_SYNONYM("duration", 'd'),
 	{ "json", 'j', NULL, 0, "Accepted for uniformity: a snapshot is always JSON", 0 },
 	{ 0 },
 };
@@ -20,8 +23,9 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 
 	if (key == ARGP_KEY_INIT)
 		state->child_inputs[0] = &chosen->target;
-	else if (key == 'w')
-		chosen->wait_seconds = parse_number("--wait", value, 0, MAX_WAIT_SECONDS);
+	else if (key == 'w' || key == 'd')
+		chosen->wait_ns = parse_duration("--wait", value, NS_PER_SEC, 0,
+						 MAX_WAIT_SECONDS * NS_PER_SEC);
 	else if (key != 'j')
 		return ARGP_ERR_UNKNOWN;
 	return 0;
@@ -42,7 +46,7 @@ static void print_record(void *stream, struct json *record)
 
 int command_snapshot(int argc, char **argv)
 {
-	struct snapshot_options chosen = { .wait_seconds = DEFAULT_WAIT_SECONDS };
+	struct snapshot_options chosen = { .wait_ns = DEFAULT_WAIT_SECONDS * NS_PER_SEC };
 
 	parse_arguments(&argp, argc, argv, &chosen);
 	if (!require_privileges("snapshot") || target_check(&chosen.target))
@@ -50,7 +54,8 @@ int command_snapshot(int argc, char **argv)
 	/* A line at a time, so that snapshots that share a pipe do not cut into each other. */
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	/* A node with no ranks is news too: they may have died. */
-	struct run *snapshot = watch_node(&chosen.target, chosen.wait_seconds * NS_PER_SEC);
+	struct run *snapshot = watch_with_progress(&chosen.target, chosen.wait_ns);
+	progress_end();
 	vec_free(&chosen.target.pids);
 	if (!snapshot)
 		return EXIT_ERROR;

@@ -1,5 +1,7 @@
 #include "commands/snapshot_input.h"
+#include "backends/nccl/watch.h"
 #include "base/log.h"
+#include "base/progress.h"
 
 void refuse_target_with_files(const char *command, const struct target *target,
 			      const path_list *files)
@@ -8,6 +10,12 @@ void refuse_target_with_files(const char *command, const struct target *target,
 		usage_error(
 			"%s: -p, --cgroup and --debug-file choose processes, not snapshots; give them to `ncclbpf snapshot`",
 			command);
+}
+
+struct run *watch_with_progress(const struct target *target, uint64_t wait_ns)
+{
+	progress_wait("watching whether the ranks move", wait_ns);
+	return watch_node(target, wait_ns);
 }
 
 bool load_this_node(const struct target *target, struct run *snapshot, struct fleet *fleet)
@@ -36,8 +44,10 @@ static bool has_chosen(const struct fleet *fleet)
 bool load_files(const path_list *files, const char *job, struct input *input, struct fleet *fleet,
 		bool *all_read)
 {
+	progress_read();
 	vec_for_each (path, files)
 		*all_read &= !input_read(input, *path);
+	progress_wait("merging", 0);
 	fleet_input_finish(input);
 	input_report(input);
 	if (!fleet->runs.len && *all_read)

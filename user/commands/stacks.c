@@ -3,6 +3,7 @@
 #include "analysis/incidents/incidents.h"
 #include "backends/nccl/watch.h"
 #include "base/log.h"
+#include "base/progress.h"
 #include "commands/commands.h"
 #include "commands/snapshot_input.h"
 
@@ -68,6 +69,7 @@ static int merge_and_print(const struct fleet *fleet, const struct input *input,
 	uint64_t time_ns = 0;
 	size_t incidents = fleet->runs.len ? 0 : borrow_latest_incident(fleet, &recorded, &time_ns);
 
+	progress_end();
 	if (incidents > 1)
 		log_status(
 			"this is the latest of %zu incidents with snapshots, from %s; choose another with --job, or by its files",
@@ -95,6 +97,7 @@ static int merge_and_print(const struct fleet *fleet, const struct input *input,
 
 static bool read_node(const struct stacks_options *chosen, struct fleet *fleet)
 {
+	progress_wait("taking stacks", 0);
 	return require_privileges("stacks") && !target_check(&chosen->target) &&
 	       load_this_node(&chosen->target,
 			      watch_stacks(&chosen->target, chosen->tree.native ||

@@ -37,7 +37,8 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 		state->child_inputs[1] = &options->tracer.budget;
 		return 0;
 	case 'I':
-		options->interval_ns = parse_number("-I", value, 100, 60000) * NS_PER_MS;
+		options->interval_ns =
+			parse_duration("-I", value, NS_PER_MS, 100 * NS_PER_MS, NS_PER_MINUTE);
 		return 0;
 	case ARGP_KEY_ARG:
 		usage_error("top takes no argument such as '%s'; name processes with -p", value);
@@ -49,7 +50,7 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 static void parse(struct top_options *options, int argc, char **argv)
 {
 	static const struct argp_option own[] = {
-		{ "interval", 'I', "MS", 0, "Refresh every MS milliseconds (1000)", 0 },
+		{ "interval", 'I', "MS", 0, "Refresh this often, such as 500 or 2s (1000)", 0 },
 		{ 0 },
 	};
 	const struct argp_child children[] = { { .argp = &target_argp },

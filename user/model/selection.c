@@ -1,5 +1,5 @@
 #include "model/selection.h"
-#include <ctype.h>
+#include "base/spelling.h"
 #include <fnmatch.h>
 #include <string.h>
 
@@ -23,27 +23,6 @@ bool selection_has(const struct selection *selection, const struct counter *coun
 			return true;
 	}
 	return !selection->named.len;
-}
-
-/* Levenshtein's, ignoring case. `name` is one of ours, and so short. */
-static size_t edit_distance(const char *typed, const char *name)
-{
-	size_t length = strlen(name), row[64];
-
-	for (size_t j = 0; j <= length; j++)
-		row[j] = j;
-	for (; *typed; typed++) {
-		size_t diagonal = row[0]++;
-
-		for (size_t j = 1; j <= length; j++) {
-			size_t replaced =
-				diagonal + (tolower((unsigned char)*typed) != name[j - 1]);
-
-			diagonal = row[j];
-			row[j] = MIN(replaced, MIN(row[j], row[j - 1]) + 1);
-		}
-	}
-	return row[length];
 }
 
 const char *nearest_counter_name(const char *typed)

@@ -1,5 +1,6 @@
 #include "records/input.h"
 #include "base/log.h"
+#include "base/progress.h"
 #include "base/text.h"
 #include "records/failures.h"
 #include <errno.h>
@@ -234,6 +235,7 @@ int input_read_fd(struct input *input, int fd, const char *name)
 		size_t taken = 0;
 
 		held += got;
+		progress_add_bytes(got);
 		if (first && (problem = unusable_format(buffer, held)))
 			break;
 		if (first && held >= strlen(byte_order_mark) &&
