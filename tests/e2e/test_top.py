@@ -69,7 +69,10 @@ def test_a_row_for_each_rank_and_the_straggler_at_80_columns(nccl, terminal):
     rows = table(screen)
     assert [(int(row[0]), int(row[1])) for row in rows] == list(enumerate(job.pids))
     assert [row[-1] == "STRAGGLER" for row in rows] == [False, False, True]
-    assert "A straggler: rank 2" in screen
+    assert re.search(
+        rf"^ ! A straggler: rank 2 \(pid {job.pids[2]}\), .* wait \d+ %$", screen, re.M
+    )
+    assert "JOB" not in screen
     bars = [row[2] for row in rows]
     assert all(re.fullmatch(r"#*\+*=*\.*\?*", bar) and len(bar) >= 10 for bar in bars)
     # The late rank's proxy has nothing to do while the others spin for it.
@@ -102,7 +105,7 @@ def test_sorting_detail_help_and_resizing(nccl, terminal):
         terminal.wait(r"^> +2 ")
 
         terminal.tmux("resize-window", "-x", 140, "-y", 30)
-        assert len(terminal.wait(r"GPU JOB .* STATUS").splitlines()) == 30
+        assert len(terminal.wait(r"GPU STATES .* STATUS").splitlines()) == 30
         for width, height in (1, 1), (12, 3), (40, 12):
             terminal.tmux("resize-window", "-x", width, "-y", height)
         terminal.wait(lambda screen: "STRAGGLER" in screen and "PID" not in screen)
@@ -121,6 +124,50 @@ def test_ranks_come_hang_and_go(nccl, terminal):
             job.heal()
             terminal.wait(lambda screen: "STUCK" not in screen)
         terminal.wait(lambda screen: [row[-1] for row in table(screen)] == ["ended"] * 2)
+
+
+@pytest.mark.parametrize("ids", [("8812", "8813"), ("", "")], ids=["named", "unnamed"])
+def test_two_jobs_are_told_apart_at_80_columns(nccl, terminal, ids):
+    envs = [{"SLURM_JOB_ID": each} if each else {} for each in ids]
+    with (
+        Job(nccl, hang=(1, 5), env=envs[0], **SOCKET_RING) as hung,
+        Job(nccl, gap_us=5000, env=envs[1], **SOCKET_RING) as other,
+    ):
+        hung.wait_stuck()
+        other.wait_for(3)
+        terminal.start("-p", f"{hung.pid},{other.pid}", "-I", "200ms")
+        screen = terminal.wait(r"2 jobs[\s\S]*STUCK")
+        names = [ids[i] or f"pid {min(job.pids)}" for i, job in enumerate([hung, other])]
+        rows = re.findall(r"^[ >] +(\d) +(\d+) ((?:pid )?\d+) ", screen, re.M)
+        assert rows == [
+            (str(rank), str(pid), name)
+            for name, job in sorted(
+                zip(names, [hung, other], strict=True), key=lambda p: int(p[0].split()[-1])
+            )
+            for rank, pid in enumerate(job.pids)
+        ]
+        assert "STATUS" in screen
+        who = f"rank 0 ({'job 8812, ' if ids[0] else ''}pid {hung.pids[0]})"
+        assert f": {who}; run `ncclbpf diagnose`\n" in screen
+        terminal.keys("f")
+        terminal.wait(re.escape(f"Network operations of {who}"))
+
+
+def test_one_job_is_in_the_heading_and_a_finding_has_one_line(nccl, terminal):
+    options = {"comms": ["world", "reversed"], "late_cpu": (0, 20), "env": {"SLURM_JOB_ID": "8812"}}
+    with Job(nccl, **options, **SOCKET_RING) as job:
+        job.wait_for(3)
+        terminal.start("-p", job.pid, "-I", 300)
+        screen = terminal.wait("A straggler: rank 0")
+    assert screen.splitlines()[0].endswith("  job 8812") and "JOB" not in screen
+    assert screen.count(f"A straggler: rank 0 (pid {job.pids[0]})") == 1
+
+
+def test_the_manual_has_each_status_word():
+    source = (tool.ROOT / "user/views/top/table.c").read_text()
+    words = re.findall(r'\[STATUS_\w+\] = "(\w+)"', source)
+    manual = (tool.ROOT / "docs/top.md").read_text()
+    assert len(words) >= 6 and [word for word in words if f"| `{word}" not in manual] == []
 
 
 def test_a_mismatch_outlasts_the_screen_and_the_terminal_is_restored(nccl, terminal):

@@ -1,4 +1,6 @@
 #include "analysis/board.h"
+#include "base/union_find.h"
+#include <stdio.h>
 #include <string.h>
 
 /* However short the interval, no more readings than one in this time are kept. */
@@ -174,6 +176,89 @@ static void free_entries(struct board *board)
 	vec_free(&board->entries);
 }
 
+/* ---- Jobs ---- */
+
+/* Steps of one Slurm job number their ranks apart, so where there are several, each is a job. */
+static void name_by_id(const struct board *board, struct board_entry *entry)
+{
+	const struct job *job = &entry->library->job;
+	bool has_other_step = false;
+
+	vec_for_each (other, &board->entries) {
+		const struct job *others = &other->library->job;
+
+		has_other_step |= *job->slurm_step && !strcmp(job->slurm_job, others->slurm_job) &&
+				  strcmp(job->slurm_step, others->slurm_step) != 0;
+	}
+	snprintf(entry->job, sizeof(entry->job), "%s%s%s", job_name(job), has_other_step ? "." : "",
+		 has_other_step ? job->slurm_step : "");
+	entry->has_job_id = *entry->job;
+}
+
+/* An entry, among those that it shares a communicator or a launch with. */
+struct job_member {
+	struct job_member *leader;
+	bool has_ties;
+	pid_t lowest; /* of the set, in its root */
+};
+
+static void tie(struct hashmap *first_with, uint64_t shared, struct job_member *member)
+{
+	if (!shared)
+		return;
+
+	void **first = hashmap_slot(first_with, KEY(shared));
+	*first = *first ?: member;
+	unite(*first, member);
+	member->has_ties = true;
+}
+
+static void name_by_ties(struct board *board)
+{
+	struct board_entry *entries = board->entries.items;
+	size_t count = board->entries.len;
+	struct job_member *members = xcalloc(count, sizeof(*members));
+	struct hashmap first_with = { 0 };
+
+	for (size_t i = 0; i < count; i++) {
+		if (entries[i].has_job_id)
+			continue;
+		tie(&first_with, entries[i].library->trainer.launch, &members[i]);
+		vec_for_each (timing, &board->latest.timings) {
+			if (timing->who.pid == entries[i].library->who.pid)
+				tie(&first_with, timing->who.comm, &members[i]);
+		}
+	}
+	for (size_t i = 0; i < count; i++) {
+		struct job_member *root = leader_of(&members[i]);
+		pid_t pid = entries[i].library->who.pid;
+
+		root->lowest = MIN(root->lowest ?: pid, pid);
+	}
+	for (size_t i = 0; i < count; i++) {
+		if (members[i].has_ties)
+			snprintf(entries[i].job, sizeof(entries[i].job), "pid %d",
+				 leader_of(&members[i])->lowest);
+	}
+	hashmap_free(&first_with, NULL);
+	free(members);
+}
+
+static void name_jobs(struct board *board)
+{
+	struct hashmap names = { 0 };
+
+	vec_for_each (entry, &board->entries)
+		name_by_id(board, entry);
+	name_by_ties(board);
+	vec_for_each (entry, &board->entries) {
+		if (*entry->job)
+			hashmap_add(&names, TEXT_KEY(entry->job));
+	}
+	board->job_count = names.len;
+	hashmap_free(&names, NULL);
+}
+
 /* ---- Readings ---- */
 
 /* Without the histograms, which are most of a reading and which no finding needs. */
@@ -227,6 +312,7 @@ void board_update(struct board *board, struct reading *reading)
 	judge(board);
 	make_entries(board);
 	fill_entries(board);
+	name_jobs(board);
 	board->had_entries |= board->entries.len > 0;
 }
 

@@ -21,6 +21,9 @@ enum status {
 struct board_entry {
 	const struct row *library; /* in the latest reading */
 	int gpu, rank; /* -1 if not known; the rank is the trainer's, else its job rank */
+	/* Its job's id. Without one, "pid 811" by the job's lowest, or "" if it has no ranks. */
+	char job[96];
+	bool has_job_id;
 	enum status status;
 	/* What happened in the last refresh. */
 	VEC(const struct row *) rows;
@@ -35,6 +38,7 @@ struct board {
 	struct reading judged; /* since JUDGED_NS ago */
 	VEC(struct reading) past;
 	VEC(struct board_entry) entries;
+	size_t job_count; /* that the entries have */
 	finding_list findings;
 	bool had_entries; /* at any time */
 };

@@ -33,7 +33,7 @@ static const struct column {
 	[RANK] = { "", "RANK", 5, 0, spell_number },
 	[PID] = { "", "PID", 7, 44, spell_number },
 	[GPU] = { "", "GPU", 3, 90, spell_number },
-	[JOB] = { "", "JOB", 10, 110, NULL },
+	[JOB] = { "", "JOB", 0, 36, NULL }, /* as wide as its names */
 	[BAR] = { "", "STATES", 10, 0, NULL },
 	[ACTIVE] = { "ACT", "%", 3, 0, spell_percent },
 	[CALLS] = { "CALLS", "/s", 5, 50, spell_rate },
@@ -104,7 +104,7 @@ static int compare_in(const struct board *board, const struct board_entry *a,
 	int result = order.column > JOB ? COMPARE(right, left) : COMPARE(left, right);
 
 	if (order.column == JOB)
-		result = strverscmp(job_name(&a->library->job), job_name(&b->library->job));
+		result = strverscmp(a->job, b->job);
 	else if (isnan(left) || isnan(right)) /* last, either way round */
 		return !!isnan(left) - !!isnan(right);
 	return order.reversed ? -result : result;
@@ -113,9 +113,14 @@ static int compare_in(const struct board *board, const struct board_entry *a,
 static int compare_entries(const void *a, const void *b, void *context)
 {
 	const struct sorting *sorting = context;
-	const struct order orders[] = {
-		sorting->order, { RANK, false }, { PID, false }, { GPU, false }
-	};
+	/* A rank means something only within its job, so that order keeps each job together. */
+	const struct order by_job = { JOB, false };
+	const struct order orders[] = { sorting->order.column == RANK ? by_job : sorting->order,
+					sorting->order,
+					by_job,
+					{ RANK, false },
+					{ PID, false },
+					{ GPU, false } };
 	int result = 0;
 
 	for (size_t i = 0; !result && i < ARRAY_LEN(orders); i++)
@@ -132,44 +137,64 @@ void table_sort(struct board *board, struct order order)
 			compare_entries, &sorting);
 }
 
-size_t table_next_column(size_t column, int step, int width)
+/* 0 unless there are several jobs to tell apart. */
+static int job_width(const struct board *board)
 {
-	do
-		column = (column + COLUMNS + step) % COLUMNS;
-	while (columns[column].needs > width);
-	return column;
+	size_t longest = strlen(columns[JOB].title);
+
+	vec_for_each (entry, &board->entries)
+		longest = MAX(longest, strlen(entry->job));
+	return board->job_count > 1 ? MIN(longest, MAX_JOB_WIDTH) : 0;
 }
 
-/* 0 if it is not shown. Each column has a blank, or a mark, before it. */
-static int width_of(enum column_id column, int page_width)
+/*
+ * 0 if it is not shown. Each column has a blank, or a mark, before it. JOB takes its room first,
+ * and the others fit into the rest as into a narrower terminal.
+ */
+static int width_of(const struct board *board, enum column_id column, int page_width)
 {
-	int spare = page_width;
+	int job = job_width(board);
 
-	if (columns[column].needs > page_width)
+	job = page_width > columns[JOB].needs + job ? job : 0;
+	if (column == JOB)
+		return job;
+
+	int room = page_width - (job ? job + 1 : 0), spare = room;
+	if (columns[column].needs > room)
 		return 0;
 	if (column != BAR)
 		return columns[column].width;
 	for (const struct column *each = columns; each < columns + COLUMNS; each++)
-		spare -= each->needs <= page_width ? each->width + 1 : 0;
+		spare -= each->width && each->needs <= room ? each->width + 1 : 0;
 	return MIN(columns[BAR].width + MAX(spare, 0), MAX_BAR);
 }
 
-static void add_cell(struct page *page, enum column_id column, enum style style, const char *text)
+size_t table_next_column(const struct board *board, size_t column, int step, int width)
 {
-	int width = width_of(column, page->width);
+	do
+		column = (column + COLUMNS + step) % COLUMNS;
+	while (!width_of(board, column, width));
+	return column;
+}
+
+static void add_cell(struct page *page, const struct board *board, enum column_id column,
+		     enum style style, const char *text)
+{
+	int width = width_of(board, column, page->width);
 
 	page_add(page, style, columns[column].spell ? "%*.*s" : "%-*.*s", width, width, text);
 }
 
-void table_header(struct page *page, struct order order)
+void table_header(struct page *page, const struct board *board, struct order order)
 {
 	for (int line = 0; line < TABLE_HEADER_LINES; line++) {
 		page_blank(page);
 		for (enum column_id column = 0; column < COLUMNS; column++) {
-			if (!width_of(column, page->width))
+			if (!width_of(board, column, page->width))
 				continue;
 			page_add(page, STYLE_HEADER, " ");
-			add_cell(page, column, column == order.column ? STYLE_SORTED : STYLE_HEADER,
+			add_cell(page, board, column,
+				 column == order.column ? STYLE_SORTED : STYLE_HEADER,
 				 line ? columns[column].title : columns[column].above);
 		}
 	}
@@ -216,21 +241,22 @@ void table_line(struct page *page, const struct board *board, const struct board
 
 	page_blank(page);
 	for (enum column_id column = 0; column < COLUMNS; column++) {
-		if (!width_of(column, page->width))
+		if (!width_of(board, column, page->width))
 			continue;
 		page_add(page, style, "%s", selected && !column ? ">" : " ");
 		if (column == STATUS)
 			add_status(page, entry);
 		else if (column == JOB)
-			add_cell(page, column, style, job_name(&entry->library->job));
+			add_cell(page, board, column, style, *entry->job ? entry->job : "-");
 		else if (column == RANK && !library->has_ranks)
-			add_cell(page, column, style, library->name);
+			add_cell(page, board, column, style, library->name);
 		else if (column == BAR && entry->thread_count)
-			add_bar(page, &entry->threads, width_of(BAR, page->width));
+			add_bar(page, &entry->threads, width_of(board, BAR, page->width));
 		else if (column == BAR)
-			add_cell(page, column, style, entry->library->ended ? "" : "no proxy");
+			add_cell(page, board, column, style,
+				 entry->library->ended ? "" : "no proxy");
 		else
-			add_cell(page, column, style,
+			add_cell(page, board, column, style,
 				 columns[column].spell(value_in(board, entry, column)).text);
 	}
 }

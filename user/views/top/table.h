@@ -13,10 +13,10 @@ enum { TABLE_HEADER_LINES = 2 };
 
 void table_sort(struct board *board, struct order order);
 /* The next column to the right (1) or left (-1) that is shown at this width. */
-size_t table_next_column(size_t column, int step, int width);
+size_t table_next_column(const struct board *board, size_t column, int step, int width);
 
 struct label table_order_name(struct order order);
 
-void table_header(struct page *page, struct order order);
+void table_header(struct page *page, const struct board *board, struct order order);
 void table_line(struct page *page, const struct board *board, const struct board_entry *entry,
 		bool selected);

@@ -2,6 +2,7 @@
 #include "model/nccl.h"
 #include "model/note_owners.h"
 #include "model/row_type.h"
+#include "views/top/headlines.h"
 #include "views/top/values.h"
 #include <inttypes.h>
 #include <math.h>
@@ -9,50 +10,48 @@
 
 /* ---- Findings and notes ---- */
 
-static bool write_stuck(struct page *page, const struct board *board,
-			const struct board_entry *only)
+static void write_stuck(struct page *page, const struct board *board, const entry_list *stuck)
 {
-	VEC(int) ranks = { 0 };
-	uint64_t longest = 0;
-
-	vec_for_each (entry, &board->entries) {
-		if ((only && entry != only) || !proxy_is_stuck(&entry->threads))
-			continue;
-		longest = MAX(longest, entry->threads.stuck_ns);
-		if (entry->rank >= 0)
-			*vec_push(&ranks) = entry->rank;
-	}
-	if (!longest)
-		return false;
-	char *which = text_ranges(ranks.items, ranks.len, 8);
 	char *text = xasprintf(
-		"Network operations%s%s have not moved for %s. A stuck rank may only be waiting for another: `ncclbpf diagnose` names the cause.",
-		!ranks.len	 ? ""
-		: ranks.len == 1 ? " of rank "
-				 : " of ranks ",
-		which, spell_age(longest).text);
+		"Network operations of %s have not moved for %s. A stuck rank may only be waiting for another: `ncclbpf diagnose` names the cause.",
+		entries_phrase(board, stuck).text, spell_age(entries_stuck_ns(stuck)).text);
 
 	page_paragraph(page, STYLE_WARNING, " ! ", text);
 	free(text);
-	free(which);
-	vec_free(&ranks);
-	return true;
 }
 
-bool write_findings(struct page *page, const struct board *board, const struct board_entry *entry,
-		    bool with_advice)
+static void write_finding(struct page *page, const struct board *board,
+			  const struct finding *finding)
 {
-	bool any = write_stuck(page, board, entry);
+	entry_list named = entries_named(board, finding);
+	char *text = board->job_count > 1 && named.len && named.items[0]->has_job_id
+			     ? xasprintf("Job %s: %s", named.items[0]->job, finding->summary)
+			     : xstrdup(finding->summary);
 
-	vec_for_each (finding, &board->findings) {
-		if (entry && !entry_is_named(entry, finding))
-			continue;
-		page_paragraph(page, STYLE_WARNING, " ! ", finding->summary);
-		if (with_advice && finding->advice)
-			page_paragraph(page, STYLE_PLAIN, "   ", finding->advice);
-		any = true;
+	page_paragraph(page, STYLE_WARNING, " ! ", text);
+	page_paragraph(page, STYLE_PLAIN, "   ", finding->advice ?: "");
+	free(text);
+	vec_free(&named);
+}
+
+bool write_findings(struct page *page, const struct board *board, const struct board_entry *entry)
+{
+	size_t lines_before = page->lines.len;
+
+	if (entry && proxy_is_stuck(&entry->threads))
+		write_stuck(page, board, &(entry_list){ .items = &entry, .len = 1 });
+	for (size_t i = 0; !entry && i < board->entries.len; i++) {
+		entry_list stuck = entries_stuck_with(board, &board->entries.items[i]);
+
+		if (stuck.len)
+			write_stuck(page, board, &stuck);
+		vec_free(&stuck);
 	}
-	return any;
+	vec_for_each (finding, &board->findings) {
+		if (!entry || entry_is_named(entry, finding))
+			write_finding(page, board, finding);
+	}
+	return page->lines.len > lines_before;
 }
 
 /* Each text once, after the pids that it is about. */
@@ -216,13 +215,13 @@ void write_detail(struct page *page, const struct board *board, const struct boa
 		page_add(page, STYLE_TITLE, "GPU %d, ", entry->gpu);
 	page_add(page, STYLE_TITLE, "%s %s", library->library->type->name,
 		 library->library->version);
-	if (*job_name(&library->job))
-		page_add(page, STYLE_TITLE, ", job %s", job_name(&library->job));
+	if (entry->has_job_id)
+		page_add(page, STYLE_TITLE, ", job %s", entry->job);
 	if (library->ended) {
 		page_line(page, STYLE_PLAIN, " It has ended.");
 		return;
 	}
-	write_findings(page, board, entry, true);
+	write_findings(page, board, entry);
 	for (size_t i = 0; i < ARRAY_LEN(sections); i++)
 		write_section(page, board, entry, &sections[i]);
 	page_blank(page);
@@ -240,6 +239,7 @@ static const char *const help[][2] = {
 	{ "Space", "Freeze the figures, or let them go on" },
 	{ "Esc, q", "Back to the table; quit" },
 	{ "Columns, over the last refresh; - is a figure that could not be seen" },
+	{ "JOB", "With several jobs: its id, or else the lowest pid of its ranks" },
 	{ "STATES",
 	  "The proxy threads' time: # active, + append (taking new work), = idle (spinning without progress), . sleep, ? unknown" },
 	{ "ACT%", "The active part of that time" },
@@ -254,6 +254,7 @@ static const char *const help[][2] = {
 	{ "STRAGGLER", "Comes late to collectives, and the others wait" },
 	{ "CANDIDATE", "It or an NVLink neighbour does, and nothing shows which" },
 	{ "STARVED", "Its proxy waits for a CPU" },
+	{ "ended", "Its process has exited" },
 	{ "perturbed", "The probes took over 5 % of a thread while they were in" },
 };
 

@@ -3,9 +3,8 @@
 #include "analysis/board.h"
 #include "views/top/page.h"
 
-/* The findings and the stuck ranks: all, or one entry's. False if there are none. */
-bool write_findings(struct page *page, const struct board *board, const struct board_entry *entry,
-		    bool with_advice);
+/* The findings in full and the stuck ranks: all, or one entry's. False if there are none. */
+bool write_findings(struct page *page, const struct board *board, const struct board_entry *entry);
 /* What could not be seen: all, or what concerns one entry. */
 void write_notes(struct page *page, const struct board *board, const struct board_entry *entry);
 

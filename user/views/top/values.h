@@ -4,6 +4,8 @@
 #include "model/reading.h"
 #include "views/top/page.h"
 
+enum { MAX_JOB_WIDTH = 12 }; /* as much of a job's name as `list` shows */
+
 /* The counter of that name, for a row or a sum of rows. */
 double value_of(const char *counter, const struct row *row);
 /* The same, a second. */

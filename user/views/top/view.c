@@ -1,5 +1,6 @@
 #include "views/top/view.h"
 #include "model/figures.h"
+#include "views/top/headlines.h"
 #include "views/top/texts.h"
 #include "views/top/values.h"
 #include <inttypes.h>
@@ -58,7 +59,7 @@ void view_act(struct view *view, const struct board *board, enum keystroke actio
 	case KEYSTROKE_RIGHT:
 		if (view->place == PLACE_TABLE)
 			view->order =
-				(struct order){ table_next_column(view->order.column,
+				(struct order){ table_next_column(board, view->order.column,
 								  action == KEYSTROKE_LEFT ? -1 : 1,
 								  view->width),
 						false };
@@ -90,6 +91,20 @@ void view_act(struct view *view, const struct board *board, enum keystroke actio
 
 /* ---- Layout ---- */
 
+static void write_jobs(struct page *page, const struct board *board)
+{
+	if (board->job_count > 1) {
+		page_add(page, STYLE_TITLE, "  %zu jobs", board->job_count);
+		return;
+	}
+	vec_for_each (entry, &board->entries) {
+		if (entry->has_job_id) {
+			page_add(page, STYLE_TITLE, "  job %s", entry->job);
+			return;
+		}
+	}
+}
+
 static void write_title(struct page *page, const struct view *view, const struct board *board)
 {
 	const struct reading *change = &board->change;
@@ -105,6 +120,7 @@ static void write_title(struct page *page, const struct view *view, const struct
 		page_add(page, STYLE_PLAIN, "  ");
 	}
 	page_add(page, STYLE_TITLE, "%s", host_name());
+	write_jobs(page, board);
 	page_blank(page);
 	if (!overhead.seen[TOTAL_LIFETIME])
 		return;
@@ -136,7 +152,9 @@ static void write_nothing(struct page *page, const struct board *board)
 static void write_report(struct page *page, const struct board *board, const message_list *messages,
 			 bool whole)
 {
-	if (!write_findings(page, board, NULL, whole) && board->entries.len)
+	bool any = whole ? write_findings(page, board, NULL) : write_headlines(page, board);
+
+	if (!any && board->entries.len)
 		page_line(page, STYLE_PLAIN, " No finding in the last %.0f s.",
 			  MAX(1e-9 * board->judged.elapsed_ns, 1));
 	write_notes(page, board, NULL);
@@ -162,7 +180,7 @@ static void write_table(struct page *page, struct view *view, const struct board
 	if (view->selected >= view->first_entry + shown)
 		view->first_entry = view->selected + 1 - shown;
 
-	table_header(page, view->order);
+	table_header(page, board, view->order);
 	for (size_t i = view->first_entry; i < view->first_entry + shown; i++)
 		table_line(page, board, &board->entries.items[i], i == view->selected);
 	page_line(page, STYLE_PLAIN, " ");
