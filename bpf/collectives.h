@@ -34,18 +34,19 @@ static __always_inline __u8 numbered_function(__u8 collective)
 }
 
 /* Communicators that share a proxy share its count, which then tells no call from another. */
-static __always_inline void add_counts(struct timeline_work *work, const struct control *control,
-				       const struct call_event *call, __u64 comm, __u64 shared)
+static __always_inline void add_op_count(struct timeline_work *work, const struct control *control,
+					 __u64 comm)
 {
-	__u64 proxy;
+	__u64 proxy, shared;
 	__u32 users;
 
-	work->launched = call->launched;
-	work->function = call->function;
-	work->counts = COUNTS_LAUNCHES | (call->graphed ? COUNTS_GRAPHED : 0);
-	if (read_field(&proxy, control, comm, COMM_PROXY) &&
-	    read_field(&users, control, proxy, PROXY_USERS) && users == 1 &&
-	    read_field(&work->op_count, control, shared, SHARED_COLL_OP_COUNT))
+	if (!read_field(&proxy, control, comm, COMM_PROXY) ||
+	    !read_field(&users, control, proxy, PROXY_USERS))
+		return;
+	if (users > 1)
+		work->counts |= COUNTS_SHARED;
+	else if (read_field(&shared, control, comm, COMM_SHARED) &&
+		 read_field(&work->op_count, control, shared, SHARED_COLL_OP_COUNT))
 		work->counts |= COUNTS_OPERATIONS;
 }
 
@@ -73,8 +74,11 @@ static __always_inline void report_call(const struct hit *hit, struct timeline_w
 	call.graphed = graph_plans != 0;
 	if (output(&events, EVENT_RING_BYTES, &call, sizeof(call)))
 		count_loss(hit->control, LOSS_RING);
-	if (timeline_bytes)
-		add_counts(work, hit->control, &call, comm, shared);
+	if (timeline_bytes) {
+		work->launched = call.launched;
+		work->function = function;
+		work->counts = COUNTS_LAUNCHES | (call.graphed ? COUNTS_GRAPHED : 0);
+	}
 }
 
 /* RCCL builds some collectives from its own public calls. Its sites have the entry's stack. */
@@ -152,6 +156,7 @@ static __noinline void on_collective(const struct hit *hit)
 	if (timeline_bytes) {
 		work.event.time_ns = bpf_ktime_get_ns();
 		work.event.window = hit->window;
+		add_op_count(&work, hit->control, comm);
 		emit_timeline(hit->thread, hit->control, &work.event, sizeof(work));
 	}
 }

@@ -216,6 +216,7 @@ enum {
 	COUNTS_LAUNCHES = 1,
 	COUNTS_OPERATIONS = 2,
 	COUNTS_GRAPHED = 4, /* as in struct call_event */
+	COUNTS_SHARED = 8,  /* several communicators have this call's proxy */
 };
 
 /* A call, or an operation that has finished. */

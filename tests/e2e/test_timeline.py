@@ -143,7 +143,7 @@ def test_a_flow_follows_each_collective_through_the_files_of_two_hosts(nccl, pat
     """Two nodes with PXN, where an operation's call may be another process's."""
     options = {"ops": ["AllReduce", "AllGather"], "comms": ["world", "reversed"], "sparse": True}
     paths = [path, path.with_name("other")]
-    with Job(nccl, ranks=4, gpus=2, gap_us=1000, **options) as job, ExitStack() as stack:
+    with Job(nccl, ranks=4, gpus=2, nics=1, gap_us=1000, **options) as job, ExitStack() as stack:
         job.pause(at=4)
         tracers = []
         for node, each in enumerate(paths):
@@ -178,6 +178,22 @@ def test_a_flow_follows_each_collective_through_the_files_of_two_hosts(nccl, pat
                 assert all(op.start < call.start for call in later if call)
                 numbered += 1
     assert numbered > len(flows)
+    assert any(", for " in lane.name for lane in timeline.tracks)
+
+
+def test_operations_on_a_shared_proxy_claim_no_communicator(nccl, path):
+    options = {"comms": ["world", "reversed"], "split_share": True, "gap_us": 1000}
+    with Job(nccl, **options, **SOCKET_RING) as job:
+        job.pause(at=4)
+        with Attach("-p", job.pid, "--exact", "--trace", path) as attach:
+            attach.wait_armed(2)
+            job.pause(at=14)
+            attach.stop()
+    tracks = read(path).tracks
+    lanes = [track for track in tracks if track.name.startswith(("send", "recv"))]
+    assert lanes and all(re.fullmatch(r"(send to|recv from) \d", lane.name) for lane in lanes)
+    assert not any("seq" in op.details for lane in lanes for op in lane.slices)
+    assert all(call.flows for track in tracks for call in calls_of(track))
 
 
 def test_a_name_that_promises_json_gets_a_warning(path):

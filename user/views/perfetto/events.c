@@ -45,6 +45,7 @@ static void take_call(struct trace_builder *builder, const struct thread_tracks 
 {
 	bool trusted = thread->process->trusted;
 
+	thread->process->shares_proxies |= trusted && call->counts & COUNTS_SHARED;
 	if (trusted && call->key.comm)
 		sequences_add_call(&builder->sequences, call, thread->calls);
 	else
@@ -56,6 +57,8 @@ static void take_call(struct trace_builder *builder, const struct thread_tracks 
 static void write_operation(struct trace_builder *builder, struct thread_tracks *thread,
 			    const struct timeline_work *op)
 {
+	if (thread->process->shares_proxies && thread->op_tracks.comm)
+		op_tracks_name(&thread->op_tracks, &(struct rank_id){ .rank = NOT_KNOWN });
 	put_operation(builder->packets, &thread->op_tracks, op,
 		      sequence_of_operation(&builder->sequences, thread->op_tracks.comm, op),
 		      thread->process->trusted);

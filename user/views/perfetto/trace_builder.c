@@ -90,7 +90,8 @@ static void follow_row(struct trace_builder *builder, const struct reading *read
 	tracks_name_thread(builder, thread, row,
 			   numbering ? leading_rank(&numbering->who) : NOT_KNOWN);
 	if (row->who.comm) {
-		op_tracks_name(&thread->op_tracks, &row->who);
+		if (!thread->process->shares_proxies)
+			op_tracks_name(&thread->op_tracks, &row->who);
 		tracks_release_ops(builder, thread);
 	}
 	vec_for_each (each, &thread->process->windows) {

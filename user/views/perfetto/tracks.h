@@ -45,6 +45,7 @@ struct process_tracks {
 	uint64_t began_ns, changed_ns;
 	uint64_t lost, lost_ns; /* the count, and the reading at which it last grew */
 	bool trusted;		/* what the probes read from NCCL's structures may be shown */
+	bool shares_proxies;	/* among communicators, so no operation is known to be of one */
 	struct process_survey survey;
 };
 

@@ -63,6 +63,8 @@ void write_notes(struct page *page, const struct board *board, const struct boar
 		VEC(int) pids = { 0 };
 		bool wanted = !entry || !note->pid, first = true;
 
+		if (!strcmp(note->code, "stuck")) /* the findings have said it */
+			continue;
 		vec_for_each (same, &judged->notes) {
 			if (strcmp(same->text, note->text) != 0)
 				continue;
