@@ -15,6 +15,11 @@ def address(node: int) -> str:
     return f"10.77.0.{node + 1}"
 
 
+def _bucket(mbps: float) -> str:
+    """Its queue is long enough to drop nothing."""
+    return f"tbf rate {round(1000 * mbps)}kbit burst 20kb limit 16mb"
+
+
 class Switch:
     """`paths` is for the rig's `networks` option. The namespaces end with the `with` block."""
 
@@ -81,6 +86,14 @@ class Switch:
             f"link set {name}-far up",
             f"link set {name} up",
         )
+
+    def limit_sends(self, node: int, mbps: float) -> None:
+        """In the node's own queue, as a slow adapter would."""
+        self._run(node, "tc", f"qdisc replace dev eth0 root {_bucket(mbps)}")
+
+    def limit_port(self, node: int, mbps: float) -> None:
+        """What the switch passes on to the node. The senders' kernels see nothing of that queue."""
+        self._run(-1, "tc", f"qdisc replace dev port{node} root {_bucket(mbps)}")
 
     def set_port_mtu(self, node: int, mtu: int) -> None:
         """Of the switch's port alone, which then drops larger frames and tells nobody."""

@@ -323,17 +323,17 @@ class Job:
         assert not error, error
         return answer
 
-    def _ask_all(self, request: str, *arguments: object) -> list[Any]:
+    def ask_all(self, request: str, *arguments: object) -> list[Any]:
         return [self._ask(rank, request, *arguments) for rank in range(self.ranks)]
 
     def _allow(self, limit: int, **orders: object) -> None:
         self._steps = limit
-        self._ask_all("order", {"limit": limit, **orders})
+        self.ask_all("order", {"limit": limit, **orders})
 
     def stop(self) -> None:
         """Brings all ranks to rest after the same step."""
         if self._steps == ENDLESS:
-            self._allow(max(self._ask_all("halt")))
+            self._allow(max(self.ask_all("halt")))
         self.wait_for(self._steps)
 
     def run(self, workload: str, steps: int = 1) -> None:
@@ -351,10 +351,14 @@ class Job:
         self.run(workload)
         self._allow(ENDLESS)
 
+    def set_orders(self, **orders: object) -> None:
+        """For the workloads to read, from their next step on."""
+        self.ask_all("order", orders)
+
     def set_timeout(self, seconds: float) -> None:
         """Changes PyTorch's timeout of the groups that exist, for their calls from now on."""
         self.wait_ready()
-        self._ask_all("set_timeout", seconds)
+        self.ask_all("set_timeout", seconds)
 
     def finish(self) -> None:
         """Lets the ranks destroy their groups and exit, and asserts that all ended well."""
@@ -393,7 +397,7 @@ class Job:
 
     def heal(self) -> None:
         """Ends the planted fault, and waits until the ranks have completed their steps."""
-        self._ask_all("heal")
+        self.ask_all("heal")
         self.wait_ready()
         self.stop()
 

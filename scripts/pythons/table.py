@@ -29,6 +29,8 @@ FIELDS: dict[str, dict[int, str | None]] = {
         11: "PyInterpreterState.threads.head @interpreter_state.threads_head",
     },
     "INTERPRETER_GIL": {12: "PyInterpreterState.ceval.gil @interpreter_state.ceval_gil"},
+    "INTERPRETER_GC": {10: "PyInterpreterState.gc @interpreter_state.gc"},
+    "GC_COLLECTING": {10: "Gc.collecting @gc.collecting"},
     "GIL_HOLDER": {10: "Gil.last_holder"},
     "GIL_LOCKED": {10: "Gil.locked"},
     "THREAD_PREVIOUS": {10: "PyThreadState.prev @thread_state.prev"},
@@ -105,6 +107,7 @@ PREAMBLE = """
 #include <internal/pycore_interpframe_structs.h>
 #endif
 typedef struct _gil_runtime_state Gil;
+typedef struct _gc_runtime_state Gc;
 """
 
 

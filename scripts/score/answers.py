@@ -3,13 +3,14 @@
 import subprocess
 from pathlib import Path
 
+import torch_rig
 from rig import Job
 from tool import NCCLBPF, Record, records, run
 
 from score.grade import Answer
 
 
-def on_each_node(job: Job, *arguments: object) -> str:
+def on_each_node(job: Job | torch_rig.Job, *arguments: object) -> str:
     """Runs ncclbpf at once on all nodes that still have a rank, and joins what they print."""
     started = []
     for node in range(job.nodes):
@@ -28,6 +29,17 @@ def on_each_node(job: Job, *arguments: object) -> str:
             )
         )
     return "".join(process.communicate(timeout=120)[0] for process in started)
+
+
+def report(job: Job | torch_rig.Job, seconds: float, *options: object) -> tuple[list[Record], str]:
+    """The merged trace of all nodes, and what they printed."""
+    summaries = on_each_node(job, "attach", "-j", "-d", seconds, *options)
+    return records(run("report", "-j", "-", input=summaries, status=None).stdout), summaries
+
+
+def findings(merged: list[Record]) -> list[Record]:
+    """On a busy machine, proxies are truly starved: that is left out."""
+    return [r for r in merged if r["type"] == "verdict" and r["verdict"] != "proxy-starved"]
 
 
 def _answer(job: Job, verdicts: list[Record]) -> Answer:
@@ -67,11 +79,11 @@ def diagnose(job: Job, wait: float) -> tuple[Answer, str]:
 
 
 def trace(job: Job, seconds: float, by_node: bool) -> tuple[Answer, str]:
-    """Also gives the summaries. On a busy machine, proxies are truly starved: that is left out."""
+    """Also gives the summaries."""
     if by_node:
-        output = summaries = on_each_node(job, "attach", "-j", "-d", seconds)
-        output = run("report", "-j", "-", input=summaries, status=None).stdout
+        merged, summaries = report(job, seconds)
     else:
-        output = summaries = run("attach", "-j", "-d", seconds, "-p", job.pid, status=None).stdout
-    found = [each for each in records(output, "verdict") if each["verdict"] != "proxy-starved"]
+        summaries = run("attach", "-j", "-d", seconds, "-p", job.pid, status=None).stdout
+        merged = records(summaries)
+    found = findings(merged)
     return _answer(job, found) if found else Answer("healthy", False), summaries

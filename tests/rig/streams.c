@@ -2,10 +2,6 @@
 #include "base/base.h"
 #include "common/fail.h"
 
-struct computation {
-	uint64_t duration_ns, end_ns;
-};
-
 void cuda_check(const char *call, cudaError_t result)
 {
 	if (result != cudaSuccess)
@@ -19,19 +15,9 @@ void stream_queue(cudaStream_t stream, const struct job_kernel *kernel, const vo
 	CUDA(cudaLaunchKernel(kernel, one, one, (void *[]){ (void *)argument }, 0, stream));
 }
 
-static bool compute(void *argument)
-{
-	struct computation *computation = argument;
-
-	computation->end_ns = computation->end_ns ?: now_ns() + computation->duration_ns;
-	return now_ns() >= computation->end_ns;
-}
-
 void stream_compute(cudaStream_t stream, uint64_t duration_ns)
 {
-	static const struct job_kernel computing = { compute, sizeof(struct computation) };
-
 	if (duration_ns)
-		stream_queue(stream, &computing,
+		stream_queue(stream, &computing_kernel,
 			     &(struct computation){ .duration_ns = duration_ns });
 }

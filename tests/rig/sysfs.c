@@ -18,7 +18,7 @@ enum { KERN_WARNING = 4, KERN_INFO = 6 };
 		name, offsetof(struct port, member), unit \
 	}
 
-/* The counters that move. The data counters are in words of four bytes. */
+/* The counters that move. Data is counted in words of four bytes, and waits in ticks of 4 ns. */
 static const struct counter {
 	const char *name;
 	size_t offset;
@@ -29,6 +29,7 @@ static const struct counter {
 	COUNTER("counters/port_xmit_packets", sent_packets, 1),
 	COUNTER("counters/port_rcv_data", received_bytes, 4),
 	COUNTER("counters/port_rcv_packets", received_packets, 1),
+	COUNTER("counters/port_xmit_wait", waited_to_send_ns, 4),
 	COUNTER("hw_counters/local_ack_timeout_err", timeouts, 1),
 	COUNTER("hw_counters/req_transport_retries_exceeded", retries_exceeded, 1),
 	COUNTER("hw_counters/req_cqe_error", failed_sends, 1),
@@ -49,7 +50,6 @@ static const char *const quiet_counters[] = {
 	"counters/port_rcv_switch_relay_errors",
 	"counters/port_xmit_constraint_errors",
 	"counters/port_xmit_discards",
-	"counters/port_xmit_wait",
 	"counters/symbol_error",
 	"hw_counters/duplicate_request",
 	"hw_counters/implied_nak_seq_err",
@@ -218,7 +218,8 @@ static void create_adapter(int node, int adapter)
 	put(port.text, "gids/0", "%.39s\n", gid_text);
 	put(port.text, "lid", "0x%x\n", options.roce ? 0 : port_lid(port_at(node, adapter)));
 	put(port.text, "link_layer", "%s\n", options.roce ? "Ethernet" : "InfiniBand");
-	put(port.text, "rate", "200 Gb/sec (4X HDR)\n");
+	put(port.text, "rate", "%ld Gb/sec (%ldX HDR)\n", 2 * port_percent(port_at(node, adapter)),
+	    port_percent(port_at(node, adapter)) / 25);
 	show_state(port.text, false);
 	for (size_t i = 0; i < ARRAY_LEN(counters); i++)
 		put(port.text, counters[i].name, "0\n");

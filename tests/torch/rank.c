@@ -111,6 +111,11 @@ void rank_stall_gpu(cudaStream_t stream)
 	stream_run(stream, &stalling, NULL);
 }
 
+void rank_compute(cudaStream_t stream, uint64_t duration_ns)
+{
+	stream_run(stream, &computing_kernel, &(struct computation){ .duration_ns = duration_ns });
+}
+
 void rank_release_gpu(void)
 {
 	stalled = false;

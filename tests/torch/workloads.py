@@ -276,6 +276,10 @@ WORKLOADS = {
 def get(name):
     if name in WORKLOADS:
         return WORKLOADS[name]()
+    if name == "paced":
+        import paced
+
+        return paced.Paced()
     import models
 
     return models.WORKLOADS[name]()

@@ -1,4 +1,5 @@
 #include "analysis/findings.h"
+#include "analysis/performance/performance.h"
 #include "base/text.h"
 #include "model/nccl.h"
 #include "model/nccl_rows.h"
@@ -109,9 +110,21 @@ void add_mismatch(const struct mismatch *mismatch, finding_list *findings)
 		"This can corrupt results with no hang and no error. Find where the tensor's shape or type depends on the rank.");
 }
 
+static int compare_findings(const void *left, const void *right)
+{
+	const struct finding *a = left, *b = right;
+
+	return COMPARE(b->fault, a->fault) ?: COMPARE(a->kind, b->kind) ?: COMPARE(finding_loss(b), finding_loss(a));
+}
+
+void findings_sort(finding_list *findings)
+{
+	vec_sort(findings, compare_findings);
+}
+
 void find_in_reading(const struct reading *reading, finding_list *findings)
 {
-	timing_refs timings = { 0 };
+	struct performance performance;
 
 	vec_for_each (each, &reading->mismatches) {
 		struct mismatch mismatch = *each;
@@ -120,12 +133,12 @@ void find_in_reading(const struct reading *reading, finding_list *findings)
 		reading_identify(reading, &mismatch.variants[1].first);
 		add_mismatch(&mismatch, findings);
 	}
-	vec_for_each (timing, &reading->timings)
-		*vec_push(&timings) = timing;
-	find_stragglers(&timings, findings);
-	vec_free(&timings);
+	performance_make(&performance, &(reading_refs){ &reading, 1, 1 });
+	performance_find(&performance, findings);
+	performance_free(&performance);
 	vec_for_each (row, &reading->rows) {
 		if (row->type == &proxy_rows && is_starved(row->seen))
 			add_starvation(reading, row, findings);
 	}
+	findings_sort(findings);
 }

@@ -3,13 +3,17 @@
 #include "model/finding.h"
 #include "model/reading.h"
 
+/* Faults first, then by kind, then the costliest. */
+void findings_sort(finding_list *findings);
 /* Every finding that one node's reading supports. */
 void find_in_reading(const struct reading *reading, finding_list *findings);
 
 typedef VEC(const struct rank_timing *) timing_refs;
 
-/* Takes ranks of any hosts and communicators. */
+/* Takes ranks of any hosts and communicators. It finds pauses too. */
 void find_stragglers(const timing_refs *timings, finding_list *findings);
+/* Gives such a finding its summary and advice anew. `group` is its communicator's, or NULL. */
+void word_lateness(struct finding *finding, const char *group);
 /* Whether a thread with these totals spends a large part of its time waiting for a CPU. */
 bool is_starved(const uint64_t *totals);
 void add_mismatch(const struct mismatch *mismatch, finding_list *findings);

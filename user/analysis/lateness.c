@@ -4,6 +4,7 @@
  * ahead of the GPUs.
  */
 #include "analysis/lateness.h"
+#include "base/quantile.h"
 #include <math.h>
 #include <string.h>
 
@@ -11,6 +12,10 @@ enum {
 	/* A single sample proves no wait, however much time it stands for. */
 	MIN_PROVEN_US = 6000,
 	MIN_LATE_ROTATING = 6,
+	/* A pause is rare: at most so many, in at most one collective of so many. */
+	MAX_PAUSES = MIN_LATE - 1,
+	PAUSE_RARITY = 8,
+	PAUSE_TIMES_OTHERS = 4, /* and this much longer than any other delay */
 };
 
 /* The share of the time that the others must lose, and of that loss which one rank must cause. */
@@ -23,6 +28,8 @@ static const double MIN_LOSS_SHARED = 0.2, MIN_BLAME_SHARED = 0.9;
 /* For delays too short to be seen one by one, which only their sum shows. */
 static const double MIN_STEADY_LOSS = 0.25, MIN_STEADY_DELAY_NS = 2e6, MIN_DEVIATIONS = 4;
 
+static const double MIN_PAUSE_NS = 250e6;
+
 /* A rank that is late for one collective, or steadily. */
 struct delay {
 	size_t rank;
@@ -31,38 +38,13 @@ struct delay {
 };
 
 struct group {
-	struct lateness result;
+	struct lateness result, pauses;
 	bool hides_children; /* it has trees, as release 0.1.0 saw them: see rank_timing's `node` */
 	/* Each has room for every rank. */
 	double *scratch;
 	struct delay *delays;
 	uint64_t stall_index; /* of the one collective that is left out as a stall, or UINT64_MAX */
 };
-
-/* The value that sorting would put at this place, found by partitioning. Reorders the values. */
-static double select_value(double *values, ssize_t count, ssize_t place)
-{
-	for (ssize_t low = 0, high = count - 1; low < high;) {
-		double pivot = values[low + scramble(low + high) % (high - low + 1)];
-		ssize_t left = low, right = high;
-
-		while (left <= right) {
-			while (values[left] < pivot)
-				left++;
-			while (values[right] > pivot)
-				right--;
-			if (left <= right) {
-				double swapped = values[left];
-
-				values[left++] = values[right];
-				values[right--] = swapped;
-			}
-		}
-		low = right < place ? left : low;
-		high = place < left ? right : high;
-	}
-	return values[place];
-}
 
 /* Of `total` values, of which those not given are 0. The upper one, so of two the waiter's. */
 static double median(double *values, size_t count, size_t total)
@@ -88,23 +70,35 @@ static bool may_blame(const struct group *group, size_t count)
 	return count > 0;
 }
 
-/* Holds the first `count` delays against their ranks. */
-static void add_blames(struct group *group, size_t count, uint64_t times)
+static double worst_delay(const struct group *group, size_t count)
 {
 	double worst = 0;
 
+	for (size_t i = 0; i < count; i++)
+		worst = MAX(worst, group->delays[i].ns);
+	return worst;
+}
+
+/* `times` is 1 for one delay, and 0 for a sum of them. */
+static void add_to_tally(struct late_tally *tally, uint64_t times, double ns)
+{
+	tally->times += times;
+	tally->ns += ns;
+	tally->longest_ns = MAX(tally->longest_ns, times * ns);
+	tally->squares += times * ns * ns;
+}
+
+/* Holds the first `count` delays against their ranks. */
+static void add_blames(struct group *group, struct lateness *verdict, size_t count, uint64_t times)
+{
 	if (!may_blame(group, count))
 		return;
+	verdict->blames = verdict->blames ?: xcalloc(verdict->count, sizeof(*verdict->blames));
 	for (const struct delay *delay = group->delays; delay < group->delays + count; delay++) {
-		struct late_tally *blame = &group->result.blames[delay->rank];
-
-		blame->times += times;
-		blame->ns += delay->ns;
-		blame->shared_ns += delay->is_shared ? delay->ns : 0;
-		worst = MAX(worst, delay->ns);
+		add_to_tally(&verdict->blames[delay->rank], times, delay->ns);
+		verdict->blames[delay->rank].shared_ns += delay->is_shared ? delay->ns : 0;
 	}
-	group->result.all.times += times;
-	group->result.all.ns += worst;
+	add_to_tally(&verdict->all, times, worst_delay(group, count));
 }
 
 /* ---- Slow collectives, one by one ---- */
@@ -175,7 +169,8 @@ static double usual_elsewhere(struct group *group, const struct passage *seen, s
 	return select_value(group->scratch, proven, (proven - 1) / 2);
 }
 
-static void judge_collective(struct group *group, const struct passage *seen, size_t count)
+/* Lists the ranks that were late for it in `delays`, and returns their number. */
+static size_t judge_collective(struct group *group, const struct passage *seen, size_t count)
 {
 	double wait = usual_wait(group, seen, count), elsewhere = -1;
 	size_t late = 0;
@@ -194,7 +189,7 @@ static void judge_collective(struct group *group, const struct passage *seen, si
 						.is_shared = own + each->suspect_us >= wait / 2 ||
 							     each->outside_us < (wait - own) / 2 };
 	}
-	add_blames(group, late, 1);
+	return late;
 }
 
 /* A single wait that is longer than all others together is a pause, and says nothing of a habit. */
@@ -218,10 +213,43 @@ static double find_stall(struct group *group, const passage_list *seen)
 	return is_stall ? longest : 0;
 }
 
+/* The passages of one collective. */
+struct long_delay {
+	const struct passage *seen;
+	size_t count;
+};
+
+typedef VEC(struct long_delay) long_delay_list;
+
+/* Those that are rare, and far beyond the rest, are pauses. The others are a habit like any. */
+static void judge_long_delays(struct group *group, const long_delay_list *delays)
+{
+	struct lateness *result = &group->result;
+	bool are_rare =
+		delays->len <= MAX_PAUSES && delays->len * PAUSE_RARITY <= result->collectives;
+	double least_ns = PAUSE_TIMES_OTHERS * result->all.longest_ns;
+
+	vec_for_each (each, delays) {
+		size_t late = judge_collective(group, each->seen, each->count);
+		double worst = worst_delay(group, late);
+
+		if (each->seen->index == group->stall_index) {
+			add_blames(group, &group->pauses,
+				   result->collectives >= MIN_LATE ? late : 0, 1);
+		} else if (are_rare && worst >= least_ns) {
+			add_blames(group, &group->pauses, late, 1);
+			result->time_ns -= MIN(worst, 0.99 * result->time_ns);
+		} else {
+			add_blames(group, result, late, 1);
+		}
+	}
+}
+
 static void judge_slow_collectives(struct group *group)
 {
 	struct lateness *result = &group->result;
 	passage_list seen = { 0 };
+	long_delay_list long_delays = { 0 };
 
 	for (size_t rank = 0; rank < result->count; rank++)
 		seen.capacity += result->ranks[rank]->slow.len;
@@ -248,11 +276,20 @@ static void judge_slow_collectives(struct group *group)
 	for (size_t first = 0, end = 0; first < seen.len; first = end) {
 		while (end < seen.len && seen.items[end].index == seen.items[first].index)
 			end++;
-		if (end - first <= result->count && seen.items[first].index != group->stall_index)
-			judge_collective(group, &seen.items[first], end - first);
+
+		size_t late = end - first <= result->count
+				      ? judge_collective(group, &seen.items[first], end - first)
+				      : 0;
+		if (worst_delay(group, late) >= MIN_PAUSE_NS)
+			*vec_push(&long_delays) =
+				(struct long_delay){ &seen.items[first], end - first };
+		else if (seen.items[first].index != group->stall_index)
+			add_blames(group, result, late, 1);
 	}
 	if (seen.len)
 		result->collectives = seen.items[seen.len - 1].index - seen.items[0].index + 1;
+	judge_long_delays(group, &long_delays);
+	vec_free(&long_delays);
 	vec_free(&seen);
 }
 
@@ -270,28 +307,6 @@ static void name_culprits(struct lateness *result, double least_ns, double least
 	}
 }
 
-/* Its totals as they would be without its one long standstill, if it had such. */
-static struct rank_timing without_stall(const struct rank_timing *timing)
-{
-	struct rank_timing rest = *timing;
-
-	if (!timing_has_stall(timing))
-		return rest;
-
-	uint64_t inside_ns = MIN(MIN(timing->stall_inside_ns, timing->stall_ns), timing->inside_ns);
-	rest.sampled_ns = MAX(timing->sampled_ns - timing->stall_ns, 1);
-	rest.samples = MAX((double)timing->samples * rest.sampled_ns / timing->sampled_ns, 1);
-	rest.inside_ns -= inside_ns;
-	/* Doubts that the stall may have added are taken out of what would blame the rank. */
-	rest.suspect_ns -= MIN(rest.suspect_ns, timing->stall_ns - inside_ns);
-	rest.untold_ns -= MIN(rest.untold_ns, timing->stall_ns - inside_ns);
-	if (timing->called_late_ns >= timing->stall_ns / 10 * 9 && timing->late_calls) {
-		rest.called_late_ns -= MIN(timing->called_late_ns, timing->stall_ns);
-		rest.late_calls--;
-	}
-	return rest;
-}
-
 /* The median rank's share inside. As for one collective, the suspects stand for one rank. */
 static double usual_share(struct group *group)
 {
@@ -299,7 +314,7 @@ static double usual_share(struct group *group)
 	bool has_suspects = false;
 
 	for (size_t rank = 0; rank < group->result.count; rank++) {
-		const struct rank_timing rest = without_stall(group->result.ranks[rank]),
+		const struct rank_timing rest = timing_without_stall(group->result.ranks[rank]),
 					 *timing = &rest;
 
 		if (timing->suspect_ns > timing->sampled_ns / 2)
@@ -318,7 +333,8 @@ static void judge_shares(struct group *group)
 	size_t late = 0;
 
 	for (size_t rank = 0; rank < result->count; rank++) {
-		const struct rank_timing rest = without_stall(result->ranks[rank]), *timing = &rest;
+		const struct rank_timing rest = timing_without_stall(result->ranks[rank]),
+					 *timing = &rest;
 		double suspect = (double)timing->suspect_ns / timing->sampled_ns;
 		double own =
 			(double)(timing->inside_ns + timing->elsewhere_ns) / timing->sampled_ns -
@@ -336,14 +352,47 @@ static void judge_shares(struct group *group)
 	memset(result->blames, 0, result->count * sizeof(*result->blames));
 	result->all = (struct late_tally){ 0 };
 	result->collectives = timing_collectives(result->ranks[group->delays->rank]);
-	result->time_ns = without_stall(result->ranks[group->delays->rank]).sampled_ns;
+	result->time_ns = timing_without_stall(result->ranks[group->delays->rank]).sampled_ns;
 	for (size_t i = 0; i < late; i++)
 		group->delays[i].ns *= result->time_ns;
-	add_blames(group, late, 0);
+	add_blames(group, result, late, 0);
 	name_culprits(result, 0, 0);
 }
 
 /* ---- Verdicts ---- */
+
+/* One that is older than the slow collectives that are kept still shows in the totals. */
+static void judge_old_stall(struct group *group)
+{
+	const struct lateness *result = &group->result;
+	size_t waited = 0, late = 0;
+
+	for (size_t rank = 0; rank < result->count; rank++) {
+		const struct rank_timing *timing = result->ranks[rank];
+
+		if (!timing_has_stall(timing) ||
+		    timing->slow_ns + timing->stall_ns > timing->sampled_ns)
+			continue;
+		waited += timing->stall_inside_ns >= 0.8 * timing->stall_ns;
+		if (timing->stall_absent_ns >= 0.8 * timing->stall_ns)
+			group->delays[late++] = (struct delay){ rank, timing->stall_ns, false };
+	}
+	if (2 * waited >= result->count)
+		add_blames(group, &group->pauses, late, 1);
+}
+
+static struct lateness conclude_pauses(struct lateness pauses)
+{
+	pauses.is_pause = true;
+	for (size_t rank = 0; pauses.blames && rank < pauses.count; rank++) {
+		pauses.time_ns = MAX(pauses.time_ns, pauses.ranks[rank]->sampled_ns);
+		pauses.collectives =
+			MAX(pauses.collectives, timing_collectives(pauses.ranks[rank]));
+	}
+	if (pauses.blames)
+		name_culprits(&pauses, MIN_PAUSE_NS, MIN_PAUSE_NS);
+	return pauses;
+}
 
 static void weigh_blames(struct lateness *result)
 {
@@ -382,41 +431,54 @@ static bool hides_children(const struct rank_timing *const *ranks, size_t count)
 	return any_old && not_ring > inside / 10;
 }
 
-struct lateness lateness_of_gpus(const struct rank_timing *const *ranks, size_t count)
+struct late_verdicts lateness_of_gpus(const struct rank_timing *const *ranks, size_t count)
 {
 	struct group group = { { ranks, count,
 				 .blames = xcalloc(count, sizeof(struct late_tally)) },
+			       .pauses = { ranks, .count = count },
 			       .hides_children = hides_children(ranks, count) };
 
 	if (group.hides_children && count < (size_t)ranks[0]->comm_size &&
 	    count_hosts(ranks, count) < (size_t)ranks[0]->comm_nodes)
-		return group.result; /* the late one may be on a host that is not here */
+		/* The late one may be on a host that is not here. */
+		return (struct late_verdicts){ group.result, group.pauses };
 	group.scratch = xcalloc(count, sizeof(*group.scratch));
 	group.delays = xcalloc(count, sizeof(*group.delays));
 	judge_slow_collectives(&group);
 	weigh_blames(&group.result);
 	if (!group.result.has_culprits)
 		judge_shares(&group);
+	if (!group.pauses.blames)
+		judge_old_stall(&group);
 	free(group.delays);
 	free(group.scratch);
-	return group.result;
+	return (struct late_verdicts){ group.result, conclude_pauses(group.pauses) };
 }
 
 /*
  * Hosts count their pauses apart, and two that pause at once lose that time once. So the loss is
  * taken to be that of the worst host.
  */
-struct lateness lateness_of_calls(const struct rank_timing *const *ranks, size_t count)
+struct late_verdicts lateness_of_calls(const struct rank_timing *const *ranks, size_t count)
 {
 	struct lateness result = { ranks, count, xcalloc(count, sizeof(struct late_tally)),
 				   .by_calls = true };
+	struct lateness pauses = { ranks, count, .by_calls = true };
 	struct late_tally on_host = { 0 };
 
 	for (size_t rank = 0; rank < count; rank++) {
-		const struct rank_timing rest = without_stall(ranks[rank]), *timing = &rest;
+		const struct rank_timing rest = timing_without_stall(ranks[rank]), *timing = &rest;
 
 		if (rank && strcmp(timing->who.host, ranks[rank - 1]->who.host) != 0)
 			on_host = (struct late_tally){ 0 };
+
+		double pause_ns = ranks[rank]->called_late_ns -
+				  (timing->late_calls > 1 ? timing->called_late_ns : 0);
+		if (pause_ns >= MIN_PAUSE_NS && timing_collectives(timing) >= PAUSE_RARITY) {
+			pauses.blames = pauses.blames ?: xcalloc(count, sizeof(*pauses.blames));
+			add_to_tally(&pauses.blames[rank], 1, pause_ns);
+			add_to_tally(&pauses.all, 1, pause_ns);
+		}
 		if (!timing->late_calls)
 			continue;
 		result.blames[rank] =
@@ -429,5 +491,5 @@ struct lateness lateness_of_calls(const struct rank_timing *const *ranks, size_t
 	}
 	result.collectives = MAX(result.collectives, result.all.times);
 	weigh_blames(&result);
-	return result;
+	return (struct late_verdicts){ result, conclude_pauses(pauses) };
 }

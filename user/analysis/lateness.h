@@ -11,7 +11,8 @@ enum { MIN_LATE = 4 };
 struct late_tally {
 	uint64_t times; /* 0 if only the sum of the delays was seen */
 	double ns;
-	double shared_ns; /* the part in which it was only one of its node's suspects */
+	double longest_ns, squares; /* of the single delays */
+	double shared_ns;	    /* the part in which it was only one of its node's suspects */
 	bool is_culprit;
 };
 
@@ -30,10 +31,16 @@ struct lateness {
 	bool has_culprits;
 	bool rotating; /* no one of those is at fault */
 	bool by_calls;
+	bool is_pause; /* these are the few long delays, which are kept out of the others' tally */
 };
 
-/* Each takes two or more ranks, in the order of their hosts. The caller frees `blames`. */
+/* The chronic lateness, and the pauses. */
+struct late_verdicts {
+	struct lateness chronic, pauses;
+};
+
+/* Each takes two or more ranks, in the order of their hosts. The caller frees both `blames`. */
 /* From when the GPUs join the collectives. The ranks must be observable. */
-struct lateness lateness_of_gpus(const struct rank_timing *const *ranks, size_t count);
-/* From the pauses in their calls. */
-struct lateness lateness_of_calls(const struct rank_timing *const *ranks, size_t count);
+struct late_verdicts lateness_of_gpus(const struct rank_timing *const *ranks, size_t count);
+/* From the times at which no rank made a call. */
+struct late_verdicts lateness_of_calls(const struct rank_timing *const *ranks, size_t count);

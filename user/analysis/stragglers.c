@@ -5,8 +5,6 @@
  */
 #include "analysis/findings.h"
 #include "analysis/lateness.h"
-#include "base/text.h"
-#include <inttypes.h>
 #include <string.h>
 
 /* A GPU is late by its own fault if it is later than its neighbours by this factor. */
@@ -57,69 +55,22 @@ static double loss_of(const struct lateness *verdict, const struct late_tally *b
 	return verdict->time_ns ? MIN(1, blame->ns / verdict->time_ns) : 0;
 }
 
-/* ---- Wording ---- */
-
-/* A group has numbers of its own, which mean nothing to the reader. */
-static struct phrase candidates_phrase(const struct rank_list *candidates)
-{
-	struct rank_list in_job = { 0 };
-
-	vec_for_each (each, &candidates->listed) {
-		struct rank_id who = *each;
-
-		who.rank = who.job_rank;
-		who.group = NULL;
-		rank_list_add(&in_job, who);
-	}
-
-	struct phrase result = ranks_phrase(&in_job);
-	if (in_job.count == 1)
-		result = phrase("%s and its NVLink neighbours", result.text);
-	vec_free(&in_job.listed);
-	return result;
-}
-
-static struct phrase subject_of(const struct finding *finding)
-{
-	if (finding->straggler.rotating)
-		return phrase("The straggler rotates: one or another of %s",
-			      ranks_phrase(&finding->culprits).text);
-	if (finding->candidates.count)
-		return phrase("A straggler: at least one of %s",
-			      candidates_phrase(&finding->candidates).text);
-	return phrase("A straggler: %s", ranks_phrase(&finding->culprits).text);
-}
-
-static const char *advice_for(const struct finding *finding, bool by_calls)
-{
-	if (finding->straggler.rotating)
-		return "No one rank is at fault. Look for work that hits ranks in turn: garbage collection, data loading, uneven batches.";
-	if (finding->candidates.count)
-		return "These GPUs wait for each other over NVLink, where no wait can be seen, so one slow GPU makes them all look late. Compare their clocks and temperatures, and what their processes do between collectives.";
-	if (by_calls)
-		return "Its CPU is late: it sleeps while the others wait for its call. Look at what it waits for between collectives: its data loading, its storage, a lock.";
-	return "Look at what runs there between collectives: its data loading, its CPU binding, its GPU's clocks and temperature.";
-}
-
 static void add_finding(struct inquiry *inquiry, struct finding finding,
 			const struct lateness *verdict, const struct late_tally *blame)
 {
-	double delay = blame->ns / MAX(blame->times ?: verdict->collectives, 1);
-	double loss = loss_of(verdict, blame);
-	const char *group = verdict->ranks[0]->who.group;
-	struct label often = blame->times ? text_label("%" PRIu64 " of the last %" PRIu64,
-						       blame->times, verdict->collectives)
-					  : text_label("%" PRIu64, verdict->collectives);
-
-	finding.kind = FINDING_STRAGGLER;
+	finding.kind = verdict->is_pause ? FINDING_PAUSE : FINDING_STRAGGLER;
 	finding.comm = verdict->ranks[0]->who.comm;
-	finding.straggler = (struct straggler_evidence){ verdict->rotating, blame->times,
-							 verdict->collectives, delay, loss };
-	finding.summary = xasprintf(
-		"%s came late to %s collectives%s%s, by %s on average; the others waited for %.0f %% of the time.",
-		subject_of(&finding).text, often.text, group ? " of " : "", group ?: "",
-		text_duration(delay).text, 100 * loss);
-	finding.advice = xstrdup(advice_for(&finding, verdict->by_calls));
+	finding.straggler = (struct straggler_evidence){
+		.rotating = verdict->rotating,
+		.late = blame->times,
+		.collectives = verdict->collectives,
+		.delay_ns = blame->ns / MAX(blame->times ?: verdict->collectives, 1),
+		.share = loss_of(verdict, blame),
+		.longest_ns = blame->longest_ns,
+		.typical_ns = blame->ns ? blame->squares / blame->ns : 0,
+		.by_calls = verdict->by_calls,
+	};
+	word_lateness(&finding, verdict->ranks[0]->who.group);
 	*vec_push(inquiry->findings) = finding;
 }
 
@@ -161,7 +112,10 @@ static void name_ranks(struct inquiry *inquiry, const struct lateness *verdict)
 {
 	const struct late_tally *worst = NULL;
 	struct finding finding = { 0 };
+	double blamed_ns = 0;
 
+	for (size_t i = 0; i < verdict->count; i++)
+		blamed_ns += verdict->blames[i].ns;
 	for (size_t i = 0; i < verdict->count; i++) {
 		const struct late_tally *blame = &verdict->blames[i];
 		const struct rank_id *who = &verdict->ranks[i]->who;
@@ -173,6 +127,13 @@ static void name_ranks(struct inquiry *inquiry, const struct lateness *verdict)
 		gpu_of(inquiry, who)->is_named = true;
 		rank_list_add(&finding.culprits, *who);
 		worst = !worst || blame->ns > worst->ns ? blame : worst;
+		/* Ranks that paused at different times each have their own. */
+		if (verdict->is_pause && verdict->all.times > 1 &&
+		    verdict->all.ns >= 0.9 * blamed_ns) {
+			add_finding(inquiry, finding, verdict, blame);
+			finding = (struct finding){ 0 };
+			worst = NULL;
+		}
 	}
 	if (worst)
 		add_finding(inquiry, finding, verdict, worst);
@@ -254,17 +215,10 @@ static void keep_verdict(struct inquiry *inquiry, struct lateness verdict)
 		free(verdict.blames);
 }
 
-/* `ranks` has the observable ones first. */
-static void judge_comm(struct inquiry *inquiry, struct comm_ranks comm, bool has_groups)
+/* `verdict` is of the communicator's first ranks, or of none. */
+static void add_gpus(struct inquiry *inquiry, struct comm_ranks comm, struct lateness verdict)
 {
-	struct lateness verdict = { 0 };
-	size_t observable = 0;
-
-	while (observable < comm.count && timing_is_observable(comm.ranks[observable]))
-		observable++;
-	if (observable > 1)
-		verdict = lateness_of_gpus(comm.ranks, observable);
-	for (size_t i = 0; has_groups && i < comm.count; i++) {
+	for (size_t i = 0; i < comm.count; i++) {
 		const struct rank_timing *timing = comm.ranks[i];
 		struct judged_gpu *gpu = gpu_of(inquiry, &timing->who);
 
@@ -274,11 +228,33 @@ static void judge_comm(struct inquiry *inquiry, struct comm_ranks comm, bool has
 			continue;
 		gpu->is_told |= i < verdict.count && timing_is_told(timing);
 		gpu->is_blind |= i >= verdict.count || !timing_is_told(timing);
-		if (i < verdict.count)
+		if (i < verdict.count && verdict.blames)
 			gpu->loss = MAX(gpu->loss, loss_of(&verdict, &verdict.blames[i]));
 	}
-	keep_verdict(inquiry, verdict);
-	keep_verdict(inquiry, lateness_of_calls(comm.ranks, comm.count));
+}
+
+/* A communicator with its pauses, which are inquired into only if some communicator has any. */
+struct paused_comm {
+	struct comm_ranks comm;
+	struct lateness by_gpus, by_calls;
+};
+
+/* `ranks` has the observable ones first. */
+static struct paused_comm judge_comm(struct inquiry *inquiry, struct comm_ranks comm,
+				     bool has_groups)
+{
+	struct late_verdicts by_gpus = { 0 }, by_calls = lateness_of_calls(comm.ranks, comm.count);
+	size_t observable = 0;
+
+	while (observable < comm.count && timing_is_observable(comm.ranks[observable]))
+		observable++;
+	if (observable > 1)
+		by_gpus = lateness_of_gpus(comm.ranks, observable);
+	if (has_groups)
+		add_gpus(inquiry, comm, by_gpus.chronic);
+	keep_verdict(inquiry, by_gpus.chronic);
+	keep_verdict(inquiry, by_calls.chronic);
+	return (struct paused_comm){ comm, by_gpus.pauses, by_calls.pauses };
 }
 
 static int compare_timings(const void *left, const void *right)
@@ -297,11 +273,33 @@ static int compare_verdicts(const void *left, const void *right)
 	return COMPARE(a->by_calls, b->by_calls) ?: COMPARE(loss_of(b, &b->all), loss_of(a, &a->all)) ?: COMPARE(a->ranks, b->ranks);
 }
 
+/* Adds the findings, and frees the inquiry. */
+static void conclude(struct inquiry *inquiry)
+{
+	vec_sort(&inquiry->verdicts, compare_verdicts);
+	vec_for_each (verdict, &inquiry->verdicts) {
+		if (!verdict->rotating)
+			name_ranks(inquiry, verdict);
+	}
+	vec_for_each (verdict, &inquiry->verdicts) {
+		if (!verdict->rotating)
+			name_groups(inquiry, verdict);
+	}
+	vec_for_each (verdict, &inquiry->verdicts) {
+		if (verdict->rotating)
+			name_rotation(inquiry, verdict);
+		free(verdict->blames);
+	}
+	vec_free(&inquiry->verdicts);
+	hashmap_free(&inquiry->gpus, free_gpu);
+}
+
 void find_stragglers(const timing_refs *timings, finding_list *findings)
 {
-	struct inquiry inquiry = { .findings = findings };
+	struct inquiry chronic = { .findings = findings }, pauses = { .findings = findings };
+	VEC(struct paused_comm) comms = { 0 };
 	timing_refs sorted = { 0 };
-	bool has_groups = false;
+	bool has_groups = false, has_pauses = false;
 
 	vec_for_each (timing, timings) {
 		*vec_push(&sorted) = *timing;
@@ -312,24 +310,21 @@ void find_stragglers(const timing_refs *timings, finding_list *findings)
 		while (end < sorted.len &&
 		       sorted.items[end]->who.comm == sorted.items[first]->who.comm)
 			end++;
-		judge_comm(&inquiry, (struct comm_ranks){ &sorted.items[first], end - first },
-			   has_groups);
+
+		struct paused_comm comm = judge_comm(
+			&chronic, (struct comm_ranks){ &sorted.items[first], end - first },
+			has_groups);
+		has_pauses |= comm.by_gpus.has_culprits || comm.by_calls.has_culprits;
+		*vec_push(&comms) = comm;
 	}
-	vec_sort(&inquiry.verdicts, compare_verdicts);
-	vec_for_each (verdict, &inquiry.verdicts) {
-		if (!verdict->rotating)
-			name_ranks(&inquiry, verdict);
+	vec_for_each (each, &comms) {
+		if (has_pauses && has_groups)
+			add_gpus(&pauses, each->comm, each->by_gpus);
+		keep_verdict(&pauses, each->by_gpus);
+		keep_verdict(&pauses, each->by_calls);
 	}
-	vec_for_each (verdict, &inquiry.verdicts) {
-		if (!verdict->rotating)
-			name_groups(&inquiry, verdict);
-	}
-	vec_for_each (verdict, &inquiry.verdicts) {
-		if (verdict->rotating)
-			name_rotation(&inquiry, verdict);
-		free(verdict->blames);
-	}
-	vec_free(&inquiry.verdicts);
-	hashmap_free(&inquiry.gpus, free_gpu);
+	conclude(&chronic);
+	conclude(&pauses);
+	vec_free(&comms);
 	vec_free(&sorted);
 }

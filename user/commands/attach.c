@@ -1,6 +1,6 @@
 /* `ncclbpf attach`: traces until told to stop, and prints what it saw. */
 #include "commands/attach.h"
-#include "analysis/findings.h"
+#include "analysis/performance/performance.h"
 #include "base/log.h"
 #include "base/progress.h"
 #include "commands/stopper.h"
@@ -104,6 +104,7 @@ static void take_reading(struct attachment *run, struct reading reading)
 	reading_free(&run->previous);
 	run->previous = reading;
 	if (run->options->interval_ns && difference.rows.len) {
+		reading_work_out(&difference);
 		print_figures(run, &difference, ++run->interval, NULL);
 		fflush(run->stream);
 	}
@@ -153,6 +154,7 @@ static int conclude(struct attachment *run)
 		return EXIT_ERROR;
 	}
 	explain_reading(whole);
+	reading_work_out(whole);
 	extra_counters_explain(&options->extra, &whole->notes);
 	find_in_reading(whole, &findings);
 	bool whole_figures = !options->interval_ns || options->summary;

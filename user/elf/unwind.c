@@ -122,7 +122,7 @@ int unwind_threads(const struct address_space *space, struct unwind_request *thr
 	});
 	for (size_t i = 0; !error && i < count; i++)
 		keep_frames(&input, &output[i], &threads[i]);
-	for (size_t i = 0; !error && i < input.file_count; i++)
+	for (size_t i = 0; !error && naming_error && i < input.file_count; i++)
 		*naming_error = name_frames_in(&input, output, i) ?: *naming_error;
 	for (size_t i = 0; i < fd_count; i++)
 		close(fds[i]);

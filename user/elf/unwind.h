@@ -13,7 +13,7 @@ struct unwind_request {
 
 /*
  * Takes at most MAX_UNWOUND_THREADS. 0, or -errno with the frames left empty. If some file's frames
- * could not be named, it sets *naming_error.
+ * could not be named, it sets *naming_error. If that is NULL, the frames get only their modules.
  */
 int unwind_threads(const struct address_space *space, struct unwind_request *threads, size_t count,
 		   int *naming_error);

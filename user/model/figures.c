@@ -83,6 +83,7 @@ static void compute(struct figure *figure, uint64_t elapsed_ns)
 		figure->value = row->allowed_cpus;
 		break;
 	case FORMULA_SIZES:
+	case FORMULA_GIVEN:
 		break;
 	default:
 		figure->real = measured(counter->formula, row);
@@ -324,6 +325,32 @@ static void add_overhead(struct figures *figures, const struct reading *reading,
 	}
 }
 
+/* The totals of a type without rows, or with `of_ranks` the figures of its single ranks. */
+static size_t add_given(struct figures *figures, const struct reading *reading,
+			const struct row_type *type, const struct figure_options *options,
+			bool of_ranks)
+{
+	size_t count = 0;
+
+	vec_for_each (given, &reading->given) {
+		if (given->counter->type != type || !given->who.pid == of_ranks)
+			continue;
+		count++;
+		if (!is_wanted(given->counter, options))
+			continue;
+
+		struct row *row = keep_sum(figures, row_new(type));
+		row->who = given->who;
+		row->job = given->job;
+		row->tags[0] = given->peer;
+		*vec_push(&figures->list) =
+			(struct figure){ given->counter,	 row,		given->reason,
+					 .value = given->value,	 .coverage = 1, .estimated = true,
+					 .remark = given->remark };
+	}
+	return count;
+}
+
 void figures_make(struct figures *figures, const struct reading *reading,
 		  const struct figure_options *options)
 {
@@ -331,6 +358,8 @@ void figures_make(struct figures *figures, const struct reading *reading,
 	for_each_row_type (type) {
 		row_list rows = rows_of_type(reading, type);
 
+		if (type->is_given && add_given(figures, reading, type, options, false))
+			continue;
 		if (type == &library_rows && rows.len)
 			add_overhead(figures, reading, options);
 		else if (rows.len)
@@ -344,6 +373,8 @@ void figures_make(struct figures *figures, const struct reading *reading,
 
 		if (rows.len)
 			add_each(figures, reading, &rows, options);
+		else if (type->is_given && options->per_thread)
+			add_given(figures, reading, type, options, true);
 		vec_free(&rows);
 	}
 }

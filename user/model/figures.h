@@ -15,7 +15,8 @@ struct figure {
 	double real;
 	double coverage;
 	bool estimated, perturbed;
-	uint64_t up_to; /* of coll.size: the bucket's largest payload; otherwise 0 */
+	const char *remark; /* of a given figure; or NULL */
+	uint64_t up_to;	    /* of coll.size: the bucket's largest payload; otherwise 0 */
 };
 
 struct figure_options {

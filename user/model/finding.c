@@ -29,11 +29,29 @@ const char *finding_name(enum finding_kind kind)
 		[FINDING_INCONCLUSIVE] = "inconclusive",
 		[FINDING_HEALTHY] = "healthy",
 		[FINDING_CALL_MISMATCH] = "mismatch",
+		[FINDING_SLOW_LINK] = "slow-link",
 		[FINDING_STRAGGLER] = "straggler",
+		[FINDING_PAUSE] = "pause",
 		[FINDING_PROXY_STARVED] = "proxy-starved",
 	};
 
 	return names[kind];
+}
+
+double finding_loss(const struct finding *finding)
+{
+	switch (finding->kind) {
+	case FINDING_SLOW_LINK:
+		return finding->slow_link.share;
+	case FINDING_STRAGGLER:
+	case FINDING_PAUSE:
+		return finding->straggler.share;
+	case FINDING_PROXY_STARVED:
+		return (double)finding->starvation.runnable_ns /
+		       MAX(finding->starvation.time_ns, 1);
+	default:
+		return 0;
+	}
 }
 
 const char *action_name(enum action action)

@@ -2,6 +2,7 @@
 #pragma once
 #include "model/calls.h"
 #include "model/job_setup.h"
+#include "model/profile.h"
 #include "model/row.h"
 #include "model/torch_state.h"
 
@@ -27,7 +28,9 @@ enum finding_kind {
 	FINDING_HEALTHY,
 	/* From tracing. */
 	FINDING_CALL_MISMATCH, /* ranks passed different counts or types, and may run on */
+	FINDING_SLOW_LINK,
 	FINDING_STRAGGLER,
+	FINDING_PAUSE, /* a rank kept the others waiting once or twice, for long */
 	FINDING_PROXY_STARVED,
 	FINDING_KIND_COUNT
 };
@@ -107,12 +110,32 @@ struct hang_evidence {
 	struct incident_evidence incident;
 };
 
+enum late_cause { LATE_CAUSE_UNKNOWN, LATE_CPU, LATE_GPU };
+
+/* Of a straggler and of a pause. */
 struct straggler_evidence {
 	bool rotating;	      /* no one rank is at fault */
 	uint64_t late;	      /* collectives; 0 if only the sum of the delays was seen */
 	uint64_t collectives; /* that were judged */
 	uint64_t delay_ns;    /* on average */
 	double share;	      /* of the time, which the others lost */
+	uint64_t longest_ns;
+	uint64_t typical_ns; /* the delay in which a lost moment lies, on average */
+	bool by_calls;	     /* it was seen from the calls, and not from the GPUs' arrivals */
+	enum late_cause cause;
+	const struct profile_place
+		*place;	    /* where a late CPU spends the time; or NULL; not owned */
+	double place_share; /* of the time, beyond what its peers spend there */
+};
+
+/* Of the slowest of the links that a finding is about. */
+struct slow_link_evidence {
+	struct rank_id from, to, via; /* as in struct stalled_link; `to` may have no rank */
+	const struct link_end *sender, *receiver; /* not owned; the second may be NULL */
+	double rate, peers_rate;		  /* bytes a second while busy; 0 if not known */
+	double slowness; /* how many times as long as its peers it takes for the same data */
+	double share;	 /* of the time, for which it is busy beyond them */
+	size_t links, peers;
 };
 
 struct starvation_evidence {
@@ -136,6 +159,7 @@ struct finding {
 		struct hang_evidence hang;
 		struct mismatch mismatch;
 		struct straggler_evidence straggler;
+		struct slow_link_evidence slow_link;
 		struct starvation_evidence starvation;
 	};
 };
@@ -147,6 +171,8 @@ static inline bool finding_is_of_hang(const struct finding *finding)
 	return finding->kind <= FINDING_HEALTHY;
 }
 
+/* The share of the time that a finding of a trace costs the job; 0 if that is not known. */
+double finding_loss(const struct finding *finding);
 /* As in JSON: "straggler". The two kinds of mismatch have one name. */
 const char *finding_name(enum finding_kind kind);
 /* As in JSON: "fix-program". */

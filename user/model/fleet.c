@@ -176,11 +176,11 @@ static void supersede_processes(struct run **runs, size_t count)
 	} while (0)
 
 /* False if the library is not of the chosen job, or its record was lost. */
-static bool tie(const struct hashmap *libraries, uint64_t parent, struct rank_id *who)
+static bool tie(const struct hashmap *libraries, uint64_t parent, pid_t *pid)
 {
 	const struct row *library = hashmap_get(libraries, KEY(parent));
 
-	who->pid = library ? library->who.pid : 0;
+	*pid = library ? library->who.pid : 0;
 	return library;
 }
 
@@ -194,7 +194,7 @@ static bool tie_row(const struct hashmap *libraries, struct row *row)
 		row->job = library->job;
 		row->library = library->library;
 	}
-	return tie(libraries, row->parent, &row->who);
+	return tie(libraries, row->parent, &row->who.pid);
 }
 
 static bool has_pid(const struct hashmap *pids, const char *job, pid_t pid)
@@ -231,8 +231,13 @@ static void tie_rows(struct run *run, const char *job, const struct hashmap *cho
 		hashmap_add(&pids, KEY(row->who.pid));
 	}
 	KEEP_IF(&reading->rows, tie_row(&libraries, item), row_free(item));
-	KEEP_IF(&reading->timings, tie(&libraries, item->parent, &item->who),
+	KEEP_IF(&reading->timings, tie(&libraries, item->parent, &item->who.pid),
 		vec_free(&item->slow));
+	KEEP_IF(&reading->links, tie(&libraries, item->parent, &item->pid), (void)0);
+	KEEP_IF(&reading->steps, tie(&libraries, item->parent, &item->pid), vec_free(&item->spans));
+	KEEP_IF(&reading->profiles, tie(&libraries, item->parent, &item->pid), profile_free(item));
+	KEEP_IF(&reading->settings, has_pid(&pids, job, item->pid),
+		settings_release(item->settings));
 	KEEP_IF(&reading->call_samples, has_pid(&pids, job, item->who.pid),
 		vec_free(&item->stretches));
 	KEEP_IF(&reading->notes, has_pid(&pids, job, item->pid), note_free(item));

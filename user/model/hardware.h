@@ -58,7 +58,7 @@ struct xid {
 };
 
 /* What a PCIe device that has dropped off the bus gives as its width: all bits set. */
-enum { WIDTH_NO_ANSWER = 63, MAX_LANES = 32 };
+enum { WIDTH_NO_ANSWER = 63, MAX_PCIE_LANES = 32 };
 
 struct gpu_state {
 	int gpu; /* as in struct comm_state */

@@ -301,3 +301,38 @@ const struct row_type rank_rows = {
 	.metrics = (const struct metric_group[]){ { "rank", .metrics = rank_metrics }, { 0 } },
 	.if_absent = "no communicator was found",
 };
+
+/* ---- Links ---- */
+
+static const struct metric link_metrics[] = {
+	{ "link_busy_seconds_total", TOTAL_BUSY, .once = BIT(FIFO_STEPS), .is_lean = true,
+	  .help = "Sampled time in which the link had data under way." },
+	{ "link_busy_alone_seconds_total", TOTAL_BUSY_ALONE, .once = BIT(FIFO_STEPS),
+	  .is_lean = true,
+	  .help = "That time, with each instant divided among the busy links of its adapter." },
+	{ "link_fifo_steps_total", TOTAL_FIFO_STEPS, .once = BIT(FIFO_STEPS), .is_lean = true,
+	  .help = "Pieces of data that it has carried, as NCCL counts them." },
+	{ "link_acked_bytes_total", TOTAL_ACKED, .once = BIT(ACKED),
+	  .help = "Bytes that it has carried, where it is made of TCP connections." },
+	{ "link_retransmits_total", TOTAL_RETRANSMITS, .once = BIT(ACKED),
+	  .help = "Segments that those connections have had to send again." },
+	{ "link_unready_seconds_total", TOTAL_UNREADY, .once = BIT(UNREADY), .is_lean = true,
+	  .help = "Sampled time in which this receiving end may have held the sender up." },
+	{ 0 },
+};
+
+static const char *traffic_name(unsigned p2p)
+{
+	return p2p ? "send-recv" : "collective";
+}
+
+/* These are stored as a struct link_end. Their figures take both ends: see link_figures. */
+const struct row_type link_rows = {
+	.subject = SUBJECT_RANK,
+	.tags = { [LINK_DIRECTION] = { "direction", .word = direction_name },
+		  [LINK_PEER] = { "peer", TAG_NUMBER },
+		  [LINK_TRAFFIC] = { "traffic", .word = traffic_name },
+		  [LINK_ADAPTER] = { "adapter", TAG_NAME } },
+	.counters = (const struct counter[]){ { 0 } },
+	.metrics = (const struct metric_group[]){ { "link", .metrics = link_metrics }, { 0 } },
+};

@@ -42,66 +42,7 @@ void reading_name_group(struct reading *reading, uint64_t comm, const char *name
 	*slot = xstrdup(cut);
 }
 
-/* ---- Timings ---- */
-
-/* Keeps the slow collectives that began within the timing's stretch. */
-static void add_slow_collectives(struct rank_timing *timing, const struct slow_history *history)
-{
-	uint64_t since = history->sampled_ns - MIN(history->sampled_ns, timing->sampled_ns);
-
-	if (history->collectives.len == MAX_SLOW_COLLECTIVES)
-		since = MAX(since, history->collectives.items[0].began_ns);
-	vec_for_each (collective, &history->collectives) {
-		if (collective->began_ns >= since)
-			*vec_push(&timing->slow) = *collective;
-	}
-	timing->slow_ns = history->sampled_ns - since;
-	timing->slow_until_ns = history->sampled_ns;
-}
-
-static int compare_row_id(const void *id, const void *timing)
-{
-	return COMPARE(*(const uint64_t *)id, ((const struct rank_timing *)timing)->row);
-}
-
-static void make_timings(struct reading *reading)
-{
-	vec_for_each (row, &reading->rows) {
-		if (row->type != &rank_rows)
-			continue;
-		*vec_push(&reading->timings) = (struct rank_timing){
-			.who = row->who,
-			.row = row->id,
-			.parent = row->parent,
-			.comm_size = row->comm_size,
-			.comm_nodes = row->comm_nodes,
-			.comm_order = row->comm_order,
-			.node = row->node,
-			.observable = row->observable,
-			.samples = row->seen[TOTAL_SAMPLES],
-			.launched = row->seen[TOTAL_LAUNCHED],
-			.sampled_ns = row->seen[TOTAL_SAMPLED],
-			.inside_ns = row->seen[TOTAL_INSIDE],
-			.inside_not_ring_ns = row->seen[TOTAL_INSIDE_NOT_RING],
-			.elsewhere_ns = row->seen[TOTAL_ELSEWHERE],
-			.untold_ns = row->seen[TOTAL_UNTOLD],
-			.suspect_ns = row->seen[TOTAL_SUSPECT],
-			.uncounted = row->seen[TOTAL_UNCOUNTED],
-			.late_calls = row->seen[TOTAL_LATE_CALLS],
-			.called_late_ns = row->seen[TOTAL_CALLED_LATE],
-			.behind_ns = row->seen[TOTAL_BEHIND],
-			.stall_ns = row->seen[TOTAL_STALL],
-			.stall_inside_ns = row->seen[TOTAL_STALL_INSIDE],
-		};
-	}
-	vec_for_each (history, &reading->histories) {
-		struct rank_timing *timing =
-			vec_search(&reading->timings, &history->row, compare_row_id);
-
-		if (timing)
-			add_slow_collectives(timing, history);
-	}
-}
+/* ---- The numbers of ranks ---- */
 
 static bool numbers_before(const struct rank_timing *a, const struct rank_timing *b)
 {
@@ -207,7 +148,7 @@ void reading_finish(struct reading *reading)
 		reading->derivation.derive(reading);
 		vec_sort(&reading->rows, compare_rows);
 	}
-	make_timings(reading);
+	reading_make_timings(reading);
 	reading_number_ranks(reading);
 }
 
@@ -226,6 +167,20 @@ static void subtract_derivation(struct derivation *difference, const struct deri
 		rest.sum -= before ? before->sum : 0;
 		if (rest.count)
 			*vec_push(&difference->instances) = rest;
+	}
+}
+
+static void subtract_samples(struct reading *difference, const struct reading *later,
+			     const struct reading *earlier)
+{
+	vec_for_each (series, &later->steps)
+		*vec_push(&difference->steps) = step_series_since(series, earlier->elapsed_ns);
+	vec_for_each (profile, &later->profiles) {
+		const struct profile *before = NULL;
+
+		vec_for_each (each, &earlier->profiles)
+			before = each->parent == profile->parent ? each : before;
+		*vec_push(&difference->profiles) = profile_since(profile, before);
 	}
 }
 
@@ -254,6 +209,7 @@ void reading_subtract(struct reading *difference, const struct reading *later,
 		reading_add_history(difference, history);
 	vec_for_each (mismatch, &later->mismatches)
 		*vec_push(&difference->mismatches) = *mismatch;
+	subtract_samples(difference, later, earlier);
 	subtract_derivation(&difference->derivation, &later->derivation, &earlier->derivation);
 	reading_finish(difference);
 }
@@ -270,10 +226,23 @@ void reading_free(struct reading *reading)
 		vec_free(&sample->stretches);
 	vec_for_each (reason, &reading->derivation.reasons)
 		free(*reason);
+	vec_for_each (series, &reading->steps)
+		vec_free(&series->spans);
+	vec_for_each (profile, &reading->profiles)
+		profile_free(profile);
+	vec_for_each (each, &reading->settings)
+		settings_release(each->settings);
+	vec_for_each (figure, &reading->given)
+		free(figure->remark);
 	notes_free(&reading->notes);
 	hashmap_free(&reading->group_of_comm, free);
 	free(reading->rows.items);
 	free(reading->timings.items);
+	free(reading->links.items);
+	free(reading->steps.items);
+	free(reading->profiles.items);
+	free(reading->settings.items);
+	free(reading->given.items);
 	free(reading->histories.items);
 	free(reading->mismatches.items);
 	free(reading->call_samples.items);

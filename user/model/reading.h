@@ -6,8 +6,11 @@
 #include "base/hashmap.h"
 #include "model/calls.h"
 #include "model/note.h"
-#include "model/row.h"
+#include "model/profile.h"
+#include "model/settings.h"
+#include "model/steps.h"
 #include "model/timing.h"
+#include "model/worked_out.h"
 
 /* The values of one instance of a row's hardware counter, such as one shader engine's. */
 struct instance_total {
@@ -31,12 +34,23 @@ struct derivation {
 	VEC(char *) reasons; /* that derived rows point to */
 };
 
+/* How a traced process is set up. A stored trace has one for all processes that are alike. */
+struct traced_settings {
+	pid_t pid;
+	struct settings *settings; /* shared */
+};
+
 struct reading {
 	uint64_t elapsed_ns; /* since tracing began; in a difference, since the earlier reading */
 	uint64_t wall_ns;
 	VEC(struct row) rows;
 	note_list notes;
 	timing_list timings; /* one for each rank of each communicator */
+	link_end_list links;
+	step_series_list steps; /* of the GPUs that have any; a stored trace has one for each job */
+	profile_list profiles;
+	VEC(struct traced_settings) settings;
+	VEC(struct given_figure) given; /* empty until the analysis has added them */
 	struct hashmap
 		group_of_comm; /* the names that the `who` of its rows and timings point to */
 
@@ -72,6 +86,8 @@ void reading_name_group(struct reading *reading, uint64_t comm, const char *name
  * timings and the derived rows.
  */
 void reading_finish(struct reading *reading);
+/* The part of that which makes the timings and the links (timings.c). */
+void reading_make_timings(struct reading *reading);
 /*
  * Gives each timing its rank's number in the job, and each row and timing its trainer's rank and
  * its group. reading_finish() does this too.

@@ -2,6 +2,7 @@
 #pragma once
 #include "model/job.h"
 #include "model/library.h"
+#include "model/links.h"
 #include "model/probed.h"
 #include "model/rank.h"
 
@@ -56,6 +57,23 @@ enum total {
 	TOTAL_BEHIND,	   /* that of the pauses in which they may have */
 	TOTAL_STALL, /* the longest stretch of TOTAL_SAMPLED in which its process did not move */
 	TOTAL_STALL_INSIDE, /* the part of that in TOTAL_INSIDE */
+	TOTAL_STALL_ABSENT, /* the part in which its GPU was absent, once the stretch has ended */
+	TOTAL_UNLAUNCHED, /* its GPU was absent from a collective that its CPU had yet to launch */
+	TOTAL_QUEUED,	  /* its GPU was absent from one that its CPU had launched */
+
+	/* Of one end of a link, from samples too. */
+	TOTAL_BUSY,	  /* the network had data of it that the far end had yet to confirm */
+	TOTAL_BUSY_ALONE, /* that, with each instant divided among its adapter's busy links */
+	TOTAL_FIFO_STEPS,
+	TOTAL_ACKED, /* bytes, by TCP's count */
+	/* Stretches in which TCP's data was confirmed steadily, and older data was left waiting. */
+	TOTAL_BACKLOGGED,
+	TOTAL_BACKLOG_BYTES,
+	/* The receiver may have held the sender up: it had data unread, or no buffer posted. */
+	TOTAL_UNREADY,
+	TOTAL_RETRANSMITS,
+	TOTAL_PORT_ERRORS, /* this and the next are of the whole port, with its other links */
+	TOTAL_PORT_CONGESTION,
 
 	/* From the scheduler's accounts. */
 	TOTAL_ACCOUNTED, /* the time that they cover */
@@ -127,9 +145,11 @@ struct row {
 	struct preemptor preemptor;
 	int comm_size, comm_nodes, node; /* of a rank; the last is NCCL's number for its node */
 	uint32_t comm_order;		 /* as in struct comm_key */
-	bool observable;		 /* a rank's arrivals can be told */
-	bool is_worker;			 /* of a library: as in struct rank_claim */
-	bool confirmed; /* of a library: what its probes read from its structures holds */
+	enum network network;		 /* of a link */
+	struct link_hardware link_hardware;
+	bool observable; /* a rank's arrivals can be told */
+	bool is_worker;	 /* of a library: as in struct rank_claim */
+	bool confirmed;	 /* of a library: what its probes read from its structures holds */
 };
 
 /* A row with no totals and no owner. */

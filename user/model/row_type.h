@@ -15,6 +15,7 @@ enum formula {
 	FORMULA_SIZES,	  /* a figure for each bucket of sizes */
 	FORMULA_CPUS,
 	FORMULA_WORST, /* the highest `of` over `per` of any row */
+	FORMULA_GIVEN, /* by the analysis: see model/worked_out.h */
 	/* Of a row's values. Their figures are real numbers, which may be negative. */
 	FORMULA_VALUE_SUM,
 	FORMULA_VALUE_MIN,
@@ -117,9 +118,10 @@ struct row_type {
 	/* It appears with its first count. It stood at zero before, so it has its library's time.
 	 */
 	bool keyed;
-	bool derived; /* it is worked out anew for each stretch of time */
-	bool by_comm; /* its totals for programs are kept apart by communicator */
-	bool by_gpu;  /* it is stored for each GPU of a process, not for each job */
+	bool derived;  /* it is worked out anew for each stretch of time */
+	bool is_given; /* it has no rows, only figures that the analysis gives */
+	bool by_comm;  /* its totals for programs are kept apart by communicator */
+	bool by_gpu;   /* it is stored for each GPU of a process, not for each job */
 };
 
 /* A library in a process: the coverage, cost and losses of its probes. */

@@ -52,7 +52,7 @@ struct settings {
 	bool has_variables;	     /* the environment was read, so NULL there means not set */
 	/* A stored one has several records. As bits, those that it has and those that have come. */
 	uint64_t parts, parts_seen;
-	unsigned owners;
+	_Atomic unsigned owners;
 };
 
 struct settings *settings_new(void);

@@ -44,6 +44,11 @@ static struct call_stack *intern(struct stack_table *table, struct call_stack *s
 	return *slot;
 }
 
+struct call_stack *stack_table_share(struct stack_table *table, struct call_stack *stack)
+{
+	return call_stack_share(intern(table, stack));
+}
+
 static int compare_parts(const void *left, const void *right)
 {
 	const struct stack_part *a = left, *b = right;
@@ -69,7 +74,7 @@ static void put_together(struct stack_table *table, struct stored_stack *stored)
 	}
 	stack->lost_part = !any || frames.len < any->total;
 	stack->complete = !stack->lost_part && any->complete;
-	stack->lender = call_stack_share(intern(table, call_stack_new(&frames, stack->complete)));
+	stack->lender = stack_table_share(table, call_stack_new(&frames, stack->complete));
 	stack->id = stack->lender->id;
 	stack->frames = stack->lender->frames;
 	vec_free(&stored->parts);

@@ -27,6 +27,8 @@ struct stack_part {
 struct call_stack *stack_table_get(struct stack_table *table, uint64_t run, uint64_t id);
 /* Takes the frames over. False if the part contradicts an earlier one. */
 bool stack_table_add(struct stack_table *table, struct stack_part *part);
+/* Takes a whole stack over, and gives an equal one that may have other owners, to release. */
+struct call_stack *stack_table_share(struct stack_table *table, struct call_stack *stack);
 /*
  * A stack that lacks a part gets the frames inside of that part, and is not complete. The table is
  * then empty, and the stacks live on with those who got them.

@@ -52,7 +52,10 @@ struct rank_timing {
 	uint64_t samples, launched, uncounted;
 	uint64_t sampled_ns, inside_ns, inside_not_ring_ns, elsewhere_ns, untold_ns, suspect_ns;
 	uint64_t late_calls, called_late_ns, behind_ns;
-	uint64_t stall_ns, stall_inside_ns;
+	uint64_t stall_ns, stall_inside_ns, stall_absent_ns;
+	uint64_t unlaunched_ns, queued_ns;
+	/* Bytes of its calls, and what those put on the bus by nccl-tests' factors; or 0. */
+	uint64_t payload, bus_bytes;
 	slow_collective_list slow; /* by index */
 	uint64_t slow_ns;	   /* the last part of sampled_ns, from which they all are kept */
 	uint64_t slow_until_ns;	   /* the end of that part, on the count that began_ns is on */
@@ -78,6 +81,9 @@ static inline bool timing_has_stall(const struct rank_timing *timing)
 					       MAX(timing_collectives(timing), 2) &&
 	       timing->stall_ns >= timing->sampled_ns / 50;
 }
+
+/* Its totals as they would be without that standstill, if it had one. */
+struct rank_timing timing_without_stall(const struct rank_timing *timing);
 
 static inline bool timing_is_observable(const struct rank_timing *timing)
 {

@@ -239,30 +239,36 @@ static char *join(char *first, const char *between, char *second)
 	return both;
 }
 
-static char *add_caller(char *text, const struct stack_frame *frame)
+/* The few frames of a stack that say most, innermost first. */
+struct chosen_frames {
+	const struct stack_frame *frames[FRAMES_IN_A_LINE + 1];
+	size_t count;
+};
+
+static void choose(struct chosen_frames *chosen, const struct stack_frame *frame)
 {
-	return join(text, " < ", frame_text(frame));
+	chosen->frames[chosen->count++] = frame;
 }
 
-static char *python_text(const struct stack_frame *frames, size_t count)
+static struct chosen_frames choose_python(const struct stack_frame *frames, size_t count)
 {
+	struct chosen_frames chosen = { 0 };
 	size_t first = 0, shown = 0;
 	bool has_own = false;
-	char *text = NULL;
 
 	while (first < count && is_framework(&frames[first]))
 		first++;
 	if (first == count) {
 		for (size_t i = 0; i < MIN(count, FRAMES_IN_A_LINE); i++)
-			text = add_caller(text, &frames[i]);
-		return text;
+			choose(&chosen, &frames[i]);
+		return chosen;
 	}
 
 	size_t called = first;
 	while (called > 1 && is_wrapper(&frames[called - 1]))
 		called--;
 	if (called)
-		text = frame_text(&frames[called - 1]);
+		choose(&chosen, &frames[called - 1]);
 	/* The last place is kept for the program's own code, if other packages fill the rest. */
 	for (size_t i = first; i < count && shown < FRAMES_IN_A_LINE; i++) {
 		const struct stack_frame *frame = &frames[i];
@@ -271,41 +277,79 @@ static char *python_text(const struct stack_frame *frames, size_t count)
 		if (is_framework(frame) || (is_top_level && has_own && shown > 1) ||
 		    (is_installed(frame) && !has_own && shown == FRAMES_IN_A_LINE - 1))
 			continue;
-		text = add_caller(text, frame);
+		choose(&chosen, frame);
 		has_own |= !is_installed(frame);
 		shown++;
 	}
-	return text;
+	return chosen;
 }
 
 /* From the call into CUDA or NCCL outwards, or else from the innermost frame outside of libc. */
-static char *native_text(const struct call_stack *stack)
+static struct chosen_frames choose_native(const struct call_stack *stack)
 {
 	const struct stack_frame *frames = stack->frames.items, *end = frames + stack->frames.len;
-	char *text = NULL;
-	size_t shown = 0;
+	struct chosen_frames chosen = { 0 };
 
 	for (const struct stack_frame *frame = gpu_library_call(stack) ?: frames;
-	     frame < end && shown < FRAMES_IN_A_LINE; frame++) {
+	     frame < end && chosen.count < FRAMES_IN_A_LINE; frame++) {
 		if (frame->function && !is_thread_library(frame->module ?: "") &&
-		    strcmp(frame->function, "_start") != 0) {
-			text = add_caller(text, frame);
-			shown++;
-		}
+		    strcmp(frame->function, "_start") != 0)
+			choose(&chosen, frame);
 	}
-	for (const struct stack_frame *frame = frames; !text && frame < end; frame++) {
+	for (const struct stack_frame *frame = frames; !chosen.count && frame < end; frame++) {
 		if (!is_thread_library(frame->module ?: ""))
-			text = frame_text(frame);
+			choose(&chosen, frame);
 	}
-	return text ?: frame_text(frames);
+	if (!chosen.count)
+		choose(&chosen, frames);
+	return chosen;
+}
+
+static struct chosen_frames choose_frames(const struct call_stack *stack)
+{
+	if (!stack || !stack->frames.len)
+		return (struct chosen_frames){ 0 };
+	return stack->frames.items->module ? choose_native(stack)
+					   : choose_python(stack->frames.items, stack->frames.len);
 }
 
 char *call_stack_text(const struct call_stack *stack)
 {
-	if (!stack || !stack->frames.len)
-		return NULL;
-	return stack->frames.items->module ? native_text(stack)
-					   : python_text(stack->frames.items, stack->frames.len);
+	struct chosen_frames chosen = choose_frames(stack);
+	char *text = NULL;
+
+	for (size_t i = 0; i < chosen.count; i++)
+		text = join(text, " < ", frame_text(chosen.frames[i]));
+	return text;
+}
+
+static char *copy_text(const char *text)
+{
+	return text ? xstrdup(text) : NULL;
+}
+
+struct call_stack *call_stack_shorten(const struct call_stack *stack)
+{
+	struct chosen_frames chosen = choose_frames(stack);
+	frame_list frames = { 0 };
+
+	for (size_t i = 0; i < chosen.count; i++) {
+		const struct stack_frame *frame = chosen.frames[i];
+
+		*vec_push(&frames) =
+			(struct stack_frame){ copy_text(frame->function), copy_text(frame->module),
+					      copy_text(frame->file), frame->line };
+	}
+	return frames.len ? call_stack_new(&frames, false) : NULL;
+}
+
+const struct stack_frame *program_frame(const struct call_stack *stack)
+{
+	for (size_t i = 0; stack && i < stack->frames.len; i++) {
+		if (!is_framework(&stack->frames.items[i]))
+			return &stack->frames.items[i];
+	}
+	return stack && stack->frames.len ? stack->frames.items : NULL;
 }
 
 char *thread_activity_text(const struct thread_stack *thread)

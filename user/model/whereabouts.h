@@ -20,6 +20,11 @@ const struct call_stack *thread_call_stack(const struct thread_stack *thread);
  */
 const struct stack_frame *gpu_library_call(const struct call_stack *native);
 
+/* Its innermost frame outside PyTorch and Python's library, else its innermost; or NULL. */
+const struct stack_frame *program_frame(const struct call_stack *stack);
+/* A new stack with only the frames that call_stack_text() shows; NULL if there are none. */
+struct call_stack *call_stack_shorten(const struct call_stack *stack);
+
 /* These give new strings. */
 
 /* "train (train.py:105)", "poll", or "?? (libcuda.so.1)". */

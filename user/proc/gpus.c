@@ -62,7 +62,7 @@ int gpu_read_width(struct gpu_state *gpu)
 	if (width < 0 || most < 0)
 		return MIN(width, most);
 	/* A virtual machine, or a GPU that is not on PCIe, may show no link at all. */
-	if (!most || (most > MAX_LANES && width != WIDTH_NO_ANSWER))
+	if (!most || (most > MAX_PCIE_LANES && width != WIDTH_NO_ANSWER))
 		return -ENODATA;
 	gpu->width = width;
 	gpu->max_width = most;

@@ -22,13 +22,46 @@ enum {
 	MAX_SOCKETS = 4096,
 };
 
-/* ---- Interfaces ---- */
+/* ---- Entering a namespace ---- */
 
-struct interface_query {
-	int namespace; /* a descriptor of the one to enter, or -1 for our own */
-	interface_list *interfaces;
-	int error;
+struct namespace_visit {
+	int namespace; /* a descriptor */
+	int (*run)(void *data);
+	void *data;
+	int result;
 };
+
+static void visit(void *data)
+{
+	struct namespace_visit *visit = data;
+
+	visit->result = setns(visit->namespace, CLONE_NEWNET) ? -errno : visit->run(visit->data);
+}
+
+int network_run_inside(pid_t pid, int (*run)(void *data), void *data)
+{
+	struct namespace_visit inside = { .run = run, .data = data, .result = -EAGAIN };
+	struct stat theirs;
+
+	may_block();
+	inside.namespace = open(text_label("/proc/%d/ns/net", pid).text, O_RDONLY | O_CLOEXEC);
+	if (inside.namespace < 0)
+		return -errno;
+	if (!fstat(inside.namespace, &theirs) && (int64_t)theirs.st_ino == own_namespace("net")) {
+		inside.result = run(data);
+	} else {
+		/* The thread that enters the namespace ends there. */
+		struct task *task = task_start(visit, NULL, &inside);
+
+		while (task && !task_wait(task, now_ns() + NS_PER_SEC))
+			;
+		task_release(task);
+	}
+	close(inside.namespace);
+	return inside.result;
+}
+
+/* ---- Interfaces ---- */
 
 static void add_interface(interface_list *interfaces, const struct ifaddrs *each, int socket)
 {
@@ -51,49 +84,27 @@ static void add_interface(interface_list *interfaces, const struct ifaddrs *each
 	*vec_push(interfaces) = interface;
 }
 
-static void list_interfaces(void *data)
+static int list_interfaces(void *data)
 {
-	struct interface_query *query = data;
+	interface_list *interfaces = data;
 	struct ifaddrs *all;
 
-	if ((query->namespace >= 0 && setns(query->namespace, CLONE_NEWNET)) || getifaddrs(&all)) {
-		query->error = -errno;
-		return;
-	}
+	if (getifaddrs(&all))
+		return -errno;
 
 	int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	for (const struct ifaddrs *each = all; each && query->interfaces->len < MAX_INTERFACES;
+	for (const struct ifaddrs *each = all; each && interfaces->len < MAX_INTERFACES;
 	     each = each->ifa_next)
-		add_interface(query->interfaces, each, fd);
+		add_interface(interfaces, each, fd);
 	if (fd >= 0)
 		close(fd);
 	freeifaddrs(all);
+	return 0;
 }
 
 int interfaces_read(pid_t pid, interface_list *interfaces)
 {
-	struct interface_query query = { -1, interfaces, 0 };
-	struct stat theirs;
-
-	may_block();
-	int fd = open(text_label("/proc/%d/ns/net", pid).text, O_RDONLY | O_CLOEXEC);
-	if (fd < 0)
-		return -errno;
-	if (!fstat(fd, &theirs) && (int64_t)theirs.st_ino == own_namespace("net")) {
-		list_interfaces(&query);
-	} else {
-		/* The thread that enters the namespace ends there. */
-		query.namespace = fd;
-		struct task *task = task_start(list_interfaces, NULL, &query);
-
-		if (!task)
-			query.error = -EAGAIN;
-		while (task && !task_wait(task, now_ns() + NS_PER_SEC))
-			;
-		task_release(task);
-	}
-	close(fd);
-	return query.error;
+	return network_run_inside(pid, list_interfaces, interfaces);
 }
 
 struct interface interface_with_ip(const interface_list *interfaces, const char *ip)

@@ -4,7 +4,9 @@
 
 typedef VEC(struct interface) interface_list;
 
-/* Appends one for each address. In another namespace than ours, it needs CAP_SYS_ADMIN. */
+/* Gives what run() does there, or -errno. Another namespace than ours needs CAP_SYS_ADMIN. */
+int network_run_inside(pid_t pid, int (*run)(void *data), void *data);
+/* Appends one for each address. */
 int interfaces_read(pid_t pid, interface_list *interfaces);
 /* The one with this address; if there is none, it has only the address. */
 struct interface interface_with_ip(const interface_list *interfaces, const char *ip);

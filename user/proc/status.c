@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -30,9 +31,9 @@ static int parse_stat(const char *text, ssize_t length, struct process_stat *sta
 	if (!open || !close ||
 	    sscanf(close,
 		   ") %c %d %*d %*d %*d %*d %u %*u %*u %*u %*u %" SCNu64 " %" SCNu64
-		   " %*d %*d %*d %*d %u %*d %" SCNu64,
+		   " %*d %*d %*d %*d %u %*d %" SCNu64 " %*u %*d %*u %*u %*u %" SCNu64,
 		   &stat->state, &stat->parent, &flags, &user, &system, &stat->threads,
-		   &stat->start_ticks) != 7)
+		   &stat->start_ticks, &stat->stack_start) != 8)
 		return -ESRCH;
 	snprintf(stat->name, sizeof(stat->name), "%.*s", (int)(close - open - 1), open + 1);
 	stat->kernel_thread = flags & PF_KTHREAD;
@@ -108,6 +109,30 @@ static int list_numbers(const char *path, pid_list *numbers)
 int processes_list(pid_list *pids)
 {
 	return list_numbers("/proc", pids);
+}
+
+void children_list(pid_t pid, pid_t tid, pid_list *children)
+{
+	char text[4096], *end;
+
+	if (file_read(text, sizeof(text), "/proc/%d/task/%d/children", pid, tid) <= 0)
+		return;
+	for (const char *next = text;; next = end) {
+		long child = strtol(next, &end, 10);
+
+		if (*end != ' ')
+			return;
+		*vec_push(children) = child;
+	}
+}
+
+int allowed_cpus(pid_t tid)
+{
+	enum { MAX_CPUS = 8192 };
+	cpu_set_t sets[MAX_CPUS / CPU_SETSIZE];
+
+	return tid && !sched_getaffinity(tid, sizeof(sets), sets) ? CPU_COUNT_S(sizeof(sets), sets)
+								  : 0;
 }
 
 int threads_list(pid_t pid, pid_list *tids)

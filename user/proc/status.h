@@ -18,6 +18,7 @@ struct process_stat {
 	unsigned threads;
 	uint64_t cpu_ticks; /* user and system */
 	uint64_t start_ticks;
+	uint64_t stack_start; /* the address at which its main thread's stack begins; or 0 */
 };
 
 /* Those that return an int give 0 or -errno, which is -ESRCH if the process or thread is gone. */
@@ -37,6 +38,11 @@ uint64_t program_entry(pid_t pid);
 int processes_list(pid_list *pids);
 /* Appends a process's threads, in the order in which they were started. */
 int threads_list(pid_t pid, pid_list *tids);
+
+/* Appends the processes that one of its threads has started. */
+void children_list(pid_t pid, pid_t tid, pid_list *children);
+/* How many CPUs a thread may run on; 0 if that is not known. */
+int allowed_cpus(pid_t tid);
 
 /* Gives each variable's value as a new string, or NULL. Nothing else of the environment is kept. */
 void environment_read(pid_t pid, const char *const *names, char **values, size_t count);

@@ -3,6 +3,7 @@
 #include "model/whereabouts.h"
 #include "records/parts.h"
 #include <limits.h>
+#include <math.h>
 
 static void put_thread(struct json *record, const struct thread_stack *thread)
 {
@@ -60,16 +61,25 @@ static void put_rank(struct json *record, const char *key, const struct rank_id 
 }
 
 static void put_ranks(struct json *record, const char *key, const struct finding *finding,
-		      const struct rank_list *ranks, size_t most, bool in_full)
+		      const struct rank_list *ranks, struct brevity brevity)
 {
 	json_begin_array(record, key);
-	for (size_t i = 0; i < MIN(ranks->listed.len, most); i++) {
-		const struct rank_id *who = &ranks->listed.items[i];
+	for (size_t i = 0; i < MIN(ranks->listed.len, brevity.culprits); i++) {
+		struct rank_id copy = ranks->listed.items[i], *who = &copy;
+		const struct call_stack *whole = thread_call_stack(who->thread);
+		struct call_stack inner = { 0 };
+		struct thread_stack thread = { .python = &inner };
 		bool adds_nothing = !finding_is_of_hang(finding) && who->comm == finding->comm &&
 				    who->job_rank == who->rank && who->global_rank == NOT_KNOWN &&
 				    !who->group;
 
-		put_rank(record, NULL, who, in_full && !adds_nothing);
+		if (whole && whole->frames.len > brevity.frames) {
+			inner.frames.items = whole->frames.items;
+			inner.frames.len = brevity.frames;
+			thread.tid = who->thread->tid;
+			who->thread = &thread;
+		}
+		put_rank(record, NULL, who, brevity.keeps == KEEPS_ALL && !adds_nothing);
 	}
 	json_end(record);
 }
@@ -189,6 +199,12 @@ static void put_mismatch(struct json *record, const struct mismatch *mismatch)
 	json_end(record);
 }
 
+/* Samples tell no more digits than these, and a line has little room. */
+static double rounded(double value)
+{
+	return round(value * 1000) / 1000;
+}
+
 static void put_straggler(struct json *record, const struct straggler_evidence *straggler)
 {
 	json_put_bool(record, "rotating", straggler->rotating);
@@ -196,6 +212,31 @@ static void put_straggler(struct json *record, const struct straggler_evidence *
 	json_put_int(record, "collectives", straggler->collectives);
 	json_put_int(record, "delay", straggler->delay_ns);
 	json_put_real(record, "share", straggler->share);
+	if (straggler->longest_ns)
+		json_put_int(record, "longest", straggler->longest_ns);
+	if (straggler->cause)
+		json_put_text(record, "cause", straggler->cause == LATE_CPU ? "cpu" : "gpu");
+	if (straggler->place)
+		json_put_text(record, "activity", activity_names[straggler->place->activity]);
+}
+
+static void put_slow_link(struct json *record, const struct slow_link_evidence *link)
+{
+	json_put_known(record, "from", link->from.rank);
+	json_put_known(record, "to", link->to.rank);
+	if (link->via.pid)
+		json_put_int(record, "via_pid", link->via.pid);
+	json_begin_array(record, "adapters");
+	json_put_text(record, NULL, link->sender->adapter);
+	json_put_text(record, NULL, link->receiver ? link->receiver->adapter : NULL);
+	json_end(record);
+	json_put_known(record, "rate",
+		       link->rate ? (int64_t)MIN(link->rate, MAX_TOTAL) : NOT_KNOWN);
+	json_put_known(record, "peers_rate",
+		       link->rate ? (int64_t)MIN(link->peers_rate, MAX_TOTAL) : NOT_KNOWN);
+	json_put_real(record, "slowness", rounded(link->slowness));
+	json_put_real(record, "share", rounded(link->share));
+	json_put_int(record, "links", link->links);
 }
 
 static void put_starvation(struct json *record, const struct starvation_evidence *starvation)
@@ -228,46 +269,67 @@ static void put_action(struct json *record, const struct finding *finding, uint6
 	vec_free(&hosts);
 }
 
-static void put_finding(struct json *record, const struct finding *finding, size_t most,
-			bool in_full)
+static void put_figures(struct json *record, const struct finding *finding)
+{
+	json_begin_object(record, "figures");
+	if (finding->kind == FINDING_CALL_MISMATCH)
+		put_mismatch(record, &finding->mismatch);
+	else if (finding->kind == FINDING_SLOW_LINK)
+		put_slow_link(record, &finding->slow_link);
+	else if (finding->kind == FINDING_PROXY_STARVED)
+		put_starvation(record, &finding->starvation);
+	else
+		put_straggler(record, &finding->straggler);
+	json_end(record);
+}
+
+void finding_put_briefly(struct json *record, const struct finding *finding, uint64_t wall_ns,
+			 struct brevity brevity)
 {
 	json_put_text(record, "verdict", finding_name(finding->kind));
 	json_put_bool(record, "fault", finding->fault);
 	if (finding->comm || (finding_is_of_hang(finding) && finding->hang.comms_seen))
 		json_put_hash(record, "comm", finding->comm);
-	put_ranks(record, "culprits", finding, &finding->culprits, most, in_full);
-	if (in_full || most < finding->culprits.count)
+	put_ranks(record, "culprits", finding, &finding->culprits, brevity);
+	if (brevity.keeps == KEEPS_ALL || brevity.culprits < finding->culprits.count)
 		json_put_int(record, "culprit_count", finding->culprits.count);
-	if (in_full) {
-		put_ranks(record, "candidates", finding, &finding->candidates, most, in_full);
+	if (brevity.keeps == KEEPS_ALL) {
+		brevity.culprits = SIZE_MAX;
+		put_ranks(record, "candidates", finding, &finding->candidates, brevity);
 		json_put_int(record, "candidate_count", finding->candidates.count);
 	}
 	json_put_text(record, "summary", finding->summary);
-	if (finding->advice)
+	/* Release 0.1.0 gave advice in every finding of its kinds. */
+	if (finding->advice &&
+	    (brevity.keeps <= KEEPS_ADVICE || finding->kind != FINDING_SLOW_LINK))
 		json_put_text(record, "advice", finding->advice);
-	if (finding_is_of_hang(finding)) {
+	if (finding_is_of_hang(finding))
 		put_hang(record, &finding->hang);
-		return;
-	}
-	json_begin_object(record, "figures");
-	if (finding->kind == FINDING_CALL_MISMATCH)
-		put_mismatch(record, &finding->mismatch);
-	else if (finding->kind == FINDING_STRAGGLER)
-		put_straggler(record, &finding->straggler);
 	else
-		put_starvation(record, &finding->starvation);
-	json_end(record);
+		put_figures(record, finding);
+	if (brevity.keeps <= KEEPS_ACTION)
+		put_action(record, finding, wall_ns);
+}
+
+bool brevity_increase(struct brevity *brevity)
+{
+	if (brevity->frames > 1)
+		brevity->frames--;
+	else if (brevity->keeps < KEEPS_LEAST)
+		brevity->keeps++;
+	else if (brevity->frames)
+		brevity->frames = 0;
+	else if (brevity->culprits > 1)
+		brevity->culprits = MIN(brevity->culprits - 1, MAX_RECORD_BYTES / 32);
+	else
+		return false;
+	return true;
 }
 
 void finding_put_json(struct json *record, const struct finding *finding, uint64_t wall_ns)
 {
-	put_finding(record, finding, SIZE_MAX, true);
-	put_action(record, finding, wall_ns);
-}
-
-void finding_put_short(struct json *record, const struct finding *finding, size_t most)
-{
-	put_finding(record, finding, most, false);
+	finding_put_briefly(record, finding, wall_ns,
+			    (struct brevity){ SIZE_MAX, SIZE_MAX, KEEPS_ALL });
 }
 
 /* ---- Reading ---- */
@@ -302,6 +364,10 @@ static void get_straggler(struct fields *figures, struct straggler_evidence *str
 	straggler->collectives = field_optional(figures, "collectives", INT64_MAX, 0);
 	straggler->delay_ns = field_optional(figures, "delay", INT64_MAX, 0);
 	straggler->share = field_real(figures, "share", 0);
+	straggler->longest_ns = field_optional(figures, "longest", INT64_MAX, 0);
+	if (field_get(figures, "cause"))
+		straggler->cause =
+			strcmp(field_text(figures, "cause"), "gpu") ? LATE_CPU : LATE_GPU;
 }
 
 static void get_starvation(struct fields *figures, struct starvation_evidence *starvation)
@@ -356,7 +422,7 @@ void finding_from_fields(struct fields *fields, struct finding *finding)
 		get_mismatch(&figures, &finding->mismatch);
 	else if (finding->kind == FINDING_STRAGGLER)
 		get_straggler(&figures, &finding->straggler);
-	else
+	else if (finding->kind == FINDING_PROXY_STARVED) /* `report` finds the other kinds anew */
 		get_starvation(&figures, &finding->starvation);
 	fields->problem = figures.problem;
 	field_require(fields, finding->summary && *finding->summary &&

@@ -19,6 +19,13 @@ record_reader read_incident, read_incident_end, read_history, read_joins, read_p
 	read_last_call, read_last_warning, read_end; /* recording.c */
 record_reader read_run, read_totals, read_timing, read_call_sample, read_finding,
 	read_note; /* summary_read.c */
+record_reader read_links, read_steps, read_profile, read_place,
+	read_environment; /* performance.c */
+
+/* The trace to add the record to, once its other fields are read. NULL if it is bad or a repeat. */
+struct run *summary_claim(struct fleet *fleet, struct fields *fields);
+/* Gives how many it has put in `numbers`. A later version's further ones are ignored. */
+size_t summary_get_numbers(struct fields *fields, const char *key, uint64_t *numbers, size_t most);
 
 /* The process that a record is about; NULL if it, or anything read from it so far, is bad. */
 struct seen_process *process_of(struct fleet *fleet, struct fields *fields);
@@ -28,6 +35,19 @@ struct seen_process *process_of(struct fleet *fleet, struct fields *fields);
  * its frames after fleet_finish(), and none if they were lost.
  */
 struct call_stack *field_call_stack(struct fleet *fleet, struct fields *fields, const char *key);
+
+/* A text that is longer than `most` bytes loses its middle. */
+void put_fitted(struct json *record, const char *key, const char *raw, size_t most);
+/* A row of "frames", with no text longer than `most` bytes; and the most that such a row takes. */
+void put_stored_frame(struct json *record, const struct stack_frame *frame, size_t most);
+size_t stored_frame_bytes(const struct stack_frame *frame, size_t most);
+void get_stored_frames(struct fields *fields, const struct json_value *rows, frame_list *frames);
+
+/* Puts the settings from *next on that fit the record, and moves *next past them. */
+void settings_put_part(struct json *record, const struct settings *settings, int part,
+		       enum setting *next);
+/* Adds such a part to the fleet's copy of the settings, and gives that; NULL if it is bad. */
+struct settings *settings_from_fields(struct fleet *fleet, struct fields *fields);
 
 /* NCCL's number for the name; UNKNOWN_NUMBER for one that only a later NCCL has. */
 uint8_t field_nccl_number(const struct fields *fields, const char *key,
@@ -44,8 +64,17 @@ void job_from_fields(const struct fields *fields, struct job *job);
 struct trainer trainer_from_fields(struct fields *fields);
 /* Of a trace. If `fields` then has a problem, the finding is only fit to free. */
 void finding_from_fields(struct fields *fields, struct finding *finding);
-/* As finding_put_json() does, with only the members that release 0.1.0 has, and `most` culprits. */
-void finding_put_short(struct json *record, const struct finding *finding, size_t most);
+
+/* What a finding of a trace leaves out, to fit a line. */
+struct brevity {
+	size_t culprits, frames; /* the most of each */
+	enum { KEEPS_ALL, KEEPS_ADVICE, KEEPS_ACTION, KEEPS_LEAST } keeps;
+};
+
+void finding_put_briefly(struct json *record, const struct finding *finding, uint64_t wall_ns,
+			 struct brevity brevity);
+/* Leaves out the next thing. False if nothing more can go. */
+bool brevity_increase(struct brevity *brevity);
 
 /* The places in a row of a link's "channels". */
 enum {
@@ -74,7 +103,8 @@ extern const enum total stored_totals[29];
 #define TIMING_TOTALS(at)                                                                 \
 	at launched, at samples, at sampled_ns, at inside_ns, at inside_not_ring_ns,      \
 		at elsewhere_ns, at untold_ns, at suspect_ns, at uncounted, at behind_ns, \
-		at late_calls, at called_late_ns, at stall_ns, at stall_inside_ns
+		at late_calls, at called_late_ns, at stall_ns, at stall_inside_ns,        \
+		at unlaunched_ns, at queued_ns, at payload, at bus_bytes, at stall_absent_ns
 enum { FIRST_TIMING_TOTALS = 6 };
 
 /*

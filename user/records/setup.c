@@ -12,6 +12,19 @@ enum {
 
 /* ---- Writing ---- */
 
+void settings_put_part(struct json *record, const struct settings *settings, int part,
+		       enum setting *next)
+{
+	json_put_hash(record, "settings", settings->id);
+	json_put_flag(record, "variables", settings->has_variables);
+	json_put_int(record, "part", part);
+	json_begin_object(record, "values");
+	for (; *next < SETTING_COUNT && json_length(record) < SETTINGS_RECORD_BYTES; ++*next)
+		put_given(record, setting_types[*next].name, settings->values[*next]);
+	json_end(record);
+	json_put_flag(record, "last", *next == SETTING_COUNT);
+}
+
 static void write_set(const struct snapshot_writer *writer, const struct settings *settings)
 {
 	enum setting next = 0;
@@ -19,14 +32,7 @@ static void write_set(const struct snapshot_writer *writer, const struct setting
 	for (int part = 0; next < SETTING_COUNT; part++) {
 		struct json *record = start_record(writer, "settings");
 
-		json_put_hash(record, "settings", settings->id);
-		json_put_flag(record, "variables", settings->has_variables);
-		json_put_int(record, "part", part);
-		json_begin_object(record, "values");
-		for (; next < SETTING_COUNT && json_length(record) < SETTINGS_RECORD_BYTES; next++)
-			put_given(record, setting_types[next].name, settings->values[next]);
-		json_end(record);
-		json_put_flag(record, "last", next == SETTING_COUNT);
+		settings_put_part(record, settings, part, &next);
 		writer->sink(writer->context, record);
 	}
 }
@@ -117,7 +123,7 @@ static struct settings *fleet_settings(struct fleet *fleet, uint64_t id)
 	return *settings;
 }
 
-void read_settings(struct fleet *fleet, struct fields *fields)
+struct settings *settings_from_fields(struct fleet *fleet, struct fields *fields)
 {
 	uint64_t id = field_hash(fields, "settings");
 	uint64_t part = UINT64_C(1) << field_number(fields, "part", 0, MAX_PARTS - 1);
@@ -126,7 +132,7 @@ void read_settings(struct fleet *fleet, struct fields *fields)
 	field_require(fields, json_is(values, VALUE_OBJECT));
 	struct settings *settings = fields->problem ? NULL : fleet_settings(fleet, id);
 	if (!settings || settings->parts_seen & part)
-		return;
+		return settings;
 	settings->parts_seen |= part;
 	settings->has_variables = field_flag(fields, "variables");
 	if (field_flag(fields, "last"))
@@ -137,6 +143,12 @@ void read_settings(struct fleet *fleet, struct fields *fields)
 		if (setting < SETTING_COUNT)
 			settings_put(settings, setting, value_text(value));
 	}
+	return settings;
+}
+
+void read_settings(struct fleet *fleet, struct fields *fields)
+{
+	settings_from_fields(fleet, fields);
 }
 
 static struct interface get_interface(const struct fields *fields)

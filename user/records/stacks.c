@@ -70,8 +70,8 @@ static bool continues_character(char byte)
 	return (byte & 0xc0) == 0x80;
 }
 
-/* A text that is too long loses its middle: both ends of a path or of a C++ name say much. */
-static void put_fitted(struct json *record, const char *key, const char *raw, size_t most)
+/* Both ends of a path or of a C++ name say much. */
+void put_fitted(struct json *record, const char *key, const char *raw, size_t most)
 {
 	char *text = raw ? text_clean(raw) : NULL;
 
@@ -96,21 +96,21 @@ static void put_fitted(struct json *record, const char *key, const char *raw, si
 	free(text);
 }
 
-static size_t frame_bytes(const struct stack_frame *frame)
+size_t stored_frame_bytes(const struct stack_frame *frame, size_t most)
 {
-	return MIN(stored_length(frame->function), FUNCTION_BYTES) +
-	       MIN(stored_length(frame->file), FILE_BYTES) +
-	       MIN(stored_length(frame->module), MODULE_BYTES) + FRAME_PUNCTUATION;
+	return MIN(stored_length(frame->function), MIN(most, FUNCTION_BYTES)) +
+	       MIN(stored_length(frame->file), MIN(most, FILE_BYTES)) +
+	       MIN(stored_length(frame->module), MIN(most, MODULE_BYTES)) + FRAME_PUNCTUATION;
 }
 
-static void put_frame(struct json *record, const struct stack_frame *frame)
+void put_stored_frame(struct json *record, const struct stack_frame *frame, size_t most)
 {
 	json_begin_array(record, NULL);
-	put_fitted(record, NULL, frame->function, FUNCTION_BYTES);
-	put_fitted(record, NULL, frame->file, FILE_BYTES);
+	put_fitted(record, NULL, frame->function, MIN(most, FUNCTION_BYTES));
+	put_fitted(record, NULL, frame->file, MIN(most, FILE_BYTES));
 	json_put_int(record, NULL, MAX(frame->line, 0));
 	if (frame->module)
-		put_fitted(record, NULL, frame->module, MODULE_BYTES);
+		put_fitted(record, NULL, frame->module, MIN(most, MODULE_BYTES));
 	json_end(record);
 }
 
@@ -131,9 +131,10 @@ static void write_frames(const struct snapshot_writer *of_process, uint64_t id,
 		json_put_flag(record, "complete", stack->complete && total == stack->frames.len);
 		json_begin_array(record, "frames");
 		do
-			put_frame(record, &frames[next++]);
+			put_stored_frame(record, &frames[next++], SIZE_MAX);
 		while (next < total &&
-		       json_length(record) + frame_bytes(&frames[next]) < FRAMES_RECORD_BYTES);
+		       json_length(record) + stored_frame_bytes(&frames[next], SIZE_MAX) <
+			       FRAMES_RECORD_BYTES);
 		json_end(record);
 		writer.sink(writer.context, record);
 	}
@@ -243,6 +244,26 @@ static char *copy_cell(const struct json_value *cell)
 	return xstrdup(clean);
 }
 
+void get_stored_frames(struct fields *fields, const struct json_value *rows, frame_list *frames)
+{
+	size_t count = value_items(rows, NULL, 0);
+
+	if (!count)
+		return;
+	vec_reserve(frames, count);
+	value_for_each (row, rows) {
+		const struct json_value *cells[FRAME_COLUMNS] = { 0 };
+
+		value_items(row, cells, FRAME_COLUMNS);
+		*vec_push(frames) = (struct stack_frame){
+			.function = copy_cell(cells[FRAME_FUNCTION]),
+			.file = copy_cell(cells[FRAME_FILE]),
+			.line = field_check(fields, cells[FRAME_LINE], 0, INT_MAX),
+			.module = copy_cell(cells[FRAME_MODULE]),
+		};
+	}
+}
+
 void read_frames(struct fleet *fleet, struct fields *fields)
 {
 	const struct json_value *rows = field_get(fields, "frames");
@@ -258,18 +279,7 @@ void read_frames(struct fleet *fleet, struct fields *fields)
 	field_require(fields, count && part.first + count <= part.total);
 	if (fields->problem)
 		return;
-	vec_reserve(&part.frames, count);
-	value_for_each (row, rows) {
-		const struct json_value *cells[FRAME_COLUMNS] = { 0 };
-
-		value_items(row, cells, FRAME_COLUMNS);
-		*vec_push(&part.frames) = (struct stack_frame){
-			.function = copy_cell(cells[FRAME_FUNCTION]),
-			.file = copy_cell(cells[FRAME_FILE]),
-			.line = field_check(fields, cells[FRAME_LINE], 0, INT_MAX),
-			.module = copy_cell(cells[FRAME_MODULE]),
-		};
-	}
+	get_stored_frames(fields, rows, &part.frames);
 	if (fields->problem)
 		frames_free(&part.frames);
 	else

@@ -19,8 +19,7 @@ static struct run *run_of(struct fleet *fleet, struct fields *fields)
 	return run;
 }
 
-/* The run to add the record to, once its other fields are read. NULL if it is bad or a repeat. */
-static struct run *claim(struct fleet *fleet, struct fields *fields)
+struct run *summary_claim(struct fleet *fleet, struct fields *fields)
 {
 	int number = field_number(fields, "n", 0, INT_MAX);
 	struct run *run = run_of(fleet, fields);
@@ -49,8 +48,7 @@ void read_run(struct fleet *fleet, struct fields *fields)
 	run->wall_ns = wall_ns;
 }
 
-/* Gives how many it has put in `numbers`. A later version's further ones are ignored. */
-static size_t get_numbers(struct fields *fields, const char *key, uint64_t *numbers, size_t most)
+size_t summary_get_numbers(struct fields *fields, const char *key, uint64_t *numbers, size_t most)
 {
 	const struct json_value *list = field_get(fields, key);
 	size_t count = 0;
@@ -79,7 +77,7 @@ static void get_totals(struct fields *fields, const char *key, uint64_t *totals,
 {
 	uint64_t stored[ARRAY_LEN(stored_totals)];
 
-	for (size_t i = get_numbers(fields, key, stored, ARRAY_LEN(stored)); i--;) {
+	for (size_t i = summary_get_numbers(fields, key, stored, ARRAY_LEN(stored)); i--;) {
 		if (stored_totals[i] < count)
 			totals[stored_totals[i]] = stored[i];
 	}
@@ -181,7 +179,7 @@ void read_totals(struct fleet *fleet, struct fields *fields)
 		row.library = get_library(fleet, fields);
 	}
 
-	struct run *run = claim(fleet, fields);
+	struct run *run = summary_claim(fleet, fields);
 	if (!run) {
 		row_free(&row);
 		return;
@@ -217,8 +215,8 @@ void read_timing(struct fleet *fleet, struct fields *fields)
 	/* Release 0.1.0 stored no order. As in its snapshots, use of the network stands in for it.
 	 */
 	timing.comm_order = field_optional(fields, "order", UINT32_MAX, !timing.observable);
-	field_require(fields,
-		      get_numbers(fields, "seen", seen, ARRAY_LEN(seen)) >= FIRST_TIMING_TOTALS);
+	field_require(fields, summary_get_numbers(fields, "seen", seen, ARRAY_LEN(seen)) >=
+				      FIRST_TIMING_TOTALS);
 	for (size_t i = 0; i < ARRAY_LEN(totals); i++)
 		*totals[i] = seen[i];
 	field_require(fields, timing.inside_ns + timing.elsewhere_ns <= timing.sampled_ns &&
@@ -226,7 +224,7 @@ void read_timing(struct fleet *fleet, struct fields *fields)
 				      timing.untold_ns <= timing.elsewhere_ns);
 	timing.slow_ns = field_optional(fields, "episodes_time", MAX_TOTAL, timing.sampled_ns);
 
-	struct run *run = claim(fleet, fields);
+	struct run *run = summary_claim(fleet, fields);
 	if (!run)
 		return;
 	timing.who.host = run->host;
@@ -272,7 +270,7 @@ void read_call_sample(struct fleet *fleet, struct fields *fields)
 			(struct call_stretch){ first, packed[1], packed[2], .type = packed[3] };
 	}
 
-	struct run *run = claim(fleet, fields);
+	struct run *run = summary_claim(fleet, fields);
 	if (!run) {
 		vec_free(&sample.stretches);
 		return;
@@ -287,7 +285,7 @@ void read_finding(struct fleet *fleet, struct fields *fields)
 
 	finding_from_fields(fields, &finding);
 
-	struct run *run = claim(fleet, fields);
+	struct run *run = summary_claim(fleet, fields);
 	if (!run) {
 		finding_free(&finding);
 		return;
@@ -317,7 +315,7 @@ void read_note(struct fleet *fleet, struct fields *fields)
 
 	field_require(fields, *text);
 
-	struct run *run = claim(fleet, fields);
+	struct run *run = summary_claim(fleet, fields);
 	if (!run)
 		return;
 	note.text = field_copy(fields, "text");

@@ -1,18 +1,12 @@
 /* The records that end a trace: a whole run in few bytes, for `report` to merge with others. */
+#include "records/summary_write.h"
 #include "model/nccl_rows.h"
-#include "records/parts.h"
 #include <unistd.h>
 
 enum { MAX_SLOW_TEXT = 560 }; /* what a line has room for */
 
-struct writer {
-	const struct reading *reading;
-	uint64_t run, interval;
-	VEC(struct json *) records; /* all but the first, which has to count them */
-};
-
 /* Records are numbered, so that `report` can tell when one is missing or comes twice. */
-static struct json *new_record(const struct writer *writer, const char *type, size_t number)
+static struct json *new_record(const struct summary_writer *writer, const char *type, size_t number)
 {
 	struct json *record = json_record(type);
 
@@ -24,7 +18,7 @@ static struct json *new_record(const struct writer *writer, const char *type, si
 	return record;
 }
 
-static struct json *add_record(struct writer *writer, const char *type)
+struct json *summary_add_record(struct summary_writer *writer, const char *type)
 {
 	struct json *record = new_record(writer, type, writer->records.len + 1);
 
@@ -79,9 +73,9 @@ static void put_library(struct json *record, const struct row *row)
 }
 
 /* `first` is one of the rows in the sum, and says whose it is. */
-static void add_sum(struct writer *writer, const struct row *first, const struct row *sum)
+static void add_sum(struct summary_writer *writer, const struct row *first, const struct row *sum)
 {
-	struct json *record = add_record(writer, "totals");
+	struct json *record = summary_add_record(writer, "totals");
 
 	json_put_int(record, "of", first->parent);
 	json_put_text(record, "kind", sum->type->stored_name);
@@ -115,7 +109,7 @@ static int compare_for_storing(const void *left, const void *right)
 	return COMPARE(a->library, b->library) ?: strcmp(job_name(&a->job), job_name(&b->job)) ?: strcmp(a->job.slurm_step, b->job.slurm_step) ?: strcmp(a->job.container, b->job.container) ?: strcmp(a->job.run_id, b->job.run_id) ?: row_compare_tags(a, b);
 }
 
-static void add_totals(struct writer *writer, const struct row_type *type)
+static void add_totals(struct summary_writer *writer, const struct row_type *type)
 {
 	VEC(const struct row *) rows = { 0 };
 
@@ -189,11 +183,11 @@ static void put_slow(struct json *record, const struct rank_timing *timing)
 		json_put_text(record, "doubts", text);
 }
 
-static void add_timing(struct writer *writer, const struct rank_timing *timing)
+static void add_timing(struct summary_writer *writer, const struct rank_timing *timing)
 {
 	const uint64_t totals[] = { TIMING_TOTALS(timing->) };
 	size_t count = ARRAY_LEN(totals);
-	struct json *record = add_record(writer, "pace");
+	struct json *record = summary_add_record(writer, "pace");
 
 	json_put_int(record, "of", timing->parent);
 	json_put_hash(record, "comm", timing->who.comm);
@@ -216,10 +210,10 @@ static void add_timing(struct writer *writer, const struct rank_timing *timing)
 		put_slow(record, timing);
 }
 
-static void add_call_sample(struct writer *writer, const struct call_sample *sample)
+static void add_call_sample(struct summary_writer *writer, const struct call_sample *sample)
 {
 	char text[MAX_CALL_STRETCHES * 4 * MAX_PACKED_NUMBER + 1] = "", *end = text;
-	struct json *record = add_record(writer, "witness");
+	struct json *record = summary_add_record(writer, "witness");
 	uint64_t previous = 0;
 
 	vec_for_each (stretch, &sample->stretches) {
@@ -236,27 +230,28 @@ static void add_call_sample(struct writer *writer, const struct call_sample *sam
 	json_put_text(record, "calls", text);
 }
 
-/* One that is too long for a line is shortened: first each culprit, and then their list. */
-static void add_finding(struct writer *writer, const struct finding *finding)
+/* One that is too long for a line is shortened, by ever more. */
+static void add_finding(struct summary_writer *writer, const struct finding *finding)
 {
-	struct json *record = add_record(writer, "verdict");
+	struct brevity brevity = { .culprits = MAX(finding->culprits.count, 1), .frames = 4 };
 
-	finding_put_json(record, finding, writer->reading->wall_ns);
-	for (size_t most = MAX(finding->culprits.count, 1);
-	     most && json_length(record) >= MAX_RECORD_BYTES - 1; most--) {
+	for (;;) {
+		struct json *record = summary_add_record(writer, "verdict");
+
+		finding_put_briefly(record, finding, writer->reading->wall_ns, brevity);
+		if (json_length(record) < MAX_RECORD_BYTES - 1 || !brevity_increase(&brevity))
+			return;
 		json_free(record);
 		writer->records.len--;
-		record = add_record(writer, "verdict");
-		finding_put_short(record, finding, most);
 	}
 }
 
 void summary_write(FILE *stream, const struct reading *reading, const finding_list *findings,
 		   uint64_t interval)
 {
-	struct writer writer = { reading,
-				 scramble(reading->wall_ns ^ scramble(now_ns() + getpid())),
-				 .interval = interval };
+	struct summary_writer writer = { reading,
+					 scramble(reading->wall_ns ^ scramble(now_ns() + getpid())),
+					 .interval = interval };
 	struct json *first = new_record(&writer, "run", 0);
 
 	add_totals(&writer, &library_rows);
@@ -268,10 +263,11 @@ void summary_write(FILE *stream, const struct reading *reading, const finding_li
 		add_timing(&writer, timing);
 	vec_for_each (sample, &reading->call_samples)
 		add_call_sample(&writer, sample);
+	write_performance(&writer);
 	vec_for_each (finding, findings)
 		add_finding(&writer, finding);
 	vec_for_each (note, &reading->notes)
-		note_put_json(add_record(&writer, "note"), note);
+		note_put_json(summary_add_record(&writer, "note"), note);
 
 	json_put_int(first, "elapsed", reading->elapsed_ns);
 	json_put_int(first, "end", reading->wall_ns);

@@ -196,8 +196,10 @@ static void print_remark(FILE *stream, const struct figure *figure, uint64_t ela
 {
 	const struct counter *counter = figure->counter;
 
-	if (figure->reason)
-		fputs(figure->reason, stream);
+	if (figure->reason && figure->remark)
+		fprintf(stream, "%s: %s", figure->remark, figure->reason);
+	else if (figure->reason || figure->remark)
+		fputs(figure->reason ?: figure->remark, stream);
 	else if (figure->up_to)
 		fprintf(stream, "up to %s", text_bytes(figure->up_to).text);
 	else if (counter->formula == FORMULA_VALUE_SUM)

@@ -42,6 +42,9 @@ struct rank_state {
 /* An adapter's one port. */
 struct port {
 	shared_int times_down;
+	/* Until when it is taken: by what it sends, by what it receives, and its slow path. */
+	shared_int sending_until_ns, receiving_until_ns, path_until_ns;
+	shared_int waited_to_send_ns; /* for the receiver's port or the path */
 	shared_int sent_bytes, sent_packets, received_bytes, received_packets;
 	shared_int timeouts, retries_exceeded; /* tries without an answer; transfers given up */
 	shared_int failed_sends, flushed_sends, flushed_receives; /* completions with an error */

@@ -43,6 +43,8 @@ struct options {
 	choices comms, ops, types;
 	long gap_us, compute_us, stage_us, microbatches, rotate_late_ms, sync_rank, watchdog;
 	struct target late_cpu, late_gpu, narrow_pcie, xid;
+	long link_mbps;
+	struct target slow_port, slow_path, slow_sends;
 	struct target hang, skip, stall_gpu, stall_link, drop_link, fail_send, port_down;
 	struct target wrong_count, wrong_type, swap_order;
 	long skip_init, link_peer, link_channel, mismatch_iters;

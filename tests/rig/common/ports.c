@@ -2,6 +2,7 @@
 #include "common/links.h"
 #include "common/node.h"
 #include "common/options.h"
+#include <stdatomic.h>
 
 /* NCCL's defaults: an adapter tries 8 times, and waits 4.096 us * 2^20 for each answer. */
 enum { TRIES = 8 };
@@ -70,6 +71,57 @@ enum delivery route_try(struct route *route, const void *data, pid_t peer)
 	return DELIVERY_POSSIBLE;
 }
 
+/* ---- Rates ---- */
+
+static long percent_of(struct target slow, const struct port *port)
+{
+	return slow.rank >= 0 && port == port_at(slow.rank / options.gpus,
+						 adapter_near(slow.rank % options.gpus))
+		       ? slow.value
+		       : 100;
+}
+
+long port_percent(const struct port *port)
+{
+	return percent_of(options.slow_port, port);
+}
+
+/* Queues the bytes at one stage of the way, which serves all in turn. Gives when they are through.
+ */
+static uint64_t pass(shared_int *until_ns, uint64_t from_ns, size_t bytes, long percent)
+{
+	int64_t ns = 8e5 * bytes / options.link_mbps / percent, before = *until_ns;
+
+	while (!atomic_compare_exchange_weak(until_ns, &before, MAX(before, (int64_t)from_ns) + ns))
+		;
+	return MAX(before, (int64_t)from_ns) + ns;
+}
+
+static uint64_t cross(struct route *route, size_t bytes, uint64_t from_ns)
+{
+	struct port *from = route->from, *to = route->to;
+	int node = (from - control->ports) / MAX_GPUS, far_node = (to - control->ports) / MAX_GPUS;
+	uint64_t sent = pass(&from->sending_until_ns, from_ns, bytes,
+			     MIN(port_percent(from), percent_of(options.slow_sends, from)));
+	uint64_t received = pass(&to->receiving_until_ns, from_ns, bytes, port_percent(to));
+	long of_path =
+		far_node == (node + 1) % node_count() ? percent_of(options.slow_path, from) : 100;
+	uint64_t routed = of_path < 100 ? pass(&from->path_until_ns, from_ns, bytes, of_path) : 0;
+	uint64_t due_ns = MAX(sent, MAX(received, routed));
+
+	from->waited_to_send_ns += due_ns - sent;
+	return due_ns;
+}
+
+bool route_has_crossed(struct route *route, size_t bytes, uint64_t posted_ns)
+{
+	/* NCCL's notices of free buffers are a packet each, which slips in between the others. */
+	if (!options.link_mbps || bytes <= PORT_MTU / 4 || route->from == route->to)
+		return true;
+	route->due_ns = route->due_ns ?: cross(route, bytes, MAX(posted_ns, route->last_due_ns));
+	return now_ns() >= route->due_ns;
+}
+
 bool route_copy(struct route *route, struct iovec local, pid_t peer, void *remote, bool reads)
 {
 	struct iovec far = { remote, local.iov_len };
@@ -81,6 +133,8 @@ bool route_copy(struct route *route, struct iovec local, pid_t peer, void *remot
 				     peer, &local, 1, &far, 1, 0) != (ssize_t)local.iov_len)
 		return false;
 	route->silent_since_ns = route->timeouts = 0;
+	route->last_due_ns = route->due_ns ?: route->last_due_ns;
+	route->due_ns = 0;
 	if (source != target) {
 		source->sent_bytes += local.iov_len;
 		source->sent_packets += packets;

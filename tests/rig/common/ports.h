@@ -14,6 +14,8 @@ struct route {
 	struct port *from, *to;
 	uint64_t silent_since_ns; /* when the oldest transfer first got no answer, or 0 */
 	int timeouts;		  /* since then */
+	uint64_t due_ns,
+		last_due_ns; /* when the oldest transfer has crossed, or 0; the one before */
 };
 
 enum delivery {
@@ -33,6 +35,13 @@ void port_take_down(void);
 
 /* Tries the route's oldest transfer, which starts at `data`. `peer` is 0 if its end is closed. */
 enum delivery route_try(struct route *route, const void *data, pid_t peer);
+/*
+ * Whether the oldest transfer has had the time to cross, under --link-mbps. That counts from its
+ * posting, since an adapter works on whether or not it is polled.
+ */
+bool route_has_crossed(struct route *route, size_t bytes, uint64_t posted_ns);
+/* The part of the full rate that sysfs shows for the port, in percent. */
+long port_percent(const struct port *port);
 /* Writes to the peer's memory, or reads it. Fails with errno set; ESRCH means no answer. */
 bool route_copy(struct route *route, struct iovec local, pid_t peer, void *remote, bool reads);
 /* Counts the time for which a transfer has had no answer: it is pending, or has failed. */

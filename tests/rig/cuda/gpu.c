@@ -246,3 +246,13 @@ void graph_destroy(void)
 	vec_free(&graph.destructors);
 	vec_free(&graph.tasks);
 }
+
+static bool compute(void *argument)
+{
+	struct computation *computation = argument;
+
+	computation->end_ns = computation->end_ns ?: now_ns() + computation->duration_ns;
+	return now_ns() >= computation->end_ns;
+}
+
+const struct job_kernel computing_kernel = { compute, sizeof(struct computation) };

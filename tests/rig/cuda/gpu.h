@@ -29,6 +29,13 @@ struct job_kernel {
 	size_t size;
 };
 
+/* One that only takes its time. Leave `end_ns` 0. */
+extern const struct job_kernel computing_kernel;
+
+struct computation {
+	uint64_t duration_ns, end_ns;
+};
+
 /* These queue a task. A kernel's arguments are copied. */
 void stream_launch(cudaStream_t stream, const void *stub, const void *args, size_t size);
 void stream_run(cudaStream_t stream, const struct job_kernel *kernel, const void *argument);

@@ -44,6 +44,7 @@ static struct fabric {
 
 /* A send, or a receive with its offer. Either is one transfer, and transfers leave in order. */
 struct request {
+	uint64_t posted_ns;
 	struct end *end;
 	uint64_t number;
 	struct offer *offer;
@@ -215,6 +216,8 @@ static enum delivery transfer(struct end *end, const struct request *request)
 
 	if (delivery != DELIVERY_POSSIBLE)
 		return delivery;
+	if (!route_has_crossed(&end->route, request->data.iov_len, request->posted_ns))
+		return DELIVERY_PENDING;
 	if (!route_copy(&end->route, request->data, peer, buffer ? buffer->data : NULL, false))
 		return errno == ESRCH ? route_wait(&end->route) : DELIVERY_FAILED;
 	if (buffer) {
@@ -252,6 +255,7 @@ static void *post(struct end *end, struct request request)
 		die("a connection of the net plugin has more than %d transfers", MAX_OFFERS);
 	*kept = request;
 	kept->end = end;
+	kept->posted_ns = now_ns();
 	kept->number = end->posted++;
 	advance(end);
 	return kept;

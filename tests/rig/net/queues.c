@@ -45,6 +45,7 @@ struct send {
 	struct ibv_send_wr wr;
 	struct iovec data;
 	char *copy; /* of inline data */
+	uint64_t posted_ns;
 };
 
 struct qp {
@@ -116,6 +117,8 @@ static int transmit(struct qp *qp, const struct send *send)
 		return status_of(delivery);
 	if (notifies && qp->peer->consumed == qp->peer->posted)
 		return PENDING; /* NCCL asks for endless retries of "receiver not ready" */
+	if (!route_has_crossed(&qp->route, send->data.iov_len, send->posted_ns))
+		return PENDING;
 
 	if (!route_copy(&qp->route, send->data, peer, (void *)wr->wr.rdma.remote_addr,
 			wr->opcode == IBV_WR_RDMA_READ))
@@ -177,7 +180,7 @@ static int post_send(struct ibv_qp *public, struct ibv_send_wr *wr, UNUSED struc
 			die("a send with opcode %d is not modelled, or its queue is full",
 			    wr->opcode);
 		struct send *send = &qp->sends[qp->posted++ % DEPTH];
-		*send = (struct send){ .wr = *wr };
+		*send = (struct send){ .wr = *wr, .posted_ns = now_ns() };
 		if (wr->num_sge)
 			send->data =
 				(struct iovec){ (void *)wr->sg_list->addr, wr->sg_list->length };

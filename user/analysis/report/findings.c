@@ -149,22 +149,6 @@ static void add_mismatches(finding_list *findings, const struct fleet *fleet,
 	vec_free(&all);
 }
 
-/* The share of the time that is lost. */
-static double loss_of(const struct finding *finding)
-{
-	if (finding->kind == FINDING_PROXY_STARVED)
-		return (double)finding->starvation.runnable_ns /
-		       MAX(finding->starvation.time_ns, 1);
-	return finding->kind == FINDING_STRAGGLER ? finding->straggler.share : 0;
-}
-
-static int compare_findings(const void *left, const void *right)
-{
-	const struct finding *a = left, *b = right;
-
-	return COMPARE(b->fault, a->fault) ?: COMPARE(a->kind, b->kind) ?: COMPARE(loss_of(b), loss_of(a));
-}
-
 static struct label key_of_gpu(const struct rank_id *who)
 {
 	uint64_t hash = 0;
@@ -196,18 +180,22 @@ static bool names_another_gpu(const struct finding *finding, const struct hashma
 }
 
 /*
- * The fleet's straggler replaces a node's, having seen more. A node's mismatch replaces the
- * fleet's, which knows only one rank of each host.
+ * The fleet's stragglers, pauses and slow links replace a node's, having seen more. A node's
+ * mismatch replaces the fleet's, which knows only one rank of each host.
  */
-void report_add_findings(struct report *report, struct fleet *fleet, const timing_refs *timings)
+void report_add_findings(struct report *report, struct fleet *fleet)
 {
 	finding_list *found = &report->findings;
 	struct hashmap topics = { 0 }, gpus = { 0 };
+	bool has_slow_link = false;
 
-	find_stragglers(timings, found);
+	performance_find(&report->performance, found);
 	vec_for_each (finding, found) {
 		struct topic topic = topic_of(finding);
 
+		has_slow_link |= finding->kind == FINDING_SLOW_LINK;
+		if (finding->kind != FINDING_STRAGGLER)
+			continue;
 		hashmap_add(&topics, KEY(topic));
 		add_gpus(&gpus, &finding->culprits);
 		add_gpus(&gpus, &finding->candidates);
@@ -218,9 +206,10 @@ void report_add_findings(struct report *report, struct fleet *fleet, const timin
 
 			if (finding->kind == FINDING_CALL_MISMATCH)
 				hashmap_add(&topics, KEY(topic));
-			if (finding->kind == FINDING_STRAGGLER &&
-			    (hashmap_get(&topics, KEY(topic)) ||
-			     !names_another_gpu(finding, &gpus)))
+			if (finding->kind == FINDING_SLOW_LINK || finding->kind == FINDING_PAUSE ||
+			    (finding->kind == FINDING_STRAGGLER &&
+			     (has_slow_link || hashmap_get(&topics, KEY(topic)) ||
+			      !names_another_gpu(finding, &gpus))))
 				finding_free(finding);
 			else
 				*vec_push(found) = *finding;
@@ -228,7 +217,7 @@ void report_add_findings(struct report *report, struct fleet *fleet, const timin
 		vec_free(&(*run)->findings);
 	}
 	add_mismatches(found, fleet, &topics);
-	vec_sort(found, compare_findings);
+	findings_sort(found);
 	hashmap_free(&topics, NULL);
 	hashmap_free(&gpus, NULL);
 }

@@ -180,21 +180,21 @@ static void add_runs(struct report *report, const struct fleet *fleet)
 
 int report_make(struct report *report, struct fleet *fleet)
 {
-	timing_refs timings = { 0 };
+	reading_refs readings = { 0 };
 
 	*report = (struct report){ 0 };
-	vec_for_each (run, &fleet->runs) {
-		vec_for_each (timing, &(*run)->reading.timings)
-			*vec_push(&timings) = timing;
-	}
+	vec_for_each (run, &fleet->runs)
+		*vec_push(&readings) = &(*run)->reading;
+	performance_make(&report->performance, &readings);
 
-	int error = add_totals(report, fleet, &timings);
+	int error = add_totals(report, fleet, &report->performance.timings);
 	add_runs(report, fleet);
+	performance_give(&report->performance, &report->reading);
 	report_add_spread(report, fleet);
-	report_add_missing(report, fleet, &timings);
-	report_add_findings(report, fleet, &timings);
+	report_add_missing(report, fleet);
+	report_add_findings(report, fleet);
 	report_add_notes(report, fleet);
-	vec_free(&timings);
+	vec_free(&readings);
 	return error;
 }
 
@@ -202,6 +202,7 @@ void report_free(struct report *report)
 {
 	reading_free(&report->reading);
 	findings_free(&report->findings);
+	performance_free(&report->performance);
 	vec_for_each (gap, &report->gaps)
 		vec_free(&gap->ranges);
 	vec_free(&report->gaps);

@@ -1,6 +1,6 @@
 /* What the traces of many hosts come to. The views only render it. It points into the fleet. */
 #pragma once
-#include "analysis/findings.h"
+#include "analysis/performance/performance.h"
 #include "model/figures.h"
 #include "model/fleet.h"
 
@@ -53,6 +53,7 @@ struct report {
 	name_list jobs;
 	enum rank_source rank_source; /* the least trusted that numbers a rank */
 
+	struct performance performance;
 	struct spread spreads[SPREAD_COUNT];
 	VEC(struct outlier) outliers;  /* the farthest first */
 	finding_list findings;	       /* faults first, then by their cost */
@@ -71,8 +72,8 @@ void report_free(struct report *report);
 
 /* Its parts. */
 void report_add_spread(struct report *report, const struct fleet *fleet);
-void report_add_findings(struct report *report, struct fleet *fleet, const timing_refs *timings);
-void report_add_missing(struct report *report, const struct fleet *fleet, timing_refs *timings);
+void report_add_findings(struct report *report, struct fleet *fleet);
+void report_add_missing(struct report *report, const struct fleet *fleet);
 void report_add_notes(struct report *report, const struct fleet *fleet);
 
 /* Sorts the names as people number hosts, and drops repeats. */

@@ -3,14 +3,6 @@
 #include "analysis/report/report.h"
 #include <string.h>
 
-static int compare_ranks(const void *left, const void *right)
-{
-	const struct rank_id *a = &(*(const struct rank_timing **)left)->who,
-			     *b = &(*(const struct rank_timing **)right)->who;
-
-	return COMPARE(a->comm, b->comm) ?: COMPARE(a->rank, b->rank);
-}
-
 static void add_range(struct gap *gap, int first, int end)
 {
 	if (first >= end)
@@ -26,20 +18,21 @@ static int compare_gaps(const void *a, const void *b)
 	return COMPARE(right->size, left->size) ?: COMPARE(left->comm, right->comm);
 }
 
-static void add_gaps(struct report *report, timing_refs *timings)
+static void add_gaps(struct report *report)
 {
-	vec_sort(timings, compare_ranks);
-	for (size_t end = 0; end < timings->len; report->comms++) {
-		struct gap gap = { .comm = timings->items[end]->who.comm, .is_global = true };
+	report->comms = report->performance.comms.len;
+	vec_for_each (comm, &report->performance.comms) {
+		struct gap gap = { .comm = comm->ranks[0]->who.comm, .is_global = true };
 		int next = 0;
 
-		for (; end < timings->len && timings->items[end]->who.comm == gap.comm; end++) {
-			add_range(&gap, next, timings->items[end]->who.rank);
-			next = timings->items[end]->who.rank + 1;
-			gap.group = gap.group ?: timings->items[end]->who.group;
-			gap.is_global &= timings->items[end]->who.global_rank ==
-					 timings->items[end]->who.rank;
-			gap.size = MAX(gap.size, timings->items[end]->comm_size);
+		for (size_t i = 0; i < comm->count; i++) {
+			const struct rank_timing *timing = comm->ranks[i];
+
+			add_range(&gap, next, timing->who.rank);
+			next = timing->who.rank + 1;
+			gap.group = gap.group ?: timing->who.group;
+			gap.is_global &= timing->who.global_rank == timing->who.rank;
+			gap.size = MAX(gap.size, timing->comm_size);
 		}
 		add_range(&gap, next, gap.size);
 		if (gap.missing)
@@ -48,11 +41,11 @@ static void add_gaps(struct report *report, timing_refs *timings)
 	vec_sort(&report->gaps, compare_gaps);
 }
 
-void report_add_missing(struct report *report, const struct fleet *fleet, timing_refs *timings)
+void report_add_missing(struct report *report, const struct fleet *fleet)
 {
 	struct hashmap with_runs = { 0 };
 
-	add_gaps(report, timings);
+	add_gaps(report);
 	vec_for_each (run, &fleet->runs) {
 		hashmap_add(&with_runs, TEXT_KEY((*run)->host));
 		if (!(*run)->complete && !(*run)->superseded)

@@ -53,7 +53,8 @@ static bool is_busy(const struct tracee *tracee)
 	const struct sampler *sampler = tracee->part;
 
 	return !sampler->has_stopped && !tracee->library->row.blocked_ns &&
-	       (!sampler->has_tried || sampler->all_wanted || identity_is_busy(sampler));
+	       (!sampler->has_tried || sampler->all_wanted || identity_is_busy(sampler) ||
+		surroundings_are_awaited(&sampler->surroundings));
 }
 
 static void free_sampler(struct tracee *tracee)
@@ -70,6 +71,10 @@ static void free_sampler(struct tracee *tracee)
 	vec_free(&sampler->unplaced);
 	note_free(&sampler->limitation);
 	identity_free(&sampler->identity);
+	surroundings_free(&sampler->surroundings);
+	stack_profiler_free(&sampler->stacks);
+	for (size_t i = 0; i < GPU_PLACES; i++)
+		step_log_free(&sampler->gpus[i].steps);
 	free(sampler);
 }
 
@@ -92,6 +97,7 @@ static void on_call(struct tracee *tracee, const struct call_event *call)
 
 	if (tracee->tracer->options.is_recorded)
 		progress_note_event(rank, call);
+	step_counts_note_call(rank, call);
 	if (!call_log_add(&node_calls,
 			  &(struct call){ rank->who, call->function, call->type, call->count,
 					  call->launched, call->graphed }))
@@ -169,6 +175,7 @@ static void on_change(struct tracee *tracee, enum tracee_change change)
 	/* For the state of the threads that have no edge in the window. */
 	sampler->sample_wanted |= change == TRACEE_WINDOW_OPENED;
 	sampler->all_wanted |= change == TRACEE_LAST_READING;
+	sampler->is_last_reading |= change == TRACEE_LAST_READING;
 	if (change == TRACEE_HAS_ENDED)
 		leave_all(sampler);
 	pthread_cond_signal(&tracee->wake_worker);
@@ -196,6 +203,7 @@ static void tick(struct tracee *tracee, uint64_t drained_ns)
 	retire_ranks(sampler, drained_ns);
 	place_stats(sampler);
 	identity_step(sampler, false);
+	surroundings_step(sampler);
 }
 
 /* ---- Rows ---- */
@@ -207,7 +215,7 @@ static void add_caller(struct sampler *sampler, pid_t tid)
 			return;
 	}
 	memmove(sampler->callers + 1, sampler->callers, (MAX_CALLERS - 1) * sizeof(tid));
-	sampler->callers[0] = tid;
+	sampler->callers[0] = sampler->stacks.caller = tid;
 }
 
 static void watch_stats(struct sampler *sampler, const struct stats_key *key)
@@ -289,12 +297,18 @@ static void keep_only_counts(struct reading *reading, size_t first_row)
 
 static void read_tracee(const struct tracee *tracee, struct reading *reading, size_t first_row)
 {
-	const struct sampler *sampler = tracee->part;
+	struct sampler *sampler = tracee->part;
 	uint64_t nominal = tracee->tracer->options.sample_ns;
 	double period = (double)sampler->busy_time_ns / MAX(sampler->busy_samples, 1);
 
 	if (!tracee->library->row.confirmed)
 		keep_only_counts(reading, first_row);
+	step_counts_read(sampler, reading);
+	stack_profiler_read(&sampler->stacks, reading);
+	if (sampler->surroundings.settings)
+		*vec_push(&reading->settings) =
+			(struct traced_settings){ tracee_pid(tracee),
+						  settings_share(sampler->surroundings.settings) };
 	notes_append(&reading->notes, note_copy(&sampler->limitation));
 	if (sampler->busy_time_ns >= COARSE_FOR_NS && period > COARSE * nominal)
 		NOTE(&reading->notes, tracee_pid(tracee), "sampling-coarse",
@@ -311,8 +325,9 @@ static void read_calls(struct tracer *tracer, struct reading *reading)
 	call_log_read(&node_calls, reading);
 }
 
-static const struct row_type *const rows[] = { &proxy_rows, &call_rows, &peer_rows, &rank_rows,
-					       NULL };
+static const struct row_type *const rows[] = { &step_figures, &proxy_rows, &call_rows,
+					       &bus_figures,  &peer_rows,  &link_figures,
+					       &rank_rows,    &link_rows,  NULL };
 
 const struct library_type nccl_library = { "NCCL", .has_ranks = true, .rows = rows };
 const struct library_type rccl_library = { "RCCL", .has_ranks = true, .rows = rows };

@@ -48,6 +48,7 @@ const struct nccl_state *collector_state(const struct collector *collector)
 
 void collector_pause(struct collector *collector)
 {
+	socket_reader_close(&collector->sockets);
 	memory_close(&collector->memory);
 }
 
@@ -255,6 +256,8 @@ static void free_proxy(struct collector *collector, struct nccl_proxy *proxy)
 	hashmap_free(&proxy->connections, free);
 	vec_free(&proxy->comms);
 	vec_free(&proxy->ops);
+	vec_free(&proxy->flows);
+	vec_free(&proxy->sockets);
 	free(proxy);
 }
 

@@ -7,8 +7,10 @@
 #pragma once
 #include "base/hashmap.h"
 #include "base/text.h"
+#include "model/links.h"
 #include "model/process_state.h"
 #include "proc/discovery/process.h"
+#include "proc/tcp_diag.h"
 
 /* An ncclComm. */
 struct nccl_comm {
@@ -24,6 +26,27 @@ struct nccl_comm {
 	struct {
 		uint64_t magic, hash, proxied, launched[FUNC_COLLECTIVE_COUNT];
 	} words; /* as last read, before they are validated */
+};
+
+/* What one network connection has under way. It lives as long as its proxy. */
+struct data_flow {
+	int rank, peer;
+	bool send, p2p;
+	/* The network has a request of it: a send with its data, or a receive's buffer. */
+	bool is_under_way;
+	uint64_t seen_in;  /* the last of the proxy's walks that found it with work */
+	uint64_t position; /* FIFO steps that it had finished then */
+	/* Set by collector_read_flows(). */
+	bool is_described;
+	enum network network;
+	char adapter[ADAPTER_NAME_SIZE];
+	struct tcp_progress tcp; /* the sum over its sockets */
+	void *tracker;		 /* the caller's own */
+};
+
+struct flow_socket {
+	struct data_flow *flow;
+	struct tcp_handle handle;
 };
 
 /* An ncclProxyState, which split communicators may share. */
@@ -47,6 +70,12 @@ struct nccl_proxy {
 	uint64_t network;			  /* its ncclNet_t, once that was needed */
 	struct hashmap connections;		  /* by address */
 	uint64_t walks;
+
+	VEC(struct data_flow *) flows; /* of the connections that have been seen with work */
+	size_t flows_described; /* so many of them have been, or have failed with `flows_error` */
+	int flows_error;
+	VEC(struct flow_socket) sockets;
+	uint64_t sent_steps; /* that its first connection for sends has been given */
 };
 
 /* What a collector has found. The lists change only in a search and in collector_prune(). */
@@ -98,7 +127,9 @@ int collector_search_all(struct collector *collector, uint64_t deadline_ns);
 /* Reads a proxy and its communicators, and marks those that have been destroyed. */
 int collector_read_proxy(struct collector *collector, struct nccl_proxy *proxy,
 			 enum read_depth depth);
-/* Likewise the communicators that have no proxy. */
+/* Asks the kernel what its sockets hold. `was_read` says that it has just been read itself. */
+void collector_read_flows(struct collector *collector, struct nccl_proxy *proxy, bool was_read);
+/* Reads the communicators that have no proxy. */
 int collector_read_unserved(struct collector *collector, enum read_depth depth);
 int collector_read_all(struct collector *collector, enum read_depth depth);
 /* Frees what is marked as destroyed. The caller has let go of its trackers by then. */

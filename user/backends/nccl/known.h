@@ -25,6 +25,13 @@ struct scan {
 	int64_t budget; /* bytes */
 };
 
+struct socket_reader {
+	bool is_open;
+	int diag;
+	unsigned listings;
+	uint64_t next_listing_ns;
+};
+
 struct collector {
 	struct nccl_state state;
 	struct hashmap comm_at, proxy_at; /* by address */
@@ -48,6 +55,7 @@ struct collector {
 	uint32_t followed_order; /* of the last thread that they have been through */
 	address_list proxy_hints, comm_hints;
 	struct scan scan;
+	struct socket_reader sockets;
 	struct hashmap
 		adapters_of_device; /* by network and device; as connection_adapters() gives */
 };
@@ -77,6 +85,8 @@ struct nccl_connection {
 	 */
 	uint64_t fifo, flagged[PROTOCOL_SIMPLE];
 	uint32_t step_bytes[PROTOCOL_SIMPLE];
+	bool is_followed; /* as `flow` */
+	struct data_flow flow;
 };
 
 /* adapters.c */
@@ -99,6 +109,15 @@ bool fifo_locate(struct collector *collector, struct nccl_connection *connection
 /* Sets `slot` in their operations. `thoroughly` checks every flag, and not only the last. */
 void fifo_read_slots(struct collector *collector, op_list *ops, const fifo_slot_list *slots,
 		     bool thoroughly);
+
+/* flows.c */
+void flow_note_op(struct nccl_proxy *proxy, struct nccl_connection *connection,
+		  const struct nccl_op *op);
+void socket_reader_close(struct socket_reader *reader);
+
+/* setup.c */
+/* NCCL's name for the proxy's network, as a new string; or NULL. */
+char *network_name(struct collector *collector, const struct nccl_proxy *proxy);
 
 /* operations.c */
 bool operations_prepare(struct collector *collector);

@@ -157,6 +157,10 @@ static void add_to_totals(const struct rank *rank, const struct node_view *view,
 		row->seen[TOTAL_ELSEWHERE] += weight;
 		row->seen[TOTAL_UNTOLD] += arrival == ARRIVAL_ELSEWHERE ? 0 : weight;
 		row->seen[TOTAL_SUSPECT] += arrival == ARRIVAL_SUSPECT ? weight : 0;
+	} else if (node->is_numbered && !node->is_exchange) {
+		bool is_launched = numbering_next(&rank->local.numbering) > node->number;
+
+		row->seen[is_launched ? TOTAL_QUEUED : TOTAL_UNLAUNCHED] += weight;
 	}
 	/* Time that was not seen must not count against the rank, and this kind never does. */
 	row->seen[TOTAL_ELSEWHERE] += rank->weight.unseen_ns;
@@ -182,8 +186,13 @@ static void time_stall(struct rank *rank)
 	uint64_t *totals = rank->account->row.seen;
 	uint64_t moved_ns = rank->sampler->tracee->process->progress.moved_ns;
 	uint64_t still_ns = totals[TOTAL_SAMPLED] - rank->moved_sampled_ns;
+	uint64_t absent_ns = totals[TOTAL_QUEUED] + totals[TOTAL_UNLAUNCHED];
 
 	if (moved_ns != rank->moved_ns) {
+		if (still_ns >= MAX(totals[TOTAL_STALL], LEAST_STALL_NS))
+			totals[TOTAL_STALL_ABSENT] =
+				MAX(totals[TOTAL_STALL_ABSENT], absent_ns - rank->moved_absent_ns);
+		rank->moved_absent_ns = absent_ns;
 		rank->moved_ns = moved_ns;
 		rank->moved_sampled_ns = totals[TOTAL_SAMPLED];
 		rank->moved_inside_ns = totals[TOTAL_INSIDE];

@@ -285,6 +285,8 @@ static bool add_pending(struct op_walk *walk, size_t sub, uint32_t queued)
 	}
 	if (!is_sane(&op))
 		return false;
+	if (!walk->all)
+		flow_note_op(proxy, connection, &op);
 	op.queued = queued;
 	op.from_parent = is_from_parent(walk, connection, &op);
 	op.finished = op.done >= op.steps;

@@ -9,6 +9,7 @@
 #include "analysis/arrivals.h"
 #include "analysis/pauses.h"
 #include "analysis/slow_log.h"
+#include "analysis/steps/step_log.h"
 #include "trace/engine.h"
 
 enum {
@@ -24,6 +25,8 @@ struct sampled_gpu {
 	uint32_t holders; /* communicators in which it may be waiting */
 	/* When it last made each kind of call that may wait unseen, over NVLink. */
 	uint64_t exchanged_ns[EXCHANGES_OTHER + 1];
+	int number; /* set with its first step count */
+	struct step_log steps;
 };
 
 /* Keyed stats that are read at each sample. They may have been given to another key since. */
@@ -59,9 +62,11 @@ struct rank {
 	struct local_rank local;
 	struct calling_rank calling;
 	struct slow_log slow;
-	/* Its process's `moved_ns`, and its own sampled time and time inside when that changed. */
-	uint64_t moved_ns, moved_sampled_ns, moved_inside_ns;
-	bool holds_by_ops, holds_by_node; /* either makes it one of its GPU's holders */
+	/* Its process's `moved_ns`, and its own sampled time, inside and absent, when that changed.
+	 */
+	uint64_t moved_ns, moved_sampled_ns, moved_inside_ns, moved_absent_ns;
+	uint64_t completed, stepped_proxied; /* its step log's count; `proxied` a sample ago */
+	bool holds_by_ops, holds_by_node;    /* either makes it one of its GPU's holders */
 
 	/* Of its samples since the node was last judged. */
 	uint32_t waiting_samples;

@@ -125,6 +125,8 @@ static void note_network(struct sampler *sampler)
 
 		NOTE(&notes, tracee_pid(sampler->tracee), "network", "NCCL's network is %s",
 		     network_phrase(setup.network, *name ? name : NULL).text);
+		sampler->surroundings.network = xstrdup(setup.network);
+		surroundings_step(sampler);
 		collector_warn(sampler->collector, &setup, &notes);
 		notes_append_copies(&sampler->tracee->notes, &notes);
 	}
@@ -180,7 +182,8 @@ static bool choose_depths(struct sampling *sampling, bool all, uint64_t now)
 			!all && has_slept_since_read(sampling->sampler->tracee, sampled, now);
 		if (!sampled->is_unchanged)
 			sampled->read_hits = hits_of(sampled);
-		any |= !sampled->is_unchanged;
+		/* Its sockets work on while it sleeps. */
+		any |= !sampled->is_unchanged || sampled->proxy->sockets.len;
 	}
 	return any;
 }
@@ -251,6 +254,8 @@ static int read_proxies(struct sampling *sampling, bool unserved)
 
 		if (!sampled->is_unchanged)
 			error = collector_read_proxy(collector, sampled->proxy, sampled->depth);
+		if (!error && !sampled->proxy->destroyed)
+			collector_read_flows(collector, sampled->proxy, !sampled->is_unchanged);
 		/* One sample that is dear, as when connections are first met, moves the mean
 		 * little. */
 		if (i + 1 == sampling->read_awake)
@@ -285,6 +290,7 @@ static void let_go(struct sampling *sampling, bool all, uint64_t now)
 			continue;
 		if (sampler->tracee->process)
 			samples_end_thread(sampler, sampled);
+		links_end(sampled, now);
 		vec_remove(&sampler->proxies, sampled);
 		vec_remove(&sampler->awake, sampled);
 		free(sampled);
@@ -456,5 +462,6 @@ void sampler_run(void *data)
 	sampler->has_stopped = true;
 	tracer_unlock(tracee->tracer);
 	collector_pause(sampler->collector);
+	stack_profiler_join(&sampler->stacks);
 	vec_free(&sampling.read);
 }

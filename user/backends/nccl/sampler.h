@@ -13,7 +13,10 @@
 #include "analysis/observe.h"
 #include "backends/nccl/collector.h"
 #include "backends/nccl/identity.h"
+#include "backends/nccl/links.h"
 #include "backends/nccl/ranks.h"
+#include "backends/nccl/surroundings.h"
+#include "backends/stacks/stack_profiler.h"
 
 enum { MAX_CALLERS = 4 };
 
@@ -33,6 +36,8 @@ struct sampled_proxy {
 	uint64_t linger_ns;    /* for how long it stays awake without work */
 	uint64_t work, fingerprint;	  /* these change with its launches, and with its steps */
 	uint64_t checked_hits, read_hits; /* its slot's sequence at the last check, and reading */
+	VEC(struct sampled_link *) links;
+	size_t flows_placed; /* so many of the proxy's have been given to those */
 };
 
 typedef VEC(struct sampled_proxy *) proxy_list;
@@ -59,6 +64,11 @@ struct sampler {
 	struct note limitation;
 	struct identity_search identity;
 	bool has_network; /* the tracee has its notes on that */
+	bool is_last_reading;
+	struct surroundings surroundings;
+	struct stack_profiler stacks;
+	uint64_t bus_id; /* of its GPU */
+	bool has_several_gpus;
 
 	struct sampled_gpu gpus[GPU_PLACES];
 	VEC(struct watched_stats) unplaced; /* that exchanges_watch() has yet to take */
@@ -105,6 +115,11 @@ void samples_add_wait(struct sampler *sampler, const struct sampled_proxy *sampl
 /* Ends the rows of a communicator or a proxy that the collector is about to free. */
 void samples_end_comm(struct sampler *sampler, struct nccl_comm *comm, uint64_t now);
 void samples_end_thread(struct sampler *sampler, struct sampled_proxy *sampled);
+
+/* step_counts.c */
+void step_counts_take(struct rank *rank, const struct comm_state *state, uint64_t time_ns);
+void step_counts_note_call(const struct rank *rank, const struct call_event *call);
+void step_counts_read(struct sampler *sampler, struct reading *reading);
 
 /* progress.c */
 void progress_note_comm(struct rank *rank, const struct comm_state *state, uint64_t time_ns);

@@ -162,6 +162,10 @@ static struct rank *rank_of(struct sampler *sampler, struct nccl_comm *comm)
 	row->node = state->node;
 	row->comm_order = state->key.order;
 	identity_add_comm(sampler, rank, comm->address);
+	sampler->has_several_gpus |= sampler->bus_id && sampler->bus_id != state->bus_id;
+	sampler->bus_id = state->bus_id;
+	if (state->key.size > 1)
+		stack_profiler_start(&sampler->stacks, sampler->tracee);
 	progress_note_comm(rank, state, now_ns());
 	return comm->tracker = rank;
 }
@@ -260,6 +264,7 @@ static void take_comm(const struct sample *sample, struct nccl_comm *comm)
 			sampler_keep_awake(sampler, sampled, sample->time_ns);
 	}
 	take_ops(sample, rank, sampled ? sampled->proxy : NULL);
+	step_counts_take(rank, &comm->state, sample->time_ns);
 	rank->has_slept |= sampled && sampled->has_slept;
 	rank->weight.ns += sample->weight.ns;
 	rank->weight.idle_ns += sample->weight.idle_ns;
@@ -297,6 +302,7 @@ static void take_proxy(struct sample *sample, uint64_t most_ns)
 
 	weigh(sample, most_ns);
 	take_thread(sample);
+	links_take(sample->sampler, sampled, sample->time_ns, &sample->weight);
 	vec_for_each (comm, &proxy->comms)
 		take_comm(sample, *comm);
 	/* Otherwise the wait is told once the rank's whole node has been sampled. */

@@ -8,7 +8,7 @@
 enum { NETWORK_NAME_SIZE = 32 };
 
 /* An ncclNet_t of any version starts with a pointer to its name. */
-static char *network_name(struct collector *collector, const struct nccl_proxy *proxy)
+char *network_name(struct collector *collector, const struct nccl_proxy *proxy)
 {
 	struct memory *memory = &collector->memory;
 	uint64_t network = memory_field(memory, proxy->address, FIELD_PROXY_NETWORK), address;

@@ -13,6 +13,10 @@ struct interpreter {
 	struct address_space space; /* only its data */
 	struct python_runtime runtime;
 	struct python_reader reader;
+	/* The thread that interpreter_stack() was last asked for, and its state; that may be 0. */
+	pid_t followed_tid;
+	struct python_thread followed;
+	uint64_t looked_ns;
 };
 
 /* A pointer from a torn read may lead anywhere, and a file's page can block or a device's act. */
@@ -187,6 +191,56 @@ struct note interpreter_threads(struct interpreter *interpreter, thread_stack_li
 				"%zu Python stack%s left out, for which no thread was found", lost,
 				lost == 1 ? " is" : "s are");
 	return (struct note){ 0 };
+}
+
+static void follow(struct interpreter *interpreter, pid_t tid)
+{
+	python_thread_list states = { 0 };
+	thread_id_list ids = { 0 };
+
+	interpreter->followed_tid = tid;
+	interpreter->followed = (struct python_thread){ 0 };
+	interpreter->looked_ns = now_ns();
+	interpreter->reader.budget =
+		thread_ids_read(interpreter->memory.pid, &ids) ? 0 : THREADS_BUDGET;
+	python_states_read(&interpreter->reader, interpreter->runtime.address, &states);
+	vec_for_each (state, &states) {
+		if (thread_ids_find(&ids, state) == tid)
+			interpreter->followed =
+				(struct python_thread){ state->address, state->serial,
+							state->pthread,
+							.inner_tid = state->inner_tid };
+	}
+	python_states_free(&states);
+	vec_free(&ids);
+}
+
+struct call_stack *interpreter_stack(struct interpreter *interpreter, pid_t tid,
+				     bool *is_collecting)
+{
+	struct python_reader *reader = &interpreter->reader;
+
+	*is_collecting = false;
+	if (memory_open(&interpreter->memory))
+		return NULL;
+	if (tid != interpreter->followed_tid ||
+	    (!interpreter->followed.address && now_ns() > interpreter->looked_ns + 5 * NS_PER_SEC))
+		follow(interpreter, tid);
+
+	struct python_thread thread = interpreter->followed;
+	if (!thread.address)
+		return NULL;
+	reader->budget = FRAME_BUDGET;
+	python_thread_read(reader, &thread);
+	if (!thread.stack && !thread.torn) {
+		interpreter->followed.address = 0;
+		return NULL;
+	}
+
+	uint64_t own = reader_field(reader, thread.address, PY_THREAD_INTERPRETER);
+	*is_collecting = own && reader_field(reader, reader_member(reader, own, PY_INTERPRETER_GC),
+					     PY_GC_COLLECTING) == 1;
+	return thread.stack;
 }
 
 bool interpreter_frame(struct interpreter *interpreter, uint64_t code, int offset,

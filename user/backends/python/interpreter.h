@@ -16,6 +16,12 @@ struct interpreter *interpreter_open(const struct address_space *space, struct n
  * note if some were left out.
  */
 struct note interpreter_threads(struct interpreter *interpreter, thread_stack_list *threads);
+/*
+ * One thread's stack, for the caller to release; or NULL. It is quick when asked for the same
+ * thread again. `is_collecting` says whether that thread's interpreter is collecting garbage.
+ */
+struct call_stack *interpreter_stack(struct interpreter *interpreter, pid_t tid,
+				     bool *is_collecting);
 /* The place of the instruction at this offset in bytes of a code object. False if that is none. */
 bool interpreter_frame(struct interpreter *interpreter, uint64_t code, int offset,
 		       struct stack_frame *frame);

@@ -11,7 +11,9 @@ enum python_field {
 	PY_INTERPRETER_NEXT,
 	PY_INTERPRETER_THREADS,
 	PY_INTERPRETER_GIL, /* from 3.12, each interpreter points to its GIL */
-	PY_GIL_HOLDER,	    /* the thread state that had it last */
+	PY_INTERPRETER_GC,
+	PY_GC_COLLECTING,
+	PY_GIL_HOLDER, /* the thread state that had it last */
 	PY_GIL_LOCKED,
 	PY_THREAD_PREVIOUS,
 	PY_THREAD_NEXT,

@@ -6,10 +6,9 @@
 #include "proc/status.h"
 #include <errno.h>
 #include <netinet/tcp.h>
-#include <sched.h>
 #include <stdatomic.h>
 
-enum { MAX_CPUS = 8192, MAX_PORT_READERS = 256 };
+enum { MAX_PORT_READERS = 256 };
 
 #define PORT_NS (500 * NS_PER_MS)
 
@@ -57,14 +56,6 @@ static char *active_port(void)
 		task_wait(task, now_ns() + PORT_NS) && *name->text ? xstrdup(name->text) : NULL;
 	task_release(task);
 	return found;
-}
-
-static int allowed_cpus(pid_t pid)
-{
-	cpu_set_t sets[MAX_CPUS / CPU_SETSIZE];
-
-	return pid && !sched_getaffinity(pid, sizeof(sets), sets) ? CPU_COUNT_S(sizeof(sets), sets)
-								  : 0;
 }
 
 void survey_network(pid_t pid, struct setup_survey *survey)
