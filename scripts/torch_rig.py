@@ -351,6 +351,10 @@ class Job:
         self.run(workload)
         self._allow(ENDLESS)
 
+    def steps_done(self) -> int:
+        """Of a job that has been stopped."""
+        return self._steps
+
     def set_orders(self, **orders: object) -> None:
         """For the workloads to read, from their next step on."""
         self.ask_all("order", orders)

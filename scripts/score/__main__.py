@@ -16,8 +16,10 @@ from tool import BUILD
 from score import endings, healthy, life, life_cases, pytorch, scenarios, trial
 from score.grade import GRADES
 from score.scenarios import Scenario
+from score.speed import sets as speed
 
 KEPT = BUILD / "score"
+NAMED_SETS = ["fixed", "life", "healthy", "endings", *speed.SETS, *pytorch.SETS]
 
 
 def keep(name: str, evidence: str) -> None:
@@ -113,21 +115,16 @@ def main() -> int:
     parser.add_argument(
         "sets",
         nargs="*",
-        default=["fixed", "6", "7", "8", "life", "healthy", "endings", *pytorch.SETS],
-        help=f"any of: fixed; a seed; life; healthy; endings; {'; '.join(pytorch.SETS)} "
-        "(all, with the "
-        "seeds 6 to 8)",
+        default=[*NAMED_SETS, "6", "7", "8"],
+        help=f"any of: {'; '.join(NAMED_SETS)}; a seed (all, with the seeds 6 to 8)",
     )
     parser.add_argument("--only", default="", help="a pattern for the names of the scenarios")
     parser.add_argument("--jobs", type=int, default=2, help="how many scenarios run at once (2)")
     parser.add_argument("--looks", type=int, default=10, help="at each healthy job (10)")
     chosen = parser.parse_args()
     for name in chosen.sets:
-        if (
-            name not in ("fixed", "life", "healthy", "endings", *pytorch.SETS)
-            and not name.isdecimal()
-        ):
-            parser.error(f"no set {name}; give fixed, life, healthy, endings, torch or a number")
+        if name not in NAMED_SETS and not name.isdecimal():
+            parser.error(f"no set {name}; give a number, or one of {', '.join(NAMED_SETS)}")
     for version in wheels.TESTED:
         wheels.nccl_library(version)  # one at a time, before the jobs start
 
@@ -136,6 +133,9 @@ def main() -> int:
         for name in chosen.sets:
             if name == "healthy":
                 failures += look_at_healthy_jobs(chosen.only, chosen.looks)
+                continue
+            if name in speed.SETS:
+                failures += speed.SETS[name](chosen.only, keep)
                 continue
             if name in pytorch.SETS:
                 failures += pytorch.score(name, chosen.only, pool)

@@ -69,7 +69,7 @@ static struct board_entry *entry_for(struct board *board, const struct row *libr
 
 static bool is_shown(const struct row *row)
 {
-	return row->type != &library_rows && row_has_process(row) &&
+	return row->type != &library_rows && row->type != &link_rows && row_has_process(row) &&
 	       (row->library->type->has_ranks || row->type->has_states);
 }
 
@@ -127,6 +127,22 @@ static void give_time(struct row *sum, const struct row *library)
 	sum->library = library->library;
 }
 
+static enum status status_by(const struct finding *finding)
+{
+	switch (finding->kind) {
+	case FINDING_CALL_MISMATCH:
+		return STATUS_MISMATCH;
+	case FINDING_SLOW_LINK:
+		return STATUS_SLOW_LINK;
+	case FINDING_STRAGGLER:
+		return finding->candidates.count ? STATUS_CANDIDATE : STATUS_STRAGGLER;
+	case FINDING_PAUSE:
+		return finding->candidates.count ? STATUS_CANDIDATE : STATUS_PAUSED;
+	default:
+		return STATUS_STARVED;
+	}
+}
+
 static enum status status_of(const struct board *board, const struct board_entry *entry)
 {
 	enum status status = proxy_is_stuck(&entry->threads) ? STATUS_STUCK : STATUS_FINE;
@@ -134,10 +150,7 @@ static enum status status_of(const struct board *board, const struct board_entry
 	if (entry->library->ended)
 		return STATUS_ENDED;
 	vec_for_each (finding, &board->findings) {
-		enum status found = finding->fault			 ? STATUS_MISMATCH
-				    : finding->candidates.count		 ? STATUS_CANDIDATE
-				    : finding->kind == FINDING_STRAGGLER ? STATUS_STRAGGLER
-									 : STATUS_STARVED;
+		enum status found = status_by(finding);
 
 		if (found > status && entry_is_named(entry, finding))
 			status = found;

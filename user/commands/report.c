@@ -5,28 +5,34 @@
 #include "commands/commands.h"
 #include "records/records.h"
 
+typedef VEC(const char *) path_list;
+
 struct report_options {
 	struct selection selection;
-	const char *job;
+	const char *job, *baseline_job;
 	bool json;
-	VEC(const char *) files;
+	path_list files, baselines;
 };
 
-enum { OPTION_JOB = 0x100 };
+enum { OPTION_JOB = 0x100, OPTION_BASELINE, OPTION_BASELINE_JOB };
 
 static const struct argp_option option_list[] = {
 	{ "event", 'e', "NAME,...", 0, "Show these totals in full; globs work", 0 },
 	{ "job", OPTION_JOB, "ID", 0,
 	  "Only this Slurm job or job.step, or the whole job of this pod or container", 0 },
+	{ "baseline", OPTION_BASELINE, "PATH", 0,
+	  "Compare with the earlier run in this file or folder; give it again for more files", 0 },
+	{ "baseline-job", OPTION_BASELINE_JOB, "ID", 0, "As --job, for the baseline", 0 },
 	{ "json", 'j', NULL, 0, "Print JSON, one object a line", 0 },
 	{ 0 },
 };
 
 static const char help[] =
-	"Merge the output of `ncclbpf attach -j` from many nodes (- is standard input): totals, the ranks that stand out, stragglers and mismatches across hosts, and who is missing. Exits 3 when it finds a fault."
+	"Merge the output of `ncclbpf attach -j` from many nodes (- is standard input): totals, the ranks that stand out, the step, stragglers, slow links and mismatches across hosts, and who is missing. Exits 3 when it finds a fault."
 	"\vExamples:\n"
 	"  " ON_EVERY_NODE "ncclbpf attach -d 10 -j 2>&1 | ncclbpf report -\n"
 	"  pdsh -f 64 -w 'n[1-64]' sudo ncclbpf attach -d 10 -j 2>&1 | ncclbpf report -\n"
+	"  ncclbpf report --baseline tuesday/ today/\n"
 	"  ncclbpf report --job 8812 -e 'net.*' nodes/*.json";
 
 static error_t parse_option(int key, char *value, struct argp_state *state)
@@ -39,6 +45,16 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 		return 0;
 	case OPTION_JOB:
 		options->job = value;
+		return 0;
+	case OPTION_BASELINE:
+		*vec_push(&options->baselines) = value;
+		return 0;
+	case OPTION_BASELINE_JOB:
+		options->baseline_job = value;
+		return 0;
+	case ARGP_KEY_END:
+		if (options->baseline_job && !options->baselines.len)
+			usage_error("--baseline-job chooses within a baseline; give that with --baseline");
 		return 0;
 	case 'j':
 		options->json = true;
@@ -74,30 +90,72 @@ static void explain_nothing(const struct fleet *fleet, const struct report *repo
 			"no run in the input; give it the output of `ncclbpf attach -j`, one record a line (jq needs -c)");
 }
 
-static int merge(const struct report_options *options, struct fleet *fleet, struct input *input)
-{
+/* The traces in some files, merged. */
+struct merged_run {
+	struct fleet fleet;
+	struct input input;
 	struct report report;
-	int status = EXIT_ERROR;
+	bool all_read; /* a file that cannot be read costs only its own hosts, and the exit status */
+};
 
+/* False, after saying why, if there is nothing to show. */
+static bool merge(struct merged_run *run, const path_list *paths, const char *job)
+{
+	run->fleet.kind = RUN_OF_TRACE;
+	run->input = fleet_input(&run->fleet);
+	run->all_read = true;
+	progress_read();
+	vec_for_each (path, paths)
+		run->all_read &= !input_read(&run->input, *path);
+	if (!run->all_read && !run->input.records)
+		return false;
 	progress_wait("merging", 0);
-	fleet_input_finish(input);
-	fleet_finish(fleet, options->job);
-	int error = report_make(&report, fleet);
+	fleet_input_finish(&run->input);
+	fleet_finish(&run->fleet, job);
+
+	int error = report_make(&run->report, &run->fleet);
 	progress_end();
-	input_report(input);
-	if (error) {
+	input_report(&run->input);
+	if (error)
 		log_error(
 			"cannot add up the input: a total is past 2^62, which is 146 years of thread time; merge fewer nodes or shorter runs");
-	} else if (!report.hosts) {
-		explain_nothing(fleet, &report, options->job);
-	} else {
-		(options->json ? report_print_json : report_print_text)(stdout, &report, input,
-									&options->selection);
-		status = report.findings.len && report.findings.items[0].fault ? EXIT_FAULT
-									       : EXIT_OK;
+	else if (!run->report.hosts)
+		explain_nothing(&run->fleet, &run->report, job);
+	return !error && run->report.hosts;
+}
+
+static void merged_free(struct merged_run *run)
+{
+	report_free(&run->report);
+	fleet_free(&run->fleet);
+	input_free(&run->input);
+}
+
+static bool compare(struct comparison *comparison, struct merged_run *baseline, const struct merged_run *run,
+		    const struct report_options *options)
+{
+	if (!merge(baseline, &options->baselines, options->baseline_job)) {
+		log_error("cannot compare with %s: the baseline gives no run", options->baselines.items[0]);
+		return false;
 	}
-	report_free(&report);
-	return status;
+
+	char *refusal = comparison_make(comparison, (struct compared_run){ &baseline->report, .fleet = &baseline->fleet },
+					(struct compared_run){ &run->report, .fleet = &run->fleet });
+	bool are_alike = !refusal;
+	if (refusal)
+		log_error("cannot compare with %s: %s", options->baselines.items[0], refusal);
+	free(refusal);
+	return are_alike;
+}
+
+static int print(const struct merged_run *run, const struct comparison *comparison,
+		 const struct report_options *options)
+{
+	const struct report *report = &run->report;
+
+	(options->json ? report_print_json : report_print_text)(stdout, report, comparison, &run->input,
+								&options->selection);
+	return report->findings.len && report->findings.items[0].fault ? EXIT_FAULT : EXIT_OK;
 }
 
 int command_report(int argc, char **argv)
@@ -107,21 +165,21 @@ int command_report(int argc, char **argv)
 					  .args_doc = "FILE|DIR...",
 					  .doc = help };
 	struct report_options options = { 0 };
-	struct fleet fleet = { .kind = RUN_OF_TRACE };
-	struct input input = fleet_input(&fleet);
-	bool all_read = true;
+	struct merged_run run = { 0 }, baseline = { .all_read = true };
+	struct comparison comparison = { 0 };
+	int status = EXIT_ERROR;
 
 	parse_arguments(&argp, argc, argv, &options);
-	progress_read();
-	/* A file that cannot be read costs only its own hosts, and the exit status. */
-	vec_for_each (path, &options.files)
-		all_read &= !input_read(&input, *path);
-	int status = all_read || input.records ? merge(&options, &fleet, &input) : EXIT_ERROR;
-
-	fleet_free(&fleet);
-	input_free(&input);
+	if (merge(&run, &options.files, options.job) &&
+	    (!options.baselines.len || compare(&comparison, &baseline, &run, &options)))
+		status = print(&run, options.baselines.len ? &comparison : NULL, &options);
+	if (status == EXIT_OK && !(run.all_read && baseline.all_read))
+		status = EXIT_ERROR;
+	comparison_free(&comparison);
+	merged_free(&baseline);
+	merged_free(&run);
 	vec_free(&options.files);
+	vec_free(&options.baselines);
 	vec_free(&options.selection.named);
-	return finish_output(stdout, "standard output",
-			     status == EXIT_OK && !all_read ? EXIT_ERROR : status);
+	return finish_output(stdout, "standard output", status);
 }

@@ -69,7 +69,10 @@ enum total {
 	/* Stretches in which TCP's data was confirmed steadily, and older data was left waiting. */
 	TOTAL_BACKLOGGED,
 	TOTAL_BACKLOG_BYTES,
-	/* The receiver may have held the sender up: it had data unread, or no buffer posted. */
+	/*
+	 * It may have been held up by something else than the network. A receiver had data unread, or no
+	 * buffer posted. A sender was busy while another whose data goes with its own was not.
+	 */
 	TOTAL_UNREADY,
 	TOTAL_RETRANSMITS,
 	TOTAL_PORT_ERRORS, /* this and the next are of the whole port, with its other links */

@@ -256,17 +256,28 @@ static void put_starvation(struct json *record, const struct starvation_evidence
 	json_end(record);
 }
 
-static void put_action(struct json *record, const struct finding *finding, uint64_t wall_ns)
+static void put_hosts(struct json *record, const struct finding *finding)
 {
 	host_list hosts = finding_hosts(finding);
 
-	json_put_known(record, "time", wall_ns ? (int64_t)wall_ns : NOT_KNOWN);
-	json_put_text(record, "action", action_name(finding_action(finding)));
 	json_begin_array(record, "hosts");
 	vec_for_each (host, &hosts)
 		json_put_text(record, NULL, *host);
 	json_end(record);
 	vec_free(&hosts);
+}
+
+static void put_action(struct json *record, const struct finding *finding, uint64_t wall_ns)
+{
+	json_put_known(record, "time", wall_ns ? (int64_t)wall_ns : NOT_KNOWN);
+	json_put_text(record, "action", action_name(finding_action(finding)));
+	put_hosts(record, finding);
+}
+
+void finding_put_culprits(struct json *record, const struct finding *finding)
+{
+	put_ranks(record, "culprits", finding, &finding->culprits, (struct brevity){ SIZE_MAX, SIZE_MAX, KEEPS_ALL });
+	put_hosts(record, finding);
 }
 
 static void put_figures(struct json *record, const struct finding *finding)

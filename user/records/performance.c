@@ -340,9 +340,11 @@ void read_place(struct fleet *fleet, struct fields *fields)
 	place.thread.system_call = field_copy(fields, "call");
 	place.thread.object = field_copy(fields, "object");
 	/* The ranks of a job are mostly in the same few places. */
-	if (frames.len)
-		*(frames.items->module ? &place.thread.native : &place.thread.python) =
-			stack_table_share(&fleet->stacks, call_stack_new(&frames, false));
+	if (frames.len) {
+		struct call_stack **stack = frames.items->module ? &place.thread.native : &place.thread.python;
+
+		*stack = stack_table_share(&fleet->stacks, call_stack_new(&frames, false));
+	}
 	frames_free(&frames);
 	vec_reserve(&profile->places, profile->places.len + 1);
 	*vec_push(&profile->places) = place;

@@ -43,5 +43,7 @@ void call_stack_put_json(struct json *record, const char *key, const struct call
 /* The members of one frame: `function`, `file`, `line` and, if it is native, `module`. */
 void frame_put_json(struct json *record, const struct stack_frame *frame);
 void note_put_json(struct json *record, const struct note *note);
+/* Only its `culprits` and `hosts`. */
+void finding_put_culprits(struct json *record, const struct finding *finding);
 /* `wall_ns` is when it was found, or 0 if that is not known. */
 void finding_put_json(struct json *record, const struct finding *finding, uint64_t wall_ns);

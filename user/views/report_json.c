@@ -62,6 +62,36 @@ static void print_spread(FILE *stream, const struct report *report)
 	}
 }
 
+static void put_end(struct json *record, const char *key, int rank, const struct rank_timing *timing,
+		    const struct link_end *end)
+{
+	json_begin_object(record, key);
+	json_put_known(record, "rank", rank);
+	json_put_text(record, "host", timing ? timing->who.host : NULL);
+	if (timing && timing->who.global_rank != NOT_KNOWN)
+		json_put_int(record, "global_rank", timing->who.global_rank);
+	json_put_text(record, "adapter", end ? end->adapter : NULL);
+	json_end(record);
+}
+
+static void print_links(FILE *stream, const struct performance *performance, const struct selection *selection)
+{
+	if (!selection_has(selection, &link_figures.counters[LINK_RATE]))
+		return;
+	vec_for_each (link, &performance->links) {
+		struct json *record = json_record("link_rate");
+
+		json_put_hash(record, "comm", link->sender->comm);
+		put_end(record, "from", link->sender->rank, link->from, link->sender);
+		put_end(record, "to", link->sender->peer, link->to, link->receiver);
+		json_put_known(record, "rate", link->rate ? (int64_t)MIN(link->rate, 0x1p62) : NOT_KNOWN);
+		json_put_real(record, "busy", MIN(1, link->busy_ns / link->sender->sampled_ns));
+		json_put_int(record, "peers", link->peers);
+		json_put_bool(record, "slow", link->is_slow);
+		json_print_record(stream, record);
+	}
+}
+
 static void print_gap(FILE *stream, const struct gap *gap)
 {
 	struct json *record = json_record("missing");
@@ -100,8 +130,8 @@ static void print_all_notes(FILE *stream, const struct report *report)
 	}
 }
 
-void report_print_json(FILE *stream, const struct report *report, const struct input *input,
-		       const struct selection *selection)
+void report_print_json(FILE *stream, const struct report *report, const struct comparison *comparison,
+ const struct input *input, const struct selection *selection)
 {
 	struct json *record = json_record("fleet");
 
@@ -114,7 +144,10 @@ void report_print_json(FILE *stream, const struct report *report, const struct i
 	json_put_int(record, "end", report->reading.wall_ns);
 	json_print_record(stream, record);
 
+	if (comparison)
+		comparison_print_json(stream, comparison);
 	print_counters(stream, report, selection);
+	print_links(stream, &report->performance, selection);
 	print_spread(stream, report);
 	vec_for_each (finding, &report->findings) {
 		record = json_record("verdict");

@@ -129,6 +129,81 @@ groups:
           summary: The others wait for {{ with or $labels.global_rank $labels.rank }}rank {{ . }}{{ else }}GPU {{ $labels.gpu }}{{ end }} on {{ or $labels.host $labels.instance }} {{ $value | humanizePercentage }} of the time.
           description: Look at what pid {{ $labels.pid }} runs between collectives, and at the clocks of its GPU.
 
+  # In a ring all links carry the same data, so the one that is busy for longest is the slowest.
+  - name: ncclbpf-links
+    rules:
+      - record: link:ncclbpf_link_busy:ratio_rate5m
+        expr: rate(ncclbpf_link_busy_seconds_total{traffic="collective"}[5m])
+      # The receiving end has the link's ranks the other way round.
+      - record: link:ncclbpf_link_unready:ratio_rate5m
+        expr: |
+          max by (comm, rank, peer) (
+            label_replace(label_replace(label_replace(
+              rate(ncclbpf_link_unready_seconds_total{traffic="collective"}[5m]),
+              "receiver", "$1", "rank", "(.+)"), "rank", "$1", "peer", "(.+)"), "peer", "$1", "receiver", "(.+)")
+          )
+      # The share of the time for which it was busy, and no late receiver can have been the reason.
+      - record: link:ncclbpf_link_sure:ratio_rate5m
+        expr: |
+          link:ncclbpf_link_busy:ratio_rate5m - on (comm, rank, peer) group_left () link:ncclbpf_link_unready:ratio_rate5m
+          or link:ncclbpf_link_busy:ratio_rate5m unless on (comm, rank, peer) link:ncclbpf_link_unready:ratio_rate5m
+      # Seconds for each piece of data; a sample is added, for a link that was never seen busy.
+      - record: link:ncclbpf_link_cost:seconds_rate5m
+        expr: (link:ncclbpf_link_busy:ratio_rate5m + 0.001) / (rate(ncclbpf_link_fifo_steps_total[5m]) > 0)
+      - record: link:ncclbpf_link_cost_alone:seconds_rate5m
+        expr: |
+          (rate(ncclbpf_link_busy_alone_seconds_total{traffic="collective"}[5m]) + 0.001)
+          / (rate(ncclbpf_link_fifo_steps_total[5m]) > 0)
+      # Against the better quarter of its communicator's links. Links that are busy together may
+      # share their adapter's rate or each have a limit of its own, so the lesser of both counts.
+      - record: link:ncclbpf_link_slowness_plain:ratio_rate5m
+        expr: |
+          link:ncclbpf_link_cost:seconds_rate5m
+          / on (comm) group_left () quantile by (comm) (0.25, link:ncclbpf_link_cost:seconds_rate5m)
+      - record: link:ncclbpf_link_slowness:ratio_rate5m
+        expr: |
+          (
+            link:ncclbpf_link_cost_alone:seconds_rate5m
+              / on (comm) group_left () quantile by (comm) (0.25, link:ncclbpf_link_cost_alone:seconds_rate5m)
+              < link:ncclbpf_link_slowness_plain:ratio_rate5m
+            or link:ncclbpf_link_slowness_plain:ratio_rate5m
+          ) * link:ncclbpf_link_sure:ratio_rate5m / (link:ncclbpf_link_busy:ratio_rate5m > 0)
+      # Senders to one rank share its adapter, so each answers only for what it is slower than they.
+      - record: link:ncclbpf_link_slowness_own:ratio_rate5m
+        expr: |
+          link:ncclbpf_link_slowness:ratio_rate5m / clamp_min(
+            (
+              sum by (comm, peer) (link:ncclbpf_link_slowness:ratio_rate5m)
+              - on (comm, peer) group_right () link:ncclbpf_link_slowness:ratio_rate5m
+            ) / on (comm, peer) group_left () clamp_min(count by (comm, peer) (link:ncclbpf_link_slowness:ratio_rate5m) - 1, 1),
+            1
+          )
+      # The share of the time that it costs. One that is seldom busy in a transfer holds nothing up.
+      - record: link:ncclbpf_link_slow:ratio_rate5m
+        expr: |
+          link:ncclbpf_link_sure:ratio_rate5m * (1 - 1 / (link:ncclbpf_link_slowness_own:ratio_rate5m >= 1.5)) >= 0.05
+          unless link:ncclbpf_link_sure:ratio_rate5m
+            < on (comm) group_left () (0.3 * min by (comm) (rank:ncclbpf_rank_inside:ratio_rate5m))
+          unless on (job, instance, pid) max_over_time(ncclbpf_process_still_seconds[5m]) >= 1 * 60
+
+      # The far end is named in the text, since a label that changed would fire the alert again.
+      - alert: NcclSlowLink
+        expr: |
+          max by (job, instance, job_id, pid, gpu, adapter) (link:ncclbpf_link_slow:ratio_rate5m)
+          * on (job, instance, pid) group_left (host, rank, global_rank, job_key, pod_namespace, pod_name) process:ncclbpf_identity:info
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            The link from rank {{ or $labels.global_rank $labels.rank }} on {{ or $labels.host $labels.instance }} ({{ $labels.adapter }})
+            {{- range printf "topk(1, link:ncclbpf_link_slow:ratio_rate5m{instance=%q, pid=%q, adapter=%q})" $labels.instance $labels.pid $labels.adapter | query }}
+            {{- range printf "topk(1, process:ncclbpf_identity:info and on (job, instance, pid) ncclbpf_rank_observable{comm=%q, rank=%q})" .Labels.comm .Labels.peer | query }}
+            to rank {{ or .Labels.global_rank .Labels.rank }} on {{ or .Labels.host .Labels.instance }}
+            {{- end }}{{ end }}
+            is slower than its peers, which costs up to {{ $value | humanizePercentage }} of the time.
+          description: "`ncclbpf attach -d 10 -j` on the job's nodes, given to `ncclbpf report`, has its rate and what the kernel knows of both ends."
+
   - name: ncclbpf-faults
     rules:
       # A receive may wait for long in a process that goes on with other collectives.

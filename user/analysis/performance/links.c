@@ -49,9 +49,10 @@ static void time_link(struct judged_link *link)
 					    sender->sampled_ns
 				  : INFINITY;
 
-	link->busy_ns = link->sure_ns = busy;
+	link->busy_ns = busy;
+	link->sure_ns = busy - MIN(busy, sender->unready_ns);
 	if (sender->network == NETWORK_PLUGIN) {
-		link->sure_ns = MIN(busy, MAX(sender->sampled_ns - unready, 0));
+		link->sure_ns = MIN(link->sure_ns, MAX(sender->sampled_ns - unready, 0));
 	} else if (sender->network == NETWORK_TCP && sender->backlog_bytes &&
 		   sender->backlogged_ns >= busy / 3) {
 		/* The rate of those stretches is exact, and holds for the rest of the bytes. */
@@ -66,7 +67,7 @@ static void time_link(struct judged_link *link)
 
 static double sharing_of(const struct link_end *sender)
 {
-	return sender->busy_alone_ns ? (double)sender->busy_ns / sender->busy_alone_ns : 1;
+	return sender->busy_alone_ns ? MAX(1, ((double)sender->busy_ns - sender->unready_ns) / sender->busy_alone_ns) : 1;
 }
 
 static void add_link(struct performance *performance, const struct hashmap *receivers,

@@ -75,8 +75,8 @@ void report_add_notes(struct report *report, const struct fleet *fleet)
 		struct hashmap seen = { 0 };
 
 		vec_for_each (note, &(*run)->reading.notes) {
-			/* This says to make a report, whose gaps tell what is still not seen. */
-			if (!strcmp(note->code, "peers-unseen"))
+			/* These say to make a report, which tells anew what is still not seen. */
+			if (!strcmp(note->code, "peers-unseen") || starts_with(note->code, "link-"))
 				continue;
 
 			struct label key = note_key(note, &seen);

@@ -76,12 +76,23 @@ static struct sampled_link *add_link(struct sampler *sampler, struct sampled_pro
 	return link;
 }
 
+static bool has_peer(const struct sampled_proxy *sampled, const struct data_flow *flow)
+{
+	vec_for_each (link, &sampled->links) {
+		const int64_t *tags = (*link)->account->row.tags;
+
+		if (tags[LINK_PEER] == flow->peer && tags[LINK_TRAFFIC] && tags[LINK_DIRECTION] == flow->send)
+			return true;
+	}
+	return false;
+}
+
 /* NULL if there is no room, and for a receive that would be in a sum, which says nothing. */
 static struct sampled_link *link_of(struct sampler *sampler, struct sampled_proxy *sampled,
 				    const struct data_flow *flow)
 {
 	struct sampled_link *link = find_link(sampled, flow, flow->peer);
-	int peer = flow->p2p && sampled->links.len >= MAX_P2P_LINKS ? NO_TAG : flow->peer;
+	int peer = flow->p2p && sampled->links.len >= MAX_P2P_LINKS && !has_peer(sampled, flow) ? NO_TAG : flow->peer;
 
 	if (!link && peer == NO_TAG)
 		link = find_link(sampled, flow, NO_TAG);
@@ -130,10 +141,28 @@ static void add_flow(struct link_sample *sum, const struct data_flow *flow,
 	}
 	sum->is_unknown |= !flow->tcp.is_known;
 	sum->is_busy |= flow->tcp.in_flight;
-	sum->is_unready |= flow->tcp.unread > 0;
+	sum->is_unready |= !flow->send && flow->tcp.unread > 0;
 	sum->acked += flow->tcp.acked;
 	sum->backlog += flow->tcp.backlog;
 	sum->retransmits += flow->tcp.retransmits;
+}
+
+/*
+ * With PXN one proxy sends to a peer for several ranks. The peer takes their sends as one message,
+ * so the network holds each until it has them all.
+ */
+static void find_held(const struct sampled_proxy *sampled, struct sampled_link *link)
+{
+	const struct row *own = &link->account->row;
+
+	for (size_t i = 0; link->now.is_busy && own->tags[LINK_DIRECTION] && own->tags[LINK_TRAFFIC] &&
+			   own->network != NETWORK_TCP && i < sampled->links.len;
+	     i++) {
+		const struct sampled_link *other = sampled->links.items[i];
+
+		link->now.is_unready |= !other->now.is_busy && other->load == link->load &&
+					!memcmp(other->account->row.tags, own->tags, sizeof(own->tags));
+	}
 }
 
 /*
@@ -192,7 +221,9 @@ static void take_link(struct sampled_link *link, uint64_t time_ns, uint64_t inst
 			row->seen[TOTAL_ACKED] += now->acked - MIN(now->acked, before->acked);
 			row->seen[TOTAL_RETRANSMITS] +=
 				now->retransmits - MIN(now->retransmits, before->retransmits);
-			share_adapter(link, instant, now->is_busy ? weight->ns : 0);
+			row->seen[TOTAL_BUSY] += now->is_busy && now->is_unready ? weight->ns : 0;
+			row->seen[TOTAL_UNREADY] += now->is_busy && now->is_unready ? weight->ns : 0;
+			share_adapter(link, instant, now->is_busy && !now->is_unready ? weight->ns : 0);
 			time_backlog(link, time_ns);
 		} else if (now->is_unready || (row->network == NETWORK_PLUGIN && !now->is_busy)) {
 			row->seen[TOTAL_UNREADY] += weight->ns;
@@ -221,8 +252,10 @@ void links_take(struct sampler *sampler, struct sampled_proxy *sampled, uint64_t
 	/* Samplers wake at the same multiples of their period, by the wall clock. */
 	uint64_t instant =
 		(wall_ns() - (now_ns() - time_ns)) / sampler->tracee->tracer->options.sample_ns;
-	vec_for_each (link, &sampled->links)
+	vec_for_each (link, &sampled->links) {
+		find_held(sampled, *link);
 		take_link(*link, time_ns, instant, weight);
+	}
 }
 
 void link_note_health(struct sampled_link *link, const struct adapter_health *health)

@@ -92,6 +92,8 @@ void lean_choose(struct lean_choice *choice, const struct series_table *table,
 			if (gpu && (*series)->sum.who.gpu != NOT_KNOWN &&
 			    (gpu->rank == *series || gpu->proxy == *series))
 				hashmap_add(&choice->series, KEY(*series));
+			if (gpu && gpu->rank == *series)
+				hashmap_add(&choice->comms, KEY((*series)->sum.who.comm));
 		}
 	}
 	hashmap_free(&gpus, free);
@@ -100,6 +102,7 @@ void lean_choose(struct lean_choice *choice, const struct series_table *table,
 void lean_choice_free(struct lean_choice *choice)
 {
 	hashmap_free(&choice->series, NULL);
+	hashmap_free(&choice->comms, NULL);
 }
 
 static const struct standing *standing_of(const standing_list *standings, pid_t pid)
@@ -126,6 +129,8 @@ static bool is_chosen(const struct lean_choice *choice, const struct series_grou
 
 	if (group->type == &rank_rows || group->type == &proxy_rows)
 		return hashmap_get(&choice->series, KEY(series));
+	if (group->type == &link_rows)
+		return !sum->ended && !sum->tags[LINK_TRAFFIC] && hashmap_get(&choice->comms, KEY(sum->who.comm));
 	/* A rank's workers have its libraries too, and a node can have hundreds of them. */
 	if (group->type == &library_rows)
 		return !sum->ended && (!sum->library->type->has_ranks || sum->blocked_ns ||

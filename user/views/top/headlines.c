@@ -81,6 +81,13 @@ static void write_headline(struct page *page, const char *text)
 static struct phrase headline_of(const struct board *board, const struct finding *finding,
 				 const entry_list *named)
 {
+	static const char *const causes[] = { "", "CPU ", "GPU " };
+	const struct slow_link_evidence *link = &finding->slow_link;
+
+	if (finding->kind == FINDING_SLOW_LINK)
+		return phrase("A slow link: rank %d (pid %d) to %s on %s, %.1f times as slow", leading_rank(&link->from),
+			      link->from.pid, link->to.rank == NOT_KNOWN ? "many" : text_label("%d", leading_rank(&link->to)).text,
+			      link->sender->adapter, link->slowness);
 	if (!named->len)
 		return phrase("%s", finding->summary);
 
@@ -92,9 +99,12 @@ static struct phrase headline_of(const struct board *board, const struct finding
 	if (finding->kind == FINDING_STRAGGLER && finding->candidates.count)
 		return phrase("A straggler: %s or an NVLink neighbour", who.text);
 	if (finding->kind == FINDING_STRAGGLER)
-		return phrase("A straggler: %s, %s late; others wait %.0f %%", who.text,
-			      text_duration(finding->straggler.delay_ns).text,
+		return phrase("A straggler: %s, %s%s late; others wait %.0f %%", who.text,
+			      causes[finding->straggler.cause], text_duration(finding->straggler.delay_ns).text,
 			      100 * finding->straggler.share);
+	if (finding->kind == FINDING_PAUSE)
+		return phrase("A pause: %s%s, for %s", who.text, finding->candidates.count ? " or a neighbour" : "",
+			      text_duration(finding->straggler.longest_ns).text);
 	if (finding->kind == FINDING_PROXY_STARVED)
 		return phrase("Starved: %s, whose proxy waits %.0f %% for a CPU", who.text,
 			      MIN(100, 100.0 * starved->runnable_ns / starved->time_ns));

@@ -215,6 +215,8 @@ static void add_status(struct page *page, const struct board_entry *entry)
 		[STATUS_FINE] = "",
 		[STATUS_ENDED] = "ended",
 		[STATUS_STARVED] = "STARVED",
+		[STATUS_PAUSED] = "PAUSED",
+		[STATUS_SLOW_LINK] = "SLOW-LINK",
 		[STATUS_STRAGGLER] = "STRAGGLER",
 		[STATUS_STUCK] = "STUCK",
 		[STATUS_MISMATCH] = "MISMATCH",

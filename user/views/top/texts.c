@@ -255,6 +255,8 @@ static const char *const help[][2] = {
 	{ "STUCK", "Has network operations, and none has moved for this long" },
 	{ "STRAGGLER", "Comes late to collectives, and the others wait" },
 	{ "CANDIDATE", "It or an NVLink neighbour does, and nothing shows which" },
+	{ "SLOW-LINK", "Is at an end of a link that is slower than its peers" },
+	{ "PAUSED", "Kept the others waiting once, for long" },
 	{ "STARVED", "Its proxy waits for a CPU" },
 	{ "ended", "Its process has exited" },
 	{ "perturbed", "The probes took over 5 % of a thread while they were in" },
