@@ -101,10 +101,10 @@ class Paced:
     def load(self):
         fetch_sample()
         if pace().workers:
-            orders = iter(lambda: late_by("worker"), None)
-            self.batches = self.batches or iter(
-                torch.utils.data.DataLoader(Samples(), None, sampler=orders, num_workers=1)
-            )
+            if self.batches is None:
+                orders = iter(lambda: late_by("worker"), None)
+                loader = torch.utils.data.DataLoader(Samples(), None, sampler=orders, num_workers=1)
+                self.batches = iter(loader)
             next(self.batches)
 
     def reduce(self, size):

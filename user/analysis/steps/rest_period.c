@@ -10,31 +10,45 @@ enum { MAX_RESTS = 2048, MAX_CANDIDATES = 64 };
 
 /* Of the rests' time, so much may fail to come again. */
 static const double MAX_MISMATCH = 0.3;
-/* A longer period is better only if it explains this much more. */
-static const double BETTER_BY = 2, LEAST_GAIN = 0.02;
+/* A longer period is better only if it leaves this much less of it. */
+static const double LEAST_GAIN = 0.02;
 /* In sample periods: the shortest rest that tells anything, and by how much two may differ. */
-static const double LEAST_REST = 2.7, ROUNDING = 1.2;
+static const double LEAST_REST = 2.7, ROUNDING = 1.4;
+/* Rests that take less of the time than this are chance. */
+static const double LEAST_RESTING = 0.1;
 
 struct rest {
 	uint64_t count; /* at which it stood */
-	double ns, period_ns;
+	double ns;
 };
 
 typedef VEC(struct rest) rest_list;
 
+struct rest_search {
+	rest_list rests;
+	double period_ns; /* of the samples, when they come rather late */
+	double usual_ns;  /* of a long rest */
+};
+
+struct candidate_period {
+	uint64_t length;
+	double mismatch; /* the share of the rests' time that does not come again */
+	size_t misses;	 /* the rests that do not */
+};
+
 /* The latest, oldest first. */
-static rest_list list_rests(const struct stream *stream)
+static rest_list list_rests(const struct stream *stream, double least_ns)
 {
 	const struct tick *ticks = stream->ticks.items;
 	rest_list rests = { 0 };
 
 	for (size_t i = stream->ticks.len; i-- > 2 && rests.len < MAX_RESTS;) {
-		double period_ns = (double)ticks[i].period_us * NS_PER_US;
-		double ns = ticks[i].time_ns - ticks[i - 1].time_ns -
-			    (double)ticks[i].rising_us * NS_PER_US + period_ns;
+		double still_ns = still_before(&ticks[i]);
+		/* It began and ended somewhere between two samples. */
+		double unseen_ns = ((double)ticks[i].period_us + ticks[i - 1].period_us) / 2 * NS_PER_US;
 
-		if (ns > 1.5 * period_ns)
-			*vec_push(&rests) = (struct rest){ ticks[i - 1].count, ns, period_ns };
+		if (still_ns > least_ns)
+			*vec_push(&rests) = (struct rest){ ticks[i - 1].count, still_ns + unseen_ns };
 	}
 	for (size_t i = 0; i < rests.len / 2; i++) {
 		struct rest swapped = rests.items[i];
@@ -51,7 +65,7 @@ static int compare_lengths(const void *a, const void *b)
 }
 
 /* The length of a long rest that is no exception: the two longest may each be a pause. */
-static struct rest usual_long_rest(const rest_list *rests)
+static double usual_long_rest(const rest_list *rests)
 {
 	rest_list sorted = { 0 };
 	double all = 0, below = 0;
@@ -65,87 +79,134 @@ static struct rest usual_long_rest(const rest_list *rests)
 	while (at + 3 < sorted.len && (below += sorted.items[at].ns) < all / 2)
 		at++;
 
-	struct rest usual = sorted.items[at];
+	double usual = sorted.items[at].ns;
 	vec_free(&sorted);
 	return usual;
 }
 
-/* The share of the rests' time that does not come again. No rest counts for more than `most_ns`. */
-static double mismatch(const rest_list *rests, uint64_t period, double most_ns)
+static struct candidate_period try_period(const struct rest_search *search, uint64_t length)
 {
-	const struct rest *last = rests->items + rests->len - 1, *later = rests->items;
-	double all = 0, missed = 0;
+	const struct rest *later = search->rests.items, *last = later + search->rests.len - 1;
+	struct candidate_period tried = { .length = length };
+	double all = 0, missed = 0, most_ns = 4 * search->usual_ns; /* so that no pause decides */
 
-	for (const struct rest *rest = rests->items; rest->count + period <= last->count; rest++) {
-		while (later->count < rest->count + period)
+	for (const struct rest *rest = search->rests.items; rest->count + length <= last->count; rest++) {
+		while (later->count < rest->count + length)
 			later++;
 
 		double own = MIN(rest->ns, most_ns);
-		double again = later->count == rest->count + period ? MIN(later->ns, most_ns)
-								    : rest->period_ns;
+		double again = later->count == rest->count + length ? MIN(later->ns, most_ns) : search->period_ns;
+		double difference = fabs(own - again) - ROUNDING * search->period_ns;
+
 		all += own;
-		missed += MAX(0, fabs(own - again) - ROUNDING * rest->period_ns);
+		missed += MAX(0, difference);
+		tried.misses += difference > 0.03 * own;
 	}
-	return all ? missed / all : INFINITY;
+	tried.mismatch = all ? missed / all : INFINITY;
+	return tried;
 }
 
-struct candidate_period {
-	uint64_t length;
-	double mismatch;
-};
-
 /* The distances from one usual rest to those like it that follow. */
-static size_t list_candidates(const rest_list *rests, uint64_t unit, uint64_t span,
+static size_t list_candidates(const struct rest_search *search, uint64_t unit, uint64_t span,
 			      struct candidate_period *candidates)
 {
-	struct rest usual = usual_long_rest(rests);
+	const rest_list *rests = &search->rests;
 	const struct rest *first = NULL;
 	size_t count = 0;
 
-	if (usual.ns < LEAST_REST * usual.period_ns)
-		return 0;
 	/* A job's first steps are irregular. */
 	for (size_t i = rests->len / 4; i < rests->len && count < MAX_CANDIDATES; i++) {
 		const struct rest *rest = &rests->items[i];
 
-		if (rest->ns < usual.ns / 2)
+		if (rest->ns < search->usual_ns / 2)
 			continue;
 		first = first ?: rest;
 
 		uint64_t length = rest->count - first->count;
 		if (length && length % unit == 0 && length * MIN_STEPS <= span)
-			candidates[count++] =
-				(struct candidate_period){ length,
-							   mismatch(rests, length, 4 * usual.ns) };
+			candidates[count++] = try_period(search, length);
 	}
 	return count;
 }
 
-struct period period_of_rests(const struct stream *stream, uint64_t unit)
+static bool has_telling_rests(struct rest_search *search, const struct stream *stream)
 {
-	struct candidate_period candidates[MAX_CANDIDATES], *chosen = candidates,
-							    *inner = candidates;
-	rest_list rests = list_rests(stream);
-	size_t count = rests.len < MIN_STEPS
-			       ? 0
-			       : list_candidates(&rests, unit,
-						 stream->ticks.items[stream->ticks.len - 1].count -
-							 stream->ticks.items->count,
-						 candidates);
-	double best = INFINITY;
+	const struct tick *first = stream->ticks.items, *last = first + stream->ticks.len - 1;
+	double resting_ns = 0;
 
-	vec_free(&rests);
-	for (size_t i = 0; i < count; i++)
-		best = MIN(best, candidates[i].mismatch);
-	if (best > MAX_MISMATCH)
+	if (search->rests.len < MIN_STEPS)
+		return false;
+	search->usual_ns = usual_long_rest(&search->rests);
+	vec_for_each (rest, &search->rests)
+		resting_ns += rest->ns >= search->usual_ns / 2 ? rest->ns : 0;
+	return search->usual_ns >= LEAST_REST * search->period_ns &&
+	       (search->rests.len == MAX_RESTS || resting_ns >= LEAST_RESTING * (last->time_ns - first->time_ns));
+}
+
+/* A longer period must mend a miss in nearly each of its rounds. Chance mends one or two. */
+static bool is_better(const struct candidate_period *longer, const struct candidate_period *shorter,
+		      const rest_list *rests)
+{
+	uint64_t rounds = (rests->items[rests->len - 1].count - rests->items->count) / longer->length;
+
+	return 2 * longer->mismatch + LEAST_GAIN < shorter->mismatch && 2 * longer->misses < shorter->misses &&
+	       shorter->misses - longer->misses >= MAX(MIN_STEPS + 1, rounds);
+}
+
+/* By the rests in which the count was seen to stand for over `least_ns`. */
+static struct period search_rests(const struct stream *stream, uint64_t unit, double least_ns)
+{
+	struct candidate_period candidates[MAX_CANDIDATES], *inner = NULL, *chosen = NULL;
+	struct rest_search search = { .period_ns = MAX(stream_sample_period(stream, 0.75), 1) };
+	uint64_t span = stream->ticks.items[stream->ticks.len - 1].count - stream->ticks.items->count;
+
+	search.rests = list_rests(stream, MAX(least_ns, STILL_PERIODS * search.period_ns));
+
+	size_t count = has_telling_rests(&search, stream) ? list_candidates(&search, unit, span, candidates) : 0;
+	for (struct candidate_period *each = candidates; each < candidates + count; each++) {
+		if (chosen ? is_better(each, chosen, &search.rests) : each->mismatch <= MAX_MISMATCH)
+			chosen = each;
+		inner = inner ?: chosen;
+	}
+	vec_free(&search.rests);
+	if (!chosen)
 		return (struct period){ 0 };
-	while (chosen->mismatch > MIN(BETTER_BY * best + LEAST_GAIN, MAX_MISMATCH))
-		chosen++;
-	while (inner->mismatch > MAX_MISMATCH)
-		inner++;
 
+	/* The longer one may have a call or two for the log besides. */
 	uint64_t repeats = chosen->length / inner->length;
-	if (chosen->length % inner->length == 0 && !may_be_accumulation(repeats))
+	if (chosen->length % inner->length <= MAX_LOG_CALLS && !may_be_accumulation(repeats))
 		return (struct period){ inner->length, repeats };
 	return (struct period){ .length = chosen->length };
+}
+
+/* Half of the longest rest that comes in each of the fewest steps, and that is no pause. */
+static double outer_rest(const struct stream *stream)
+{
+	double longest[MIN_STEPS + 1] = { 0 };
+
+	for (size_t i = 2; i < stream->ticks.len; i++) {
+		double ns = still_before(&stream->ticks.items[i]);
+
+		for (size_t place = 0; place < ARRAY_LEN(longest); place++) {
+			double shorter = MIN(ns, longest[place]);
+
+			longest[place] = MAX(ns, longest[place]);
+			ns = shorter;
+		}
+	}
+	return longest[MIN_STEPS] / 2;
+}
+
+struct period period_of_rests(const struct stream *stream, uint64_t unit, bool has_calls)
+{
+	struct period inner = search_rests(stream, unit, 0);
+
+	if (has_calls || inner.group)
+		return inner;
+
+	/* A graph may hold hundreds of even layers, which only the rest between replays divides. */
+	struct period outer = search_rests(stream, unit, outer_rest(stream));
+	return outer.length > MAX_CANDIDATES * inner.length && (!inner.length || outer.length / inner.length % 5)
+		       ? outer
+		       : inner;
 }

@@ -1,4 +1,5 @@
 #include "analysis/steps/step_log.h"
+#include "base/quantile.h"
 #include <math.h>
 #include <string.h>
 
@@ -59,16 +60,18 @@ static struct stream *add_stream(struct step_log *log, uint64_t comm, unsigned s
 static void thin(struct stream *stream)
 {
 	struct tick *ticks = stream->ticks.items;
+	double most_still_ns = STILL_PERIODS * stream_sample_period(stream, 0.75);
 	size_t kept = 1;
 
 	for (size_t i = 1; i < stream->ticks.len; i++) {
 		struct tick tick = ticks[i];
-		const struct tick *next = i + 1 < stream->ticks.len ? &ticks[i + 1] : NULL;
+		uint64_t rising_us = i + 1 < stream->ticks.len
+					     ? tick.rising_us + (ticks[i + 1].time_ns - tick.time_ns) / NS_PER_US
+					     : UINT64_MAX;
 
-		if (next && next->time_ns - tick.time_ns <= (next->rising_us + 1) * NS_PER_US &&
-		    (uint64_t)tick.rising_us + next->rising_us <= 64 * (uint64_t)next->period_us) {
-			ticks[i + 1].rising_us += tick.rising_us;
+		if (rising_us <= MIN(64 * (uint64_t)tick.period_us, INT32_MAX) && still_before(&ticks[i + 1]) <= most_still_ns) {
 			tick = ticks[++i];
+			tick.rising_us = rising_us;
 		}
 		ticks[kept++] = tick;
 	}
@@ -141,22 +144,21 @@ static double time_of(const struct tick *tick, uint64_t target)
 	return tick->time_ns - left * tick->rising_us * NS_PER_US;
 }
 
-static uint64_t sample_period_ns(const struct stream *stream)
+uint64_t stream_sample_period(const struct stream *stream, double share)
 {
-	size_t count = MIN(stream->ticks.len - 1, 15);
-	uint64_t periods[15];
+	double periods[63];
+	size_t count = MIN(stream->ticks.len - 1, ARRAY_LEN(periods));
 
 	for (size_t i = 0; i < count; i++)
 		periods[i] = stream->ticks.items[1 + i * (stream->ticks.len - 1) / count].period_us;
-	qsort(periods, count, sizeof(*periods), compare_u64);
-	return count ? periods[count / 2] * NS_PER_US : 0;
+	return count ? select_value(periods, count, share * count) * NS_PER_US : 0;
 }
 
 static struct step_series time_steps(const struct stream *stream, uint64_t length, uint32_t stride,
 				     uint64_t began_ns)
 {
 	struct step_series series = { .stride = stride,
-				      .resolution_ns = sample_period_ns(stream) / stride };
+				      .resolution_ns = stream_sample_period(stream, 0.5) / stride };
 	const struct tick *tick = stream->ticks.items + 1,
 			  *end = stream->ticks.items + stream->ticks.len;
 	uint64_t first = stream->ticks.items->count + 1, last = end[-1].count,
@@ -208,6 +210,15 @@ static bool is_scalar(const struct stream *stream)
 	return stream->symbols.len;
 }
 
+static bool has_calls(const struct step_log *log, uint64_t comm)
+{
+	vec_for_each (stream, &log->streams) {
+		if (stream->comm == comm && stream->symbols.len)
+			return true;
+	}
+	return false;
+}
+
 static struct period find_period(const struct step_log *log, const struct stream *stream,
 				 bool *is_sure)
 {
@@ -219,7 +230,7 @@ static struct period find_period(const struct step_log *log, const struct stream
 	if (of_calls.length && (of_calls.group || (completed && completed->ticks.len > MIN_STEPS)))
 		return of_calls;
 
-	struct period of_rests = period_of_rests(stream, MAX(of_calls.length, 1));
+	struct period of_rests = period_of_rests(stream, MAX(of_calls.length, 1), has_calls(log, stream->comm));
 	*is_sure |= of_rests.length;
 	return of_rests.length ? of_rests : of_calls;
 }
@@ -246,7 +257,7 @@ static bool find_candidate(const struct step_log *log, const struct stream *stre
 
 	struct step_statistics steps = measure(stream, period.length, 1);
 	uint32_t stride =
-		ceil((double)SAMPLES_IN_SPAN * sample_period_ns(stream) / MAX(steps.mean_ns, 1));
+		ceil((double)SAMPLES_IN_SPAN * stream_sample_period(stream, 0.5) / MAX(steps.mean_ns, 1));
 	/* A CPU that launches many steps at once, and then waits, takes its time over all of them.
 	 */
 	if (period.group && steps.median_ns < steps.mean_ns / 4 * 3)
@@ -282,14 +293,13 @@ static void spread_scalars(const struct step_log *log, struct step_candidate *ca
 {
 	for (struct step_candidate *each = candidates; each < candidates + count; each++) {
 		const struct stream *own = &log->streams.items[each->stream];
-		bool any = false, all = true;
+		bool all = true;
 
 		vec_for_each (stream, &log->streams) {
-			any |= stream->comm == own->comm && stream->symbols.len;
 			all &= stream->comm != own->comm || !stream->symbols.len ||
 			       is_scalar(stream);
 		}
-		each->is_scalar |= own->source == STREAM_COMPLETED && any && all;
+		each->is_scalar |= own->source == STREAM_COMPLETED && has_calls(log, own->comm) && all;
 	}
 }
 

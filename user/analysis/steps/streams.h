@@ -10,6 +10,15 @@ struct tick {
 	uint32_t period_us; /* of the sample that saw it; thinning makes only `rising_us` longer */
 };
 
+/* For so many sample periods a count may stand while work goes on, and that is no rest. */
+#define STILL_PERIODS 1.3
+
+/* For how long the count was seen to stand before this tick, which must not be the first. */
+static inline double still_before(const struct tick *tick)
+{
+	return (double)(tick->time_ns - tick[-1].time_ns) - (double)tick->rising_us * NS_PER_US;
+}
+
 /* The arguments of the call that had this place in the count, as a hash. */
 struct call_symbol {
 	uint64_t number;
@@ -42,7 +51,14 @@ static inline bool may_be_accumulation(uint64_t repeats)
 	return repeats <= 64 && repeats % 5;
 }
 
+enum { MAX_LOG_CALLS = 3 }; /* that such a job makes when it logs */
+
+/* The time between samples that this share of them stay within (step_log.c). */
+uint64_t stream_sample_period(const struct stream *stream, double share);
 /* The shortest period of the calls' arguments (call_period.c). */
 struct period period_of_calls(const struct stream *stream);
-/* The shortest multiple of `unit` with which the times of standing still repeat (rest_period.c). */
-struct period period_of_rests(const struct stream *stream, uint64_t unit);
+/*
+ * The shortest multiple of `unit` with which the times of standing still repeat (rest_period.c).
+ * `has_calls` says that its communicator's calls are seen, so that it replays no graph.
+ */
+struct period period_of_rests(const struct stream *stream, uint64_t unit, bool has_calls);
