@@ -20,6 +20,7 @@ from workloads import gpu, upload
 
 steps = []  # each is when it ended and how long its timed call took, in seconds
 shard_lock = threading.Lock()
+ALL_CORES = os.sched_getaffinity(0)
 
 
 def pace():
@@ -42,6 +43,13 @@ def decode(seconds):
     while time.monotonic() < end: pass  # late: spin  # noqa: E701  # fmt: skip
 
 
+def work_on_one_core(seconds):
+    """It shares that core with the proxies."""
+    os.sched_setaffinity(0, {min(ALL_CORES)})
+    end = time.thread_time() + seconds / 2
+    while time.thread_time() < end: pass  # late: pinned  # noqa: E701  # fmt: skip
+
+
 def read_slow_file(seconds):
     shard = os.open(harness.folder / "shard-0412.bin", os.O_RDWR)
     threading.Timer(seconds, os.write, (shard, b".")).start()
@@ -62,12 +70,15 @@ def collect(seconds):
         gc.collect()
 
 
+DELAYS = dict(spin=decode, pinned=work_on_one_core, file=read_slow_file, lock=wait_for_lock, gc=collect)
+
+
 def fetch_sample():
+    if not late_by("pinned"):
+        os.sched_setaffinity(0, ALL_CORES)
     if seconds := late_by("sleep"):
         time.sleep(seconds)  # late: sleep
-    for kind, delay in dict(
-        spin=decode, file=read_slow_file, lock=wait_for_lock, gc=collect
-    ).items():
+    for kind, delay in DELAYS.items():
         if seconds := late_by(kind):
             delay(seconds)
 

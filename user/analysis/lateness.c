@@ -12,6 +12,7 @@ enum {
 	/* A single sample proves no wait, however much time it stands for. */
 	MIN_PROVEN_US = 6000,
 	MIN_LATE_ROTATING = 6,
+	MIN_LATE_SLIGHTLY = 10,
 	/* A pause is rare: at most so many, in at most one collective of so many. */
 	MAX_PAUSES = MIN_LATE - 1,
 	PAUSE_RARITY = 8,
@@ -28,6 +29,11 @@ static const double MIN_LOSS_SHARED = 0.2, MIN_BLAME_SHARED = 0.9;
 /* For delays too short to be seen one by one, which only their sum shows. */
 static const double MIN_STEADY_LOSS = 0.25, MIN_STEADY_DELAY_NS = 2e6, MIN_DEVIATIONS = 4;
 
+/*
+ * For delays that are shorter than the transfer. A few ranks must each cost this share of the time,
+ * in this share of the collectives, and this many times more than any other rank.
+ */
+static const double MIN_SLIGHT_LOSS = 0.08, MIN_SLIGHT_OFTEN = 0.7, MIN_SLIGHT_LEAD = 3;
 static const double MIN_PAUSE_NS = 250e6;
 
 /* A rank that is late for one collective, or steadily. */
@@ -43,6 +49,7 @@ struct group {
 	/* Each has room for every rank. */
 	double *scratch;
 	struct delay *delays;
+	struct late_tally *slight; /* by how much it was inside less than the median rank, however little */
 	uint64_t stall_index; /* of the one collective that is left out as a stall, or UINT64_MAX */
 };
 
@@ -170,14 +177,20 @@ static double usual_elsewhere(struct group *group, const struct passage *seen, s
 }
 
 /* Lists the ranks that were late for it in `delays`, and returns their number. */
-static size_t judge_collective(struct group *group, const struct passage *seen, size_t count)
+static size_t judge_collective(struct group *group, const struct passage *seen, size_t count,
+			       bool is_first_look)
 {
 	double wait = usual_wait(group, seen, count), elsewhere = -1;
 	size_t late = 0;
 
 	for (const struct passage *each = seen; wait && each < seen + count; each++) {
 		double own = (double)each->inside_us + each->untold_us;
+		double slight_us = wait - own - each->suspect_us - each->elsewhere_us;
 
+		if (is_first_look && slight_us * NS_PER_US < MIN_PAUSE_NS) {
+			group->slight[each->rank].ns += MIN(slight_us, each->outside_us) * NS_PER_US;
+			group->slight[each->rank].times += MIN(slight_us, each->outside_us) >= MIN_PROVEN_US;
+		}
 		if (each->elsewhere_us && own < wait / 2) {
 			elsewhere = elsewhere < 0 ? usual_elsewhere(group, seen, count) : elsewhere;
 			own += MAX(0, each->elsewhere_us - elsewhere);
@@ -230,7 +243,7 @@ static void judge_long_delays(struct group *group, const long_delay_list *delays
 	double least_ns = PAUSE_TIMES_OTHERS * result->all.longest_ns;
 
 	vec_for_each (each, delays) {
-		size_t late = judge_collective(group, each->seen, each->count);
+		size_t late = judge_collective(group, each->seen, each->count, false);
 		double worst = worst_delay(group, late);
 
 		if (each->seen->index == group->stall_index) {
@@ -278,7 +291,7 @@ static void judge_slow_collectives(struct group *group)
 			end++;
 
 		size_t late = end - first <= result->count
-				      ? judge_collective(group, &seen.items[first], end - first)
+				      ? judge_collective(group, &seen.items[first], end - first, true)
 				      : 0;
 		if (worst_delay(group, late) >= MIN_PAUSE_NS)
 			*vec_push(&long_delays) =
@@ -360,6 +373,35 @@ static void judge_shares(struct group *group)
 }
 
 /* ---- Verdicts ---- */
+
+/*
+ * How long a rank seems to be inside depends a little on its place in a tree, and on what its
+ * buffers hold when its kernel ends. So such a delay counts only if it is rare among the ranks.
+ */
+static void judge_slight_delays(struct group *group)
+{
+	struct lateness *result = &group->result;
+	double least = INFINITY, others = 0;
+	size_t late = 0;
+
+	for (struct late_tally *each = group->slight; each < group->slight + result->count; each++) {
+		each->is_culprit = each->ns >= MIN_SLIGHT_LOSS * result->time_ns &&
+				   each->times >= MAX(MIN_LATE_SLIGHTLY, MIN_SLIGHT_OFTEN * result->collectives);
+		late += each->is_culprit;
+		least = each->is_culprit ? MIN(least, each->ns) : least;
+		others = each->is_culprit ? others : MAX(others, each->ns);
+	}
+	if (!late || 3 * late > result->count || least < MIN_SLIGHT_LEAD * others || group->hides_children)
+		return;
+	result->all = (struct late_tally){ 0 };
+	for (size_t rank = 0; rank < result->count; rank++) {
+		result->blames[rank] = group->slight[rank];
+		result->blames[rank].ns = MAX(group->slight[rank].ns, 0);
+		if (result->blames[rank].ns > result->all.ns)
+			result->all = result->blames[rank];
+	}
+	result->has_culprits = true;
+}
 
 /* One that is older than the slow collectives that are kept still shows in the totals. */
 static void judge_old_stall(struct group *group)
@@ -444,12 +486,16 @@ struct late_verdicts lateness_of_gpus(const struct rank_timing *const *ranks, si
 		return (struct late_verdicts){ group.result, group.pauses };
 	group.scratch = xcalloc(count, sizeof(*group.scratch));
 	group.delays = xcalloc(count, sizeof(*group.delays));
+	group.slight = xcalloc(count, sizeof(*group.slight));
 	judge_slow_collectives(&group);
 	weigh_blames(&group.result);
 	if (!group.result.has_culprits)
 		judge_shares(&group);
+	if (!group.result.has_culprits)
+		judge_slight_delays(&group);
 	if (!group.pauses.blames)
 		judge_old_stall(&group);
+	free(group.slight);
 	free(group.delays);
 	free(group.scratch);
 	return (struct late_verdicts){ group.result, conclude_pauses(group.pauses) };

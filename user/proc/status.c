@@ -120,7 +120,7 @@ void children_list(pid_t pid, pid_t tid, pid_list *children)
 	for (const char *next = text;; next = end) {
 		long child = strtol(next, &end, 10);
 
-		if (*end != ' ')
+		if (end == next || *end != ' ')
 			return;
 		*vec_push(children) = child;
 	}

@@ -25,14 +25,15 @@ class Case:
     host: str | None = None  # that it must name
 
 
+# A link's buffers hide the first 20 ms of a rank's lateness.
 CASES = {
     "same": Case(None),
     "compute": Case("step.compute", dict(compute_us=165_000)),
-    "late-cpu": Case("straggler", dict(late_cpu=(2, 30)), "node2"),
-    "late-gpu": Case("straggler", dict(late_gpu=(1, 30)), "node1"),
-    "link": Case("slow-link", dict(slow_path=(2, 62)), "node2"),
+    "late-cpu": Case("straggler", dict(late_cpu=(2, 50)), "node2"),
+    "late-gpu": Case("straggler", dict(late_gpu=(1, 50)), "node1"),
+    "link": Case("slow-link", dict(slow_path=(2, 50)), "node2"),
     "larger-calls": Case("coll.bytes", dict(size=3 << 20)),
-    "more-calls": Case("coll.calls", dict(ops=["AllReduce", "AllGather"], compute_us=52_000, size=2 << 20)),
+    "more-calls": Case("coll.calls", dict(comms=["world", "second"], one_stream=True, compute_us=67_000, size=3 << 19)),
     "algorithm": Case("algorithm", dict(algo="Tree")),
     "all-links": Case("step.transfer", dict(link_mbps=270)),
 }

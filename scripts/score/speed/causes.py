@@ -30,6 +30,7 @@ CASES = {
     "file": Case(replace(BASE, late="file"), activity="file", line="file"),
     "lock": Case(replace(BASE, late="lock"), activity="locked", line="lock"),
     "gc": Case(replace(BASE, late="gc"), activity="collecting"),
+    "pinned": Case(replace(BASE, late="pinned"), activity="running", line="pinned"),
     "gpu": Case(replace(BASE, late="gpu"), "gpu"),
     "gpu-awaited": Case(replace(BASE, late="gpu", timed=True), "gpu"),
     "mesh-sleep": Case(replace(BASE, late="sleep", mesh=True, layer_calls=2), activity="sleeping", line="sleep"),
@@ -37,7 +38,7 @@ CASES = {
     "gc-once": Case(replace(BASE, late="gc", late_ms=400, late_once=0), "cpu", "collecting", None, "pause"),
 }
 # After the start of the trace, at this pace.
-STEPS_BEFORE_PAUSE = 20
+STEPS_BEFORE_PAUSE = 30
 
 
 def look(job: torch_rig.Job, case: Case, seconds: float) -> tuple[list[Record], str]:
@@ -62,5 +63,10 @@ def grade(case: Case, found: list[Record]) -> str:
         return "wrong"
     if case.line and frames and frames != [torch_pace.late_line(case.line)]:
         return "wrong"
+    if case.verdict == "pause" and not 0.9 < figures["longest"] / 1e6 / case.pace.late_ms < 1.2:
+        return "wrong"
+    if case.pace.late == "pinned" and "pinned to 1 core" not in finding["summary"]:
+        return "vague"
     is_named = "cause" in figures and ("activity" in figures) == bool(case.activity)
-    return "right" if is_named and (frames or not case.line) else "vague"
+    has_line = not case.line or f"(paced.py:{torch_pace.late_line(case.line)})" in finding["summary"]
+    return "right" if is_named and has_line else "vague"

@@ -184,31 +184,37 @@ static struct excess excess_of(const struct profile *own, const struct peer_rank
 
 /* ---- Starved of a CPU ---- */
 
-static struct phrase starvation_phrase(const struct profile *own, const struct peer_ranks *peers,
-				       double loss)
+static int usual_cpus(const struct peer_ranks *peers)
 {
-	double shares[MAX_PEERS], cpus[MAX_PEERS];
+	double cpus[MAX_PEERS];
+
+	for (size_t i = 0; i < peers->profiled; i++)
+		cpus[i] = peers->profiles[i]->allowed_cpus;
+	return median_of(cpus, peers->profiled);
+}
+
+static bool is_pinned(const struct profile *own, const struct peer_ranks *peers)
+{
+	return own->allowed_cpus && own->allowed_cpus < usual_cpus(peers);
+}
+
+/* A sentence if the wait for a CPU explains the loss, or else "". */
+static struct phrase starvation_phrase(const struct profile *own, const struct peer_ranks *peers, double loss)
+{
+	double shares[MAX_PEERS];
 
 	if (!own || !peers->profiled)
-		return phrase("%s", "");
-	for (size_t i = 0; i < peers->profiled; i++) {
-		shares[i] =
-			(double)peers->profiles[i]->runnable_ns / peers->profiles[i]->sampled_ns;
-		cpus[i] = peers->profiles[i]->allowed_cpus;
-	}
+		return (struct phrase){ "" };
+	for (size_t i = 0; i < peers->profiled; i++)
+		shares[i] = (double)peers->profiles[i]->runnable_ns / peers->profiles[i]->sampled_ns;
 
 	double share = (double)own->runnable_ns / own->sampled_ns;
-	int usual_cpus = median_of(cpus, peers->profiled);
-	bool is_pinned = own->allowed_cpus && own->allowed_cpus < usual_cpus;
-	if (share - median_of(shares, peers->profiled) <
-	    (is_pinned ? IS_NO_CAUSE : EXPLAINS) * loss)
-		return phrase("%s", "");
-	return phrase(" Its main thread waited for a CPU %.0f %% of the time%s.",
-		      MIN(100, 100 * share),
-		      is_pinned ? phrase(": it is pinned to %d core%s, where its peers have %d",
-					 own->allowed_cpus, plural(own->allowed_cpus), usual_cpus)
-					  .text
-				: "");
+	if (share - median_of(shares, peers->profiled) < (is_pinned(own, peers) ? IS_NO_CAUSE : EXPLAINS) * loss)
+		return (struct phrase){ "" };
+	if (!is_pinned(own, peers))
+		return phrase(" It waits for a core %.0f %% of the time.", MIN(100, 100 * share));
+	return phrase(" Its thread is pinned to %d core%s, against its peers' %d, and waits for it %.0f %% of the time.",
+		      own->allowed_cpus, plural(own->allowed_cpus), usual_cpus(peers), MIN(100, 100 * share));
 }
 
 /* ---- The verdict ---- */
@@ -319,14 +325,11 @@ static void explain_rank(const struct performance *performance, const struct tra
 		evidence->place_share = excess.share;
 		who->thread = &excess.place->thread;
 	}
-	if (*starved.text) {
+	if (*starved.text)
 		evidence->cause = LATE_CPU;
-		reword(finding, starved.text,
-		       "Widen its CPU binding, or move the other work off its cores.");
-	} else if (evidence->cause == LATE_CPU && evidence->place) {
+	if (evidence->cause == LATE_CPU && evidence->place) {
 		reword(finding,
-		       phrase(" Its CPU %s late: %s.",
-			      finding->kind == FINDING_PAUSE ? "was" : "is",
+		       phrase(" Its CPU %s late: %s.", finding->kind == FINDING_PAUSE ? "was" : "is",
 			      place_phrase(finding, excess).text)
 			       .text,
 		       advice_on_place(excess.place));
@@ -336,10 +339,15 @@ static void explain_rank(const struct performance *performance, const struct tra
 			      place_phrase(finding, excess).text)
 			       .text,
 		       NULL);
-	} else if (evidence->cause == LATE_CPU && !evidence->by_calls) {
+	} else if (evidence->cause == LATE_CPU && !evidence->by_calls && !*starved.text) {
 		reword(finding, " Its CPU calls late, and no one line stands out.",
 		       "Look at what runs on its CPU between collectives: its data loading, its CPU binding.");
 	}
+	if (*starved.text)
+		reword(finding, starved.text,
+		       evidence->place && !is_pinned(profile, peers)
+			       ? NULL
+			       : "Widen its CPU binding, or move the other work off its cores.");
 }
 
 /* NVLink neighbours look alike from the network, but only one of their CPUs is somewhere else. */
