@@ -70,7 +70,9 @@ def collect(seconds):
         gc.collect()
 
 
-DELAYS = dict(spin=decode, pinned=work_on_one_core, file=read_slow_file, lock=wait_for_lock, gc=collect)
+DELAYS = dict(
+    spin=decode, pinned=work_on_one_core, file=read_slow_file, lock=wait_for_lock, gc=collect
+)
 
 
 def fetch_sample():

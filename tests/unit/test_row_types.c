@@ -160,7 +160,7 @@ static void their_stored_totals_read_back(UNUSED void **state)
 	assert_int_equal(report.processes, 1);
 
 	FILE *stream = capture();
-	report_print_json(stream, &report, &input, &(struct selection){ 0 });
+	report_print_json(stream, &report, NULL, &input, &(struct selection){ 0 });
 	fclose(stream);
 	expect_line("\"port\":\"mlx5_0\",\"lane\":1", "\"value\":200,");
 	expect_line("\"port\":\"mlx5_1\",\"lane\":1", "\"value\":202,");

@@ -51,10 +51,13 @@ static void play_call(struct player *player, struct made_call call)
 
 		step_log_count(&player->log, COMM, STREAM_COMPLETED, 100 + player->calls, time_ns);
 		if (!job->is_graph)
-			step_log_count(&player->log, COMM, FUNC_ALL_REDUCE, 100 + player->calls, time_ns);
+			step_log_count(&player->log, COMM, FUNC_ALL_REDUCE, 100 + player->calls,
+				       time_ns);
 	}
-	if (!job->is_graph && (!job->coverage || fmod(player->now * job->coverage / 250, 1) < job->coverage))
-		step_log_call(&player->log, COMM, FUNC_ALL_REDUCE, 100 + player->calls, call.count, 7);
+	if (!job->is_graph &&
+	    (!job->coverage || fmod(player->now * job->coverage / 250, 1) < job->coverage))
+		step_log_call(&player->log, COMM, FUNC_ALL_REDUCE, 100 + player->calls, call.count,
+			      7);
 	player->calls++;
 }
 
@@ -152,7 +155,8 @@ static void accumulated_batches_make_one_step(UNUSED void **unused)
 			struct made_job job = { .jitter = 0.03, .is_graph = is_graph };
 
 			for (int batch = 0; batch < batches; batch++) {
-				add_calls(&job, 1, batch ? 50 : 90, 1 << 16); /* the first follows the optimizer */
+				add_calls(&job, 1, batch ? 50 : 90,
+					  1 << 16); /* the first follows the optimizer */
 				add_calls(&job, 3, 2, 1 << 16);
 			}
 			add_calls(&job, 1, 2, SCALAR);
@@ -186,7 +190,8 @@ static void calls_at_random_have_no_period(UNUSED void **unused)
 
 		state = seed << 40;
 		for (int i = 0; i < 400; i++)
-			add_calls(&job, 1, -40 * log(1 - chance()), seed % 4 ? 100 + chance() * 1e6 : 4096);
+			add_calls(&job, 1, -40 * log(1 - chance()),
+				  seed % 4 ? 100 + chance() * 1e6 : 4096);
 		assert_true(find_step(&job, SECONDS, seed) == 0);
 		vec_free(&job.step);
 	}

@@ -49,7 +49,8 @@ struct group {
 	/* Each has room for every rank. */
 	double *scratch;
 	struct delay *delays;
-	struct late_tally *slight; /* by how much it was inside less than the median rank, however little */
+	struct late_tally
+		*slight; /* by how much it was inside less than the median rank, however little */
 	uint64_t stall_index; /* of the one collective that is left out as a stall, or UINT64_MAX */
 };
 
@@ -188,8 +189,10 @@ static size_t judge_collective(struct group *group, const struct passage *seen, 
 		double slight_us = wait - own - each->suspect_us - each->elsewhere_us;
 
 		if (is_first_look && slight_us * NS_PER_US < MIN_PAUSE_NS) {
-			group->slight[each->rank].ns += MIN(slight_us, each->outside_us) * NS_PER_US;
-			group->slight[each->rank].times += MIN(slight_us, each->outside_us) >= MIN_PROVEN_US;
+			group->slight[each->rank].ns +=
+				MIN(slight_us, each->outside_us) * NS_PER_US;
+			group->slight[each->rank].times +=
+				MIN(slight_us, each->outside_us) >= MIN_PROVEN_US;
 		}
 		if (each->elsewhere_us && own < wait / 2) {
 			elsewhere = elsewhere < 0 ? usual_elsewhere(group, seen, count) : elsewhere;
@@ -290,9 +293,10 @@ static void judge_slow_collectives(struct group *group)
 		while (end < seen.len && seen.items[end].index == seen.items[first].index)
 			end++;
 
-		size_t late = end - first <= result->count
-				      ? judge_collective(group, &seen.items[first], end - first, true)
-				      : 0;
+		size_t late =
+			end - first <= result->count
+				? judge_collective(group, &seen.items[first], end - first, true)
+				: 0;
 		if (worst_delay(group, late) >= MIN_PAUSE_NS)
 			*vec_push(&long_delays) =
 				(struct long_delay){ &seen.items[first], end - first };
@@ -384,14 +388,17 @@ static void judge_slight_delays(struct group *group)
 	double least = INFINITY, others = 0;
 	size_t late = 0;
 
-	for (struct late_tally *each = group->slight; each < group->slight + result->count; each++) {
+	for (struct late_tally *each = group->slight; each < group->slight + result->count;
+	     each++) {
 		each->is_culprit = each->ns >= MIN_SLIGHT_LOSS * result->time_ns &&
-				   each->times >= MAX(MIN_LATE_SLIGHTLY, MIN_SLIGHT_OFTEN * result->collectives);
+				   each->times >= MAX(MIN_LATE_SLIGHTLY,
+						      MIN_SLIGHT_OFTEN * result->collectives);
 		late += each->is_culprit;
 		least = each->is_culprit ? MIN(least, each->ns) : least;
 		others = each->is_culprit ? others : MAX(others, each->ns);
 	}
-	if (!late || 3 * late > result->count || least < MIN_SLIGHT_LEAD * others || group->hides_children)
+	if (!late || 3 * late > result->count || least < MIN_SLIGHT_LEAD * others ||
+	    group->hides_children)
 		return;
 	result->all = (struct late_tally){ 0 };
 	for (size_t rank = 0; rank < result->count; rank++) {

@@ -54,7 +54,8 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 		return 0;
 	case ARGP_KEY_END:
 		if (options->baseline_job && !options->baselines.len)
-			usage_error("--baseline-job chooses within a baseline; give that with --baseline");
+			usage_error(
+				"--baseline-job chooses within a baseline; give that with --baseline");
 		return 0;
 	case 'j':
 		options->json = true;
@@ -95,7 +96,8 @@ struct merged_run {
 	struct fleet fleet;
 	struct input input;
 	struct report report;
-	bool all_read; /* a file that cannot be read costs only its own hosts, and the exit status */
+	bool all_read; /* a file that cannot be read costs only its own hosts, and the exit status
+			*/
 };
 
 /* False, after saying why, if there is nothing to show. */
@@ -131,16 +133,18 @@ static void merged_free(struct merged_run *run)
 	input_free(&run->input);
 }
 
-static bool compare(struct comparison *comparison, struct merged_run *baseline, const struct merged_run *run,
-		    const struct report_options *options)
+static bool compare(struct comparison *comparison, struct merged_run *baseline,
+		    const struct merged_run *run, const struct report_options *options)
 {
 	if (!merge(baseline, &options->baselines, options->baseline_job)) {
-		log_error("cannot compare with %s: the baseline gives no run", options->baselines.items[0]);
+		log_error("cannot compare with %s: the baseline gives no run",
+			  options->baselines.items[0]);
 		return false;
 	}
 
-	char *refusal = comparison_make(comparison, (struct compared_run){ &baseline->report, .fleet = &baseline->fleet },
-					(struct compared_run){ &run->report, .fleet = &run->fleet });
+	char *refusal = comparison_make(
+		comparison, (struct compared_run){ &baseline->report, .fleet = &baseline->fleet },
+		(struct compared_run){ &run->report, .fleet = &run->fleet });
 	bool are_alike = !refusal;
 	if (refusal)
 		log_error("cannot compare with %s: %s", options->baselines.items[0], refusal);
@@ -153,8 +157,8 @@ static int print(const struct merged_run *run, const struct comparison *comparis
 {
 	const struct report *report = &run->report;
 
-	(options->json ? report_print_json : report_print_text)(stdout, report, comparison, &run->input,
-								&options->selection);
+	(options->json ? report_print_json : report_print_text)(stdout, report, comparison,
+								&run->input, &options->selection);
 	return report->findings.len && report->findings.items[0].fault ? EXIT_FAULT : EXIT_OK;
 }
 

@@ -330,9 +330,9 @@ static const char *traffic_name(unsigned p2p)
 const struct row_type link_rows = {
 	.subject = SUBJECT_RANK,
 	.tags = { [LINK_DIRECTION] = { "direction", .word = direction_name },
-		  [LINK_PEER] = { "peer", TAG_NUMBER },
+		  [LINK_PEER] = { "peer", .form = TAG_NUMBER },
 		  [LINK_TRAFFIC] = { "traffic", .word = traffic_name },
-		  [LINK_ADAPTER] = { "adapter", TAG_NAME } },
+		  [LINK_ADAPTER] = { "adapter", .form = TAG_NAME } },
 	.counters = (const struct counter[]){ { 0 } },
 	.metrics = (const struct metric_group[]){ { "link", .metrics = link_metrics }, { 0 } },
 };

@@ -70,8 +70,9 @@ enum total {
 	TOTAL_BACKLOGGED,
 	TOTAL_BACKLOG_BYTES,
 	/*
-	 * It may have been held up by something else than the network. A receiver had data unread, or no
-	 * buffer posted. A sender was busy while another whose data goes with its own was not.
+	 * It may have been held up by something else than the network. A receiver had data unread,
+	 * or no buffer posted. A sender was busy while another whose data goes with its own was
+	 * not.
 	 */
 	TOTAL_UNREADY,
 	TOTAL_RETRANSMITS,

@@ -45,14 +45,14 @@ const struct row_type step_figures = {
 const struct row_type bus_figures = {
 	.subject = SUBJECT_RANK,
 	.counters = bus_counters,
-	.if_absent = "no collective was seen",
+	.if_absent = "no collective was timed",
 	.is_given = true,
 };
 
 const struct row_type link_figures = {
 	.subject = SUBJECT_RANK,
-	.tags = { { "peer", TAG_NUMBER } },
+	.tags = { { "peer", .form = TAG_NUMBER } },
 	.counters = link_counters,
-	.if_absent = "no link was seen to carry data",
+	.if_absent = "no link was timed",
 	.is_given = true,
 };

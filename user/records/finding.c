@@ -276,7 +276,8 @@ static void put_action(struct json *record, const struct finding *finding, uint6
 
 void finding_put_culprits(struct json *record, const struct finding *finding)
 {
-	put_ranks(record, "culprits", finding, &finding->culprits, (struct brevity){ SIZE_MAX, SIZE_MAX, KEEPS_ALL });
+	put_ranks(record, "culprits", finding, &finding->culprits,
+		  (struct brevity){ SIZE_MAX, SIZE_MAX, KEEPS_ALL });
 	put_hosts(record, finding);
 }
 

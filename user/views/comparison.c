@@ -10,7 +10,8 @@ struct label change_lead(const struct change *change)
 {
 	if (!change->explains_ns)
 		return text_label("also");
-	return text_label("%c%s", change->explains_ns > 0 ? '+' : '-', text_duration(fabs(change->explains_ns)).text);
+	return text_label("%c%s", change->explains_ns > 0 ? '+' : '-',
+			  text_duration(fabs(change->explains_ns)).text);
 }
 
 void comparison_print_text(FILE *stream, const struct comparison *comparison)
@@ -21,9 +22,11 @@ void comparison_print_text(FILE *stream, const struct comparison *comparison)
 	if (count)
 		fputc('\n', stream);
 	for (size_t i = 0; i < MIN(count, MAX_LINES); i++) {
-		const struct change *change = &comparison->changes.items[comparison->has_changed + i];
+		const struct change *change =
+			&comparison->changes.items[comparison->has_changed + i];
 
-		print_wrapped(stream, text_label("%14s  ", change_lead(change).text).text, change->summary);
+		print_wrapped(stream, text_label("%14s  ", change_lead(change).text).text,
+			      change->summary);
 	}
 	if (count > MAX_LINES)
 		fprintf(stream, "%16sand %zu more, which -j lists\n", "", count - MAX_LINES);

@@ -55,6 +55,15 @@ static bool says_no_network(const struct figure *figure)
 	       (figure->reason == proxy_rows.if_absent || has_no_network_work(figure->row));
 }
 
+/* What is worked out from calls and operations is absent when they are, which their lines show. */
+static bool is_absence_known(const struct figure *figure, bool no_network)
+{
+	const struct row_type *type = figure->row->type;
+
+	return figure->reason && figure->reason == type->if_absent &&
+	       (type->is_given || (no_network && type == &peer_rows));
+}
+
 void omit_empty_figures(struct figures *figures)
 {
 	struct hashmap said = { 0 };
@@ -69,7 +78,7 @@ void omit_empty_figures(struct figures *figures)
 		no_network |= says_no_network(figure);
 		if (has_no_network_work(figure->row))
 			is_empty = figure->counter->of != BIT(SLEEP);
-		else if (no_network && figure->reason == peer_rows.if_absent)
+		else if (is_absence_known(figure, no_network))
 			is_empty = true;
 		else
 			is_empty = is_negligible(figure) || repeats_reason(figure, &said);

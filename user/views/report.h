@@ -4,10 +4,12 @@
 #include "records/input.h"
 
 /* In both, `comparison` may be NULL. */
-void report_print_text(FILE *stream, const struct report *report, const struct comparison *comparison,
-		       const struct input *input, const struct selection *selection);
-void report_print_json(FILE *stream, const struct report *report, const struct comparison *comparison,
-		       const struct input *input, const struct selection *selection);
+void report_print_text(FILE *stream, const struct report *report,
+		       const struct comparison *comparison, const struct input *input,
+		       const struct selection *selection);
+void report_print_json(FILE *stream, const struct report *report,
+		       const struct comparison *comparison, const struct input *input,
+		       const struct selection *selection);
 
 /* Their parts (comparison.c). */
 void comparison_print_text(FILE *stream, const struct comparison *comparison);

@@ -62,8 +62,8 @@ static void print_spread(FILE *stream, const struct report *report)
 	}
 }
 
-static void put_end(struct json *record, const char *key, int rank, const struct rank_timing *timing,
-		    const struct link_end *end)
+static void put_end(struct json *record, const char *key, int rank,
+		    const struct rank_timing *timing, const struct link_end *end)
 {
 	json_begin_object(record, key);
 	json_put_known(record, "rank", rank);
@@ -74,7 +74,8 @@ static void put_end(struct json *record, const char *key, int rank, const struct
 	json_end(record);
 }
 
-static void print_links(FILE *stream, const struct performance *performance, const struct selection *selection)
+static void print_links(FILE *stream, const struct performance *performance,
+			const struct selection *selection)
 {
 	if (!selection_has(selection, &link_figures.counters[LINK_RATE]))
 		return;
@@ -84,7 +85,8 @@ static void print_links(FILE *stream, const struct performance *performance, con
 		json_put_hash(record, "comm", link->sender->comm);
 		put_end(record, "from", link->sender->rank, link->from, link->sender);
 		put_end(record, "to", link->sender->peer, link->to, link->receiver);
-		json_put_known(record, "rate", link->rate ? (int64_t)MIN(link->rate, 0x1p62) : NOT_KNOWN);
+		json_put_known(record, "rate",
+			       link->rate ? (int64_t)MIN(link->rate, 0x1p62) : NOT_KNOWN);
 		json_put_real(record, "busy", MIN(1, link->busy_ns / link->sender->sampled_ns));
 		json_put_int(record, "peers", link->peers);
 		json_put_bool(record, "slow", link->is_slow);
@@ -130,8 +132,9 @@ static void print_all_notes(FILE *stream, const struct report *report)
 	}
 }
 
-void report_print_json(FILE *stream, const struct report *report, const struct comparison *comparison,
- const struct input *input, const struct selection *selection)
+void report_print_json(FILE *stream, const struct report *report,
+		       const struct comparison *comparison, const struct input *input,
+		       const struct selection *selection)
 {
 	struct json *record = json_record("fleet");
 

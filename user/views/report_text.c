@@ -306,8 +306,9 @@ static void print_node_notes(FILE *stream, const struct report *report)
 			report->notes.len - MAX_NOTES);
 }
 
-void report_print_text(FILE *stream, const struct report *report, const struct comparison *comparison,
- const struct input *input, const struct selection *selection)
+void report_print_text(FILE *stream, const struct report *report,
+		       const struct comparison *comparison, const struct input *input,
+		       const struct selection *selection)
 {
 	print_heading(stream, report);
 	if (comparison)

@@ -241,7 +241,8 @@ static char *make_comment(const struct figure *figure, uint64_t elapsed_ns)
 
 static void print_owner(FILE *stream, const struct row *row, int comm_width)
 {
-	struct label owner = row->tid ? text_label("%d/%d", row->who.pid, row->tid) : text_label("%d", row->who.pid);
+	struct label owner = row->tid ? text_label("%d/%d", row->who.pid, row->tid)
+				      : text_label("%d", row->who.pid);
 	int number = leading_rank(&row->who);
 	struct label rank = number < 0 ? (struct label){ 0 } : text_label("rank %d ", number);
 

@@ -33,7 +33,10 @@ CASES = {
     "late-gpu": Case("straggler", dict(late_gpu=(1, 50)), "node1"),
     "link": Case("slow-link", dict(slow_path=(2, 50)), "node2"),
     "larger-calls": Case("coll.bytes", dict(size=3 << 20)),
-    "more-calls": Case("coll.calls", dict(comms=["world", "second"], one_stream=True, compute_us=67_000, size=3 << 19)),
+    "more-calls": Case(
+        "coll.calls",
+        dict(comms=["world", "second"], one_stream=True, compute_us=67_000, size=3 << 19),
+    ),
     "algorithm": Case("algorithm", dict(algo="Tree")),
     "all-links": Case("step.transfer", dict(link_mbps=270)),
 }
@@ -57,5 +60,7 @@ def grade(case: Case, compared: list[Record]) -> tuple[str, str]:
     said = " ".join(record["summary"] for record in [comparison, *causes[:1]])
     if not comparison["changed"] and not causes:
         return "silent" if case.first else "right", said
-    is_right = causes and causes[0]["name"] == case.first and case.host in causes[0].get("hosts", [None])
+    is_right = (
+        causes and causes[0]["name"] == case.first and case.host in causes[0].get("hosts", [None])
+    )
     return "right" if is_right else "wrong", said

@@ -25,7 +25,9 @@ class Case:
 CASES = {
     "sleep": Case(replace(BASE, late="sleep"), activity="sleeping", line="sleep"),
     "short-sleep": Case(replace(BASE, late="sleep", late_ms=15), activity="sleeping", line="sleep"),
-    "worker": Case(replace(BASE, late="worker", late_ms=150, workers=True), activity="sleeping", line="worker"),
+    "worker": Case(
+        replace(BASE, late="worker", late_ms=150, workers=True), activity="sleeping", line="worker"
+    ),
     "spin": Case(replace(BASE, late="spin"), activity="running", line="spin"),
     "file": Case(replace(BASE, late="file"), activity="file", line="file"),
     "lock": Case(replace(BASE, late="lock"), activity="locked", line="lock"),
@@ -33,9 +35,15 @@ CASES = {
     "pinned": Case(replace(BASE, late="pinned"), activity="running", line="pinned"),
     "gpu": Case(replace(BASE, late="gpu"), "gpu"),
     "gpu-awaited": Case(replace(BASE, late="gpu", timed=True), "gpu"),
-    "mesh-sleep": Case(replace(BASE, late="sleep", mesh=True, layer_calls=2), activity="sleeping", line="sleep"),
-    "sleep-once": Case(replace(BASE, late="sleep", late_ms=1300, late_once=0), "cpu", "sleeping", "sleep", "pause"),
-    "gc-once": Case(replace(BASE, late="gc", late_ms=400, late_once=0), "cpu", "collecting", None, "pause"),
+    "mesh-sleep": Case(
+        replace(BASE, late="sleep", mesh=True, layer_calls=2), activity="sleeping", line="sleep"
+    ),
+    "sleep-once": Case(
+        replace(BASE, late="sleep", late_ms=1300, late_once=0), "cpu", "sleeping", "sleep", "pause"
+    ),
+    "gc-once": Case(
+        replace(BASE, late="gc", late_ms=400, late_once=0), "cpu", "collecting", None, "pause"
+    ),
 }
 # After the start of the trace, at this pace.
 STEPS_BEFORE_PAUSE = 30
@@ -59,7 +67,10 @@ def grade(case: Case, found: list[Record]) -> str:
     frames = [frame["line"] for frame in culprit.get("stack", [])[:1]]
     if others or finding["verdict"] != case.verdict or culprit.get("global_rank", RANK) != RANK:
         return "wrong"
-    if figures.get("cause", case.cause) != case.cause or figures.get("activity", case.activity) != case.activity:
+    if (
+        figures.get("cause", case.cause) != case.cause
+        or figures.get("activity", case.activity) != case.activity
+    ):
         return "wrong"
     if case.line and frames and frames != [torch_pace.late_line(case.line)]:
         return "wrong"
@@ -68,5 +79,7 @@ def grade(case: Case, found: list[Record]) -> str:
     if case.pace.late == "pinned" and "pinned to 1 core" not in finding["summary"]:
         return "vague"
     is_named = "cause" in figures and ("activity" in figures) == bool(case.activity)
-    has_line = not case.line or f"(paced.py:{torch_pace.late_line(case.line)})" in finding["summary"]
+    has_line = (
+        not case.line or f"(paced.py:{torch_pace.late_line(case.line)})" in finding["summary"]
+    )
     return "right" if is_named and has_line else "vague"

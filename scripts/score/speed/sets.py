@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from score.speed import baseline, causes, links, steps
 
 Keep = Callable[[str, str], None]
-SECONDS = float(__import__("os").environ.get("SECS", 10))
+SECONDS = 10
 EVEN_LOOKS, EVEN_SECONDS = 10, 3
 
 

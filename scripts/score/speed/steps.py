@@ -51,10 +51,16 @@ NODES: dict[str, Any] = dict(ranks=4, gpus=2, nics=2, size=64 << 10, sparse=True
 RIG_JOBS: dict[str, tuple[dict[str, Any], tuple[object, ...]]] = {
     "one-call": (RING | dict(gap_us=47_000), ()),
     "short-steps": (RING | dict(ranks=2, gap_us=3000), ()),
-    "three-kinds": (NODES | dict(ops=["AllGather", "AllReduce", "ReduceScatter"], gap_us=20_000), ()),
+    "three-kinds": (
+        NODES | dict(ops=["AllGather", "AllReduce", "ReduceScatter"], gap_us=20_000),
+        (),
+    ),
     "ahead": (NODES | dict(compute_us=60_000, ahead=20), ()),
     "graph": (RING | dict(ops=["AllGather", "AllReduce"], graph=True, gap_us=60_000), ()),
-    "graph-ahead": (NODES | dict(comms=["tensor", "data"], graph=True, compute_us=80_000, ahead=3), ()),
+    "graph-ahead": (
+        NODES | dict(comms=["tensor", "data"], graph=True, compute_us=80_000, ahead=3),
+        (),
+    ),
     "windows": (NODES | dict(ops=["AllGather", "AllReduce"], gap_us=15_000), WINDOWS),
     "one-node": (NODES | dict(gpus=4, gap_us=52_000), ()),
     "pipeline": (RING | dict(ops="Pipeline", microbatches=4, stage_us=12_000), ()),
@@ -109,7 +115,9 @@ BUSBW_PACES = {
 
 
 def torch_job(gpus: int = 2) -> torch_rig.Job:
-    return torch_rig.Job(ranks=4, gpus=gpus, nics=gpus, link_mbps=LINK_MBPS, algo="Ring", proto="Simple")
+    return torch_rig.Job(
+        ranks=4, gpus=gpus, nics=gpus, link_mbps=LINK_MBPS, algo="Ring", proto="Simple"
+    )
 
 
 def trace(
@@ -123,7 +131,9 @@ def trace(
 def torch_step(job: torch_rig.Job, name: str, seconds: float) -> Measure:
     pace, arguments = STEP_PACES[name]
     merged, own = trace(job, pace, seconds, *arguments)
-    return Measure(f"step torch-{name}", figure(merged, "step.time"), 1e9 * own.step, STEP_TOLERANCE)
+    return Measure(
+        f"step torch-{name}", figure(merged, "step.time"), 1e9 * own.step, STEP_TOLERANCE
+    )
 
 
 def torch_busbw(job: torch_rig.Job, name: str, seconds: float) -> Iterator[Measure]:
@@ -133,4 +143,6 @@ def torch_busbw(job: torch_rig.Job, name: str, seconds: float) -> Iterator[Measu
     factor = (2 if pace.op == "AllReduce" else 1) * (job.ranks - 1) / job.ranks
     busbw = factor * sum(pace.buckets) / own.call
     yield Measure(f"busbw {name}", figure(merged, "coll.busbw"), busbw, BUSBW_TOLERANCE)
-    yield Measure(f"transfer {name}", figure(merged, "step.transfer"), 1e9 * own.call, BUSBW_TOLERANCE)
+    yield Measure(
+        f"transfer {name}", figure(merged, "step.transfer"), 1e9 * own.call, BUSBW_TOLERANCE
+    )

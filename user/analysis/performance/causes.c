@@ -199,22 +199,27 @@ static bool is_pinned(const struct profile *own, const struct peer_ranks *peers)
 }
 
 /* A sentence if the wait for a CPU explains the loss, or else "". */
-static struct phrase starvation_phrase(const struct profile *own, const struct peer_ranks *peers, double loss)
+static struct phrase starvation_phrase(const struct profile *own, const struct peer_ranks *peers,
+				       double loss)
 {
 	double shares[MAX_PEERS];
 
 	if (!own || !peers->profiled)
 		return (struct phrase){ "" };
 	for (size_t i = 0; i < peers->profiled; i++)
-		shares[i] = (double)peers->profiles[i]->runnable_ns / peers->profiles[i]->sampled_ns;
+		shares[i] =
+			(double)peers->profiles[i]->runnable_ns / peers->profiles[i]->sampled_ns;
 
 	double share = (double)own->runnable_ns / own->sampled_ns;
-	if (share - median_of(shares, peers->profiled) < (is_pinned(own, peers) ? IS_NO_CAUSE : EXPLAINS) * loss)
+	if (share - median_of(shares, peers->profiled) <
+	    (is_pinned(own, peers) ? IS_NO_CAUSE : EXPLAINS) * loss)
 		return (struct phrase){ "" };
 	if (!is_pinned(own, peers))
 		return phrase(" It waits for a core %.0f %% of the time.", MIN(100, 100 * share));
-	return phrase(" Its thread is pinned to %d core%s, against its peers' %d, and waits for it %.0f %% of the time.",
-		      own->allowed_cpus, plural(own->allowed_cpus), usual_cpus(peers), MIN(100, 100 * share));
+	return phrase(
+		" Its thread is pinned to %d core%s, against its peers' %d, and waits for it %.0f %% of the time.",
+		own->allowed_cpus, plural(own->allowed_cpus), usual_cpus(peers),
+		MIN(100, 100 * share));
 }
 
 /* ---- The verdict ---- */
@@ -329,7 +334,8 @@ static void explain_rank(const struct performance *performance, const struct tra
 		evidence->cause = LATE_CPU;
 	if (evidence->cause == LATE_CPU && evidence->place) {
 		reword(finding,
-		       phrase(" Its CPU %s late: %s.", finding->kind == FINDING_PAUSE ? "was" : "is",
+		       phrase(" Its CPU %s late: %s.",
+			      finding->kind == FINDING_PAUSE ? "was" : "is",
 			      place_phrase(finding, excess).text)
 			       .text,
 		       advice_on_place(excess.place));

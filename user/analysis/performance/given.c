@@ -4,6 +4,17 @@
 
 static const char no_period[] = "no period: its calls did not repeat 3 times in a steady pattern";
 
+static const char not_stored[] = "not in the trace, as in those of release 0.1.0";
+
+/* Later releases store at least a process's settings. `reading` is what the figures go into. */
+static bool is_stored_without(const struct performance *performance, const struct traced_job *job,
+			      const struct reading *reading)
+{
+	const struct reading *own = performance_gpu(performance, job->who)->reading;
+
+	return own != reading && !own->settings.len && !own->profiles.len && !own->links.len;
+}
+
 static struct given_figure *give(struct reading *reading, const struct counter *counter,
 				 const struct traced_job *job, double value, const char *reason)
 {
@@ -31,7 +42,9 @@ static void give_steps(const struct performance *performance, const struct trace
 		       struct reading *reading)
 {
 	const struct step_statistics *steps = &job->steps;
-	const char *none = job->series ? NULL : no_period;
+	const char *none = job->series					  ? NULL
+			   : is_stored_without(performance, job, reading) ? not_stored
+									  : no_period;
 	const char *undivided = none ?: job->why_undivided,
 		   *no_transfer = undivided ?: job->why_no_transfer;
 	const struct {
@@ -159,8 +172,10 @@ void performance_give(const struct performance *performance, struct reading *rea
 		if (job->series || has_classes(performance, job))
 			give_steps(performance, job, reading);
 	}
-	vec_for_each (class, &performance->classes)
-		give_busbw(performance, *class, reading);
+	vec_for_each (class, &performance->classes) {
+		if (!is_stored_without(performance, (*class)->job, reading))
+			give_busbw(performance, *class, reading);
+	}
 	give_links(performance, reading);
 	explain_links(performance, reading);
 }

@@ -67,7 +67,9 @@ static void time_link(struct judged_link *link)
 
 static double sharing_of(const struct link_end *sender)
 {
-	return sender->busy_alone_ns ? MAX(1, ((double)sender->busy_ns - sender->unready_ns) / sender->busy_alone_ns) : 1;
+	return sender->busy_alone_ns ? MAX(1, ((double)sender->busy_ns - sender->unready_ns) /
+						      sender->busy_alone_ns)
+				     : 1;
 }
 
 static void add_link(struct performance *performance, const struct hashmap *receivers,

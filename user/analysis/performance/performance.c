@@ -52,13 +52,22 @@ static void add_gpus(struct performance *performance, const reading_refs *readin
 {
 	vec_for_each (reading, readings) {
 		size_t first = performance->gpus.len;
+		struct hashmap added = { 0 };
 
-		vec_for_each (timing, &(*reading)->timings) {
-			*vec_push(&performance->timings) = timing;
-			if (timing->numbers_rank)
-				*vec_push(&performance->gpus) =
-					(struct traced_gpu){ timing, .reading = *reading };
+		/* Every timing must have its GPU, also if none of that GPU's numbers it. */
+		for (int any = 0; any <= 1; any++) {
+			vec_for_each (timing, &(*reading)->timings) {
+				uint64_t key = key_of_gpu(timing->who.host, timing->who.pid,
+							  timing->who.gpu);
+
+				if (any)
+					*vec_push(&performance->timings) = timing;
+				if ((any || timing->numbers_rank) && hashmap_add(&added, KEY(key)))
+					*vec_push(&performance->gpus) =
+						(struct traced_gpu){ timing, .reading = *reading };
+			}
 		}
+		hashmap_free(&added, NULL);
 		if (performance->gpus.len > first)
 			add_processes(&performance->gpus.items[first],
 				      performance->gpus.len - first);

@@ -25,8 +25,8 @@ struct accounting {
 /* Of its median. The quartiles lie 1.35 deviations apart, and a median errs 1.25 times a mean. */
 static double standard_error(const struct traced_job *job)
 {
-	return (job->steps.high_ns - job->steps.low_ns + job->series->resolution_ns / 2.0) * 1.25 / 1.35 /
-	       sqrt(job->series->spans.len);
+	return (job->steps.high_ns - job->steps.low_ns + job->series->resolution_ns / 2.0) * 1.25 /
+	       1.35 / sqrt(job->series->spans.len);
 }
 
 static void compare_steps(struct accounting *books)
@@ -37,25 +37,31 @@ static void compare_steps(struct accounting *books)
 
 	comparison->before = before->steps;
 	comparison->after = after->steps;
-	comparison->noise_ns = MAX(LEAST_NOISE * old, DEVIATIONS * hypot(standard_error(before), standard_error(after)));
+	comparison->noise_ns = MAX(LEAST_NOISE * old, DEVIATIONS * hypot(standard_error(before),
+									 standard_error(after)));
 	comparison->has_changed = fabs(new - old) > comparison->noise_ns;
 	books->left_ns = books->delta_ns = comparison->has_changed ? new - old : 0;
 	if (!comparison->has_changed) {
-		comparison->summary = xasprintf("No change: the step takes %s and took %s, which is within the noise of %.1f %%.",
-						text_duration(new).text, text_duration(old).text, 100 * comparison->noise_ns / old);
+		comparison->summary = xasprintf(
+			"No change: the step takes %s and took %s, which is within the noise of %.1f %%.",
+			text_duration(new).text, text_duration(old).text,
+			100 * comparison->noise_ns / old);
 		return;
 	}
-	comparison->summary = xasprintf("The step is %.1f %% %s: it takes %s and took %s. The noise is %.1f %%.",
-					100 * fabs(new / old - 1), new > old ? "longer" : "shorter", text_duration(new).text,
-					text_duration(old).text, 100 * comparison->noise_ns / old);
-	*vec_push(&comparison->changes) = (struct change){ "step.time", .before = old, .after = new, .unit = "ns",
-							   .summary = xstrdup(comparison->summary) };
+	comparison->summary = xasprintf(
+		"The step is %.1f %% %s: it takes %s and took %s. The noise is %.1f %%.",
+		100 * fabs(new / old - 1), new > old ? "longer" : "shorter",
+		text_duration(new).text, text_duration(old).text, 100 * comparison->noise_ns / old);
+	*vec_push(&comparison->changes) =
+		(struct change){ "step.time", .before = old, .after = new, .unit = "ns",
+				 .summary = xstrdup(comparison->summary) };
 }
 
 /* Takes as much of that as is left, if it goes the way of the step and is enough to list. */
 static double take(struct accounting *books, double ns)
 {
-	double part = books->delta_ns ? MIN(ns / books->delta_ns, books->left_ns / books->delta_ns) : 0;
+	double part =
+		books->delta_ns ? MIN(ns / books->delta_ns, books->left_ns / books->delta_ns) : 0;
 
 	if (part < MIN_PART)
 		return 0;
@@ -73,7 +79,8 @@ static const struct finding *costliest(const struct compared_run *run, enum find
 	vec_for_each (finding, &run->report->findings) {
 		const struct traced_comm *comm = performance_comm(performance, finding->comm);
 
-		if (finding->kind == kind && comm && performance_gpu(performance, &comm->ranks[0]->who)->job == run->job)
+		if (finding->kind == kind && comm &&
+		    performance_gpu(performance, &comm->ranks[0]->who)->job == run->job)
 			return finding;
 	}
 	return NULL;
@@ -81,7 +88,8 @@ static const struct finding *costliest(const struct compared_run *run, enum find
 
 static void compare_findings(struct accounting *books, enum finding_kind kind)
 {
-	const struct finding *old = costliest(books->before, kind), *new = costliest(books->after, kind);
+	const struct finding *old = costliest(books->before, kind),
+			     *new = costliest(books->after, kind);
 	double before = old ? finding_loss(old) * books->comparison->before.median_ns : 0;
 	double after = new ? finding_loss(new) * books->comparison->after.median_ns : 0;
 	double ns = take(books, after - before);
@@ -89,9 +97,16 @@ static void compare_findings(struct accounting *books, enum finding_kind kind)
 
 	if (ns && finding)
 		*vec_push(&books->comparison->changes) = (struct change){
-			finding_name(kind), .before = before, .after = after, .unit = "ns", .explains_ns = ns,
-			.summary = xasprintf("%s%s", finding == new ? "" : "Only the baseline has this, or has it worse. ",
-					     finding->summary),
+			finding_name(kind),
+			.before = before,
+			.after = after,
+			.unit = "ns",
+			.explains_ns = ns,
+			.summary = xasprintf(
+				"%s%s",
+				finding == new ? ""
+					       : "Only the baseline has this, or has it worse. ",
+				finding->summary),
 			.finding = finding
 		};
 }
@@ -102,7 +117,9 @@ static void compare_findings(struct accounting *books, enum finding_kind kind)
 static struct change calls_change(const char *name, const struct comm_class *class, double before,
 				  double after, const char *unit, char *summary)
 {
-	return (struct change){ name, xstrdup(comm_class_phrase(class).text), before, after, unit, .summary = summary };
+	return (struct change){ name,	xstrdup(comm_class_phrase(class).text),
+				before, after,
+				unit,	.summary = summary };
 }
 
 /*
@@ -111,7 +128,8 @@ static struct change calls_change(const char *name, const struct comm_class *cla
  */
 static bool has_rate_changed(const struct accounting *books, double before, double after)
 {
-	const struct step_statistics *old = &books->comparison->before, *new = &books->comparison->after;
+	const struct step_statistics *old = &books->comparison->before,
+				     *new = &books->comparison->after;
 	double least = log(1 + MIN_CALLS_CHANGE + 1.0 / old->count + 1.0 / new->count);
 
 	if (!before || !after)
@@ -133,24 +151,28 @@ static struct change compare_calls(const struct accounting *books, const struct 
 	struct phrase name = comm_class_phrase(class);
 
 	if (has_rate_changed(books, old->calls, new->calls))
-		return calls_change("coll.calls", class, old->calls * old_step, new->calls * new_step, "",
-				    xasprintf("%s calls: a rank makes %.3g in a step, and made %.3g (%s).",
-					      new->calls * new_step > old->calls * old_step ? "More" : "Fewer",
-					      new->calls * new_step, old->calls * old_step, name.text));
+		return calls_change(
+			"coll.calls", class, old->calls * old_step, new->calls *new_step, "",
+			xasprintf("%s calls: a rank makes %.3g in a step, and made %.3g (%s).",
+				  new->calls *new_step > old->calls *old_step ? "More" : "Fewer",
+				  new->calls *new_step, old->calls * old_step, name.text));
 	if (!old->payload || !new->payload)
 		return (struct change){ 0 };
 
 	double before = old->payload * old_step;
 	/* The size of a call is exact, however the steps were timed. */
-	double ratio = old->calls && new->calls ? new->payload / new->calls / (old->payload / old->calls)
-		       : has_rate_changed(books, old->payload, new->payload) ? new->payload * new_step / before
-									     : 1;
+	double ratio = old->calls && new->calls
+			       ? new->payload / new->calls / (old->payload / old->calls)
+		       : has_rate_changed(books, old->payload, new->payload)
+			       ? new->payload *new_step / before
+			       : 1;
 	if (fabs(log(ratio)) <= log(1 + MIN_CALLS_CHANGE + 1.0 / books->comparison->before.count))
 		return (struct change){ 0 };
 	return calls_change("coll.bytes", class, before, before * ratio, "bytes",
 			    xasprintf("%s calls: a rank passes %s in a step, and passed %s (%s).",
-				      ratio > 1 ? "Larger" : "Smaller", text_bytes(before * ratio).text,
-				      text_bytes(before).text, name.text));
+				      ratio > 1 ? "Larger" : "Smaller",
+				      text_bytes(before * ratio).text, text_bytes(before).text,
+				      name.text));
 }
 
 /* The time inside its collectives, of a step. */
@@ -175,27 +197,34 @@ static void add_calls(struct accounting *books, const struct class_pair *pair, b
 
 		ns *= MAX(0, MIN(1, expected / ns));
 	}
-	change.explains_ns = (change.after - change.before) * books->delta_ns > 0 ? take(books, ns) : 0;
+	change.explains_ns =
+		(change.after - change.before) * books->delta_ns > 0 ? take(books, ns) : 0;
 	*vec_push(&books->comparison->changes) = change;
 }
 
 static void add_placement(struct accounting *books, const struct class_pair *pair)
 {
-	if (!pair->before || !pair->after || pair->before->first->comm_nodes == pair->after->first->comm_nodes)
+	if (!pair->before || !pair->after ||
+	    pair->before->first->comm_nodes == pair->after->first->comm_nodes)
 		return;
 
 	int before = pair->before->first->comm_nodes, after = pair->after->first->comm_nodes;
 	*vec_push(&books->comparison->changes) = (struct change){
-		"placement", xstrdup(comm_class_phrase(pair->after).text), before, after, "",
+		"placement",
+		xstrdup(comm_class_phrase(pair->after).text),
+		before,
+		after,
+		"",
 		.explains_ns = take(books, inside_ns(pair->after) - inside_ns(pair->before)),
-		.summary = xasprintf("A group of %d ranks spans %d node%s, and spanned %d.", pair->after->first->comm_size,
-				     after, plural(after), before)
+		.summary = xasprintf("A group of %d ranks spans %d node%s, and spanned %d.",
+				     pair->after->first->comm_size, after, plural(after), before)
 	};
 }
 
 /* ---- The rest ---- */
 
-/* Calls within a node take their time unseen, so a change in those is as likely as one in compute. */
+/* Calls within a node take their time unseen, so a change in those is as likely as one in compute.
+ */
 static struct change *unseen_calls(const struct accounting *books, const class_pair_list *pairs)
 {
 	vec_for_each (change, &books->comparison->changes) {
@@ -205,7 +234,8 @@ static struct change *unseen_calls(const struct accounting *books, const class_p
 		vec_for_each (pair, pairs) {
 			const struct comm_class *class = pair->after ?: pair->before;
 
-			if (!class->inside && !strcmp(comm_class_phrase(class).text, change->subject))
+			if (!class->inside &&
+			    !strcmp(comm_class_phrase(class).text, change->subject))
 				return change;
 		}
 	}
@@ -215,7 +245,8 @@ static struct change *unseen_calls(const struct accounting *books, const class_p
 static void add_compute(struct accounting *books, const class_pair_list *pairs)
 {
 	const struct traced_job *old = books->before->job, *new = books->after->job;
-	double before = old->steps.median_ns * (1 - old->inside), after = new->steps.median_ns * (1 - new->inside);
+	double before = old->steps.median_ns * (1 - old->inside),
+	       after = new->steps.median_ns *(1 - new->inside);
 	struct change *calls = unseen_calls(books, pairs);
 	double ns = take(books, after - before);
 
@@ -223,12 +254,18 @@ static void add_compute(struct accounting *books, const class_pair_list *pairs)
 		calls->explains_ns = ns;
 	else if (ns)
 		*vec_push(&books->comparison->changes) = (struct change){
-			"step.compute", .before = before, .after = after, .unit = "ns", .explains_ns = ns,
-			.summary = xasprintf("%s on all ranks takes %s, and took %s.%s",
-					     new->why_undivided ? "The work" : "Compute", text_duration(after).text,
-					     text_duration(before).text,
-					     new->why_undivided ? " That is compute or collectives within a node, which cannot be told apart."
-								: "")
+			"step.compute",
+			.before = before,
+			.after = after,
+			.unit = "ns",
+			.explains_ns = ns,
+			.summary = xasprintf(
+				"%s on all ranks takes %s, and took %s.%s",
+				new->why_undivided ? "The work" : "Compute",
+				text_duration(after).text, text_duration(before).text,
+				new->why_undivided
+					? " That is compute or collectives within a node, which cannot be told apart."
+					: "")
 		};
 }
 
@@ -236,20 +273,28 @@ static void add_compute(struct accounting *books, const class_pair_list *pairs)
 static void add_transfer(struct accounting *books, change_list *setup)
 {
 	const struct traced_job *old = books->before->job, *new = books->after->job;
-	double before = old->steps.median_ns * old->inside, after = new->steps.median_ns * new->inside;
+	double before = old->steps.median_ns * old->inside,
+	       after = new->steps.median_ns *new->inside;
 	double ns = take(books, after - before);
-	bool is_wait = !old->why_no_transfer && !new->why_no_transfer &&
-		       fabs(new->steps.median_ns * new->transfer - old->steps.median_ns * old->transfer) < fabs(after - before) / 2;
+	bool is_wait = !old->why_no_transfer &&
+		       !new->why_no_transfer &&fabs(new->steps.median_ns *new->transfer -
+						    old->steps.median_ns * old->transfer) <
+			       fabs(after - before) / 2;
 
 	if (ns && setup->len)
 		setup->items->explains_ns = ns;
 	else if (ns)
 		*vec_push(&books->comparison->changes) = (struct change){
-			is_wait ? "step.wait" : "step.transfer", .before = before, .after = after, .unit = "ns", .explains_ns = ns,
-			.summary = xasprintf("The same collectives take %s, and took %s. %s", text_duration(after).text,
-					     text_duration(before).text,
-					     is_wait ? "Ranks wait longer for each other, and no one rank stands out."
-						     : "No one link stands out: look at other traffic on the fabric.")
+			is_wait ? "step.wait" : "step.transfer",
+			.before = before,
+			.after = after,
+			.unit = "ns",
+			.explains_ns = ns,
+			.summary = xasprintf(
+				"The same collectives take %s, and took %s. %s",
+				text_duration(after).text, text_duration(before).text,
+				is_wait ? "Ranks wait longer for each other, and no one rank stands out."
+					: "No one link stands out: look at other traffic on the fabric.")
 		};
 	vec_for_each (change, setup)
 		*vec_push(&books->comparison->changes) = *change;
@@ -260,7 +305,8 @@ static void add_transfer(struct accounting *books, change_list *setup)
 static void sort_causes(struct change *causes, size_t count)
 {
 	for (size_t i = 1; i < count; i++) {
-		for (size_t at = i; at && fabs(causes[at].explains_ns) > fabs(causes[at - 1].explains_ns); at--) {
+		for (size_t at = i;
+		     at && fabs(causes[at].explains_ns) > fabs(causes[at - 1].explains_ns); at--) {
 			struct change swapped = causes[at];
 
 			causes[at] = causes[at - 1];
@@ -269,7 +315,8 @@ static void sort_causes(struct change *causes, size_t count)
 	}
 }
 
-char *comparison_make(struct comparison *comparison, struct compared_run before, struct compared_run after)
+char *comparison_make(struct comparison *comparison, struct compared_run before,
+		      struct compared_run after)
 {
 	struct accounting books = { comparison, &before, .after = &after };
 	class_pair_list pairs = { 0 };

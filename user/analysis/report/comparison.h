@@ -33,7 +33,8 @@ struct compared_run {
 };
 
 /* Gives NULL, or as a new string the reason why the runs cannot be compared. */
-char *comparison_make(struct comparison *comparison, struct compared_run before, struct compared_run after);
+char *comparison_make(struct comparison *comparison, struct compared_run before,
+		      struct compared_run after);
 void comparison_free(struct comparison *comparison);
 
 /* Its parts. */

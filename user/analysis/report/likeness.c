@@ -21,10 +21,14 @@ static char *choose_job(struct compared_run *run, const char *which)
 	vec_for_each (other, &performance->jobs) {
 		if (*other != run->job && (*other)->series && 2 * (*other)->gpus > run->job->gpus &&
 		    !is_same_job(*other, run->job))
-			return xasprintf("%s holds several jobs or starts; give the files of one, or choose with --job and --baseline-job", which);
+			return xasprintf(
+				"%s holds several jobs or starts; give the files of one, or choose with --job and --baseline-job",
+				which);
 	}
 	if (!run->job->series)
-		return xasprintf("%s has no step: its calls did not repeat 3 times, or release 0.1.0 traced it; trace for longer", which);
+		return xasprintf(
+			"%s has no step: its calls did not repeat 3 times, or release 0.1.0 traced it; trace for longer",
+			which);
 	return NULL;
 }
 
@@ -34,7 +38,8 @@ enum { MAX_CLASSES = 256 }; /* of a job, that are paired; the largest */
 
 enum match { BY_NAME_AND_NODES, BY_NAME, BY_NODES, BY_SIZE, MATCH_COUNT };
 
-static bool matches(const struct comm_class *before, const struct comm_class *after, enum match match)
+static bool matches(const struct comm_class *before, const struct comm_class *after,
+		    enum match match)
 {
 	const struct rank_timing *a = before->first, *b = after->first;
 	bool both_named = a->who.group && b->who.group;
@@ -94,14 +99,17 @@ static char *compare_layouts(const class_pair_list *pairs)
 			if (classes[!run])
 				continue;
 			lone[run] += weight_of(classes[run]);
-			largest[run] = weight_of(classes[run]) > weight_of(largest[run]) ? classes[run] : largest[run];
+			largest[run] = weight_of(classes[run]) > weight_of(largest[run])
+					       ? classes[run]
+					       : largest[run];
 		}
 	}
 	if (!largest[0] || !largest[1] || (2 * lone[0] <= all[0] && 2 * lone[1] <= all[1]))
 		return NULL;
-	return xasprintf("they divide their ranks differently: the baseline has groups of %d ranks (%s), and this run of %d (%s)",
-			 largest[0]->first->comm_size, comm_class_phrase(largest[0]).text,
-			 largest[1]->first->comm_size, comm_class_phrase(largest[1]).text);
+	return xasprintf(
+		"they divide their ranks differently: the baseline has groups of %d ranks (%s), and this run of %d (%s)",
+		largest[0]->first->comm_size, comm_class_phrase(largest[0]).text,
+		largest[1]->first->comm_size, comm_class_phrase(largest[1]).text);
 }
 
 /* ---- Calls ---- */
@@ -112,7 +120,8 @@ static uint64_t calls_made(const struct report *report)
 	uint64_t made = 0;
 
 	vec_for_each (row, &report->reading.rows) {
-		if (row->type == &call_rows && row->seen[TOTAL_COUNT] && row->tags[CALL_OP] < COLLECTIVE_COUNT)
+		if (row->type == &call_rows && row->seen[TOTAL_COUNT] &&
+		    row->tags[CALL_OP] < COLLECTIVE_COUNT)
 			made |= UINT64_C(1) << row->tags[CALL_OP];
 	}
 	return made;
@@ -126,11 +135,14 @@ char *match_runs(struct compared_run *before, struct compared_run *after, class_
 	if (reason)
 		return reason;
 	if (before->job->size != after->job->size)
-		return xasprintf("the baseline has %d ranks and this run %d, so their steps do different work",
-				 before->job->size, after->job->size);
+		return xasprintf(
+			"the baseline has %d ranks and this run %d, so their steps do different work",
+			before->job->size, after->job->size);
 	if (made[0] && made[1] && !(made[0] & made[1]))
-		return xasprintf("they run different programs: the baseline calls %s and this run %s, and they have no call in common",
-				 collective_name(__builtin_ctzll(made[0])), collective_name(__builtin_ctzll(made[1])));
+		return xasprintf(
+			"they run different programs: the baseline calls %s and this run %s, and they have no call in common",
+			collective_name(__builtin_ctzll(made[0])),
+			collective_name(__builtin_ctzll(made[1])));
 	pair_classes(before, after, pairs);
 	return compare_layouts(pairs);
 }

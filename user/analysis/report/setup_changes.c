@@ -3,19 +3,21 @@
 #include "model/nccl.h"
 #include "model/nccl_rows.h"
 
-/* NCCL picks an algorithm for each size, so the mix counts as changed only if its bulk has moved. */
+/* NCCL picks an algorithm for each size, so the mix counts as changed only if its bulk has moved.
+ */
 static const double MIN_MOVED = 0.3;
 
-static void add_change(change_list *changes, const char *name, const char *subject, const char *before,
-		       const char *after)
+static void add_change(change_list *changes, const char *name, const char *subject,
+		       const char *before, const char *after)
 {
 	if (!before || !after || !strcmp(before, after))
 		return;
-	*vec_push(changes) = (struct change){
-		name, xstrdup(subject), .before_text = xstrdup(before), .after_text = xstrdup(after),
-		.summary = xasprintf("%s was %s, and is %s.", subject, *before ? before : "not set",
-				     *after ? after : "not set")
-	};
+	*vec_push(changes) =
+		(struct change){ name, xstrdup(subject), .before_text = xstrdup(before),
+				 .after_text = xstrdup(after),
+				 .summary = xasprintf("%s was %s, and is %s.", subject,
+						      *before ? before : "not set",
+						      *after ? after : "not set") };
 }
 
 /* ---- Settings ---- */
@@ -31,7 +33,8 @@ static const char *value_in(const struct settings *settings, enum setting settin
 	return settings->values[setting] ?: may_be_unset ? "" : NULL;
 }
 
-/* That of most hosts, found by letting unequal values cancel. Settings such as a host's HCA vary. */
+/* That of most hosts, found by letting unequal values cancel. Settings such as a host's HCA vary.
+ */
 static const char *usual_value(const struct fleet *fleet, enum setting setting)
 {
 	const char *usual = NULL;
@@ -57,10 +60,13 @@ static const char *usual_value(const struct fleet *fleet, enum setting setting)
 }
 
 static void compare_settings(const struct compared_run *before, const struct compared_run *after,
-			     enum setting first, enum setting end, const char *name, change_list *changes)
+			     enum setting first, enum setting end, const char *name,
+			     change_list *changes)
 {
 	for (enum setting setting = first; setting < end; setting++)
-		add_change(changes, name, setting == SETTING_NETWORK ? "NCCL's network" : setting_types[setting].name,
+		add_change(changes, name,
+			   setting == SETTING_NETWORK ? "NCCL's network"
+						      : setting_types[setting].name,
 			   usual_value(before->fleet, setting), usual_value(after->fleet, setting));
 }
 
@@ -68,7 +74,8 @@ static void compare_settings(const struct compared_run *before, const struct com
 
 static double volume_of(const struct row *row, bool by_bytes)
 {
-	return row->type == &peer_rows && row->tags[PEER_DIRECTION] && row->tags[PEER_ALGORITHM] != ALGORITHM_SEND_RECV
+	return row->type == &peer_rows && row->tags[PEER_DIRECTION] &&
+			       row->tags[PEER_ALGORITHM] != ALGORITHM_SEND_RECV
 		       ? row_value(row, by_bytes ? TOTAL_BYTES : TOTAL_COUNT)
 		       : 0;
 }
@@ -89,13 +96,16 @@ static double share_of(const struct report *report, const struct row *like, bool
 
 	vec_for_each (row, &report->reading.rows) {
 		all += volume_of(row, by_bytes);
-		own += row->type == like->type && !row_compare_tags(row, like) ? volume_of(row, by_bytes) : 0;
+		own += row->type == like->type && !row_compare_tags(row, like)
+			       ? volume_of(row, by_bytes)
+			       : 0;
 	}
 	return all ? own / all : 0;
 }
 
 /* The one whose share is the most above what it has in the other run, by enough; or NULL. */
-static const struct row *gained_most(const struct report *own, const struct report *other, bool by_bytes)
+static const struct row *gained_most(const struct report *own, const struct report *other,
+				     bool by_bytes)
 {
 	enum { MAX_KINDS = 64 };
 	const struct row *best = NULL;
@@ -103,9 +113,10 @@ static const struct row *gained_most(const struct report *own, const struct repo
 	size_t kinds = 0;
 
 	vec_for_each (row, &own->reading.rows) {
-		double gain = volume_of(row, by_bytes) && kinds++ < MAX_KINDS
-				      ? share_of(own, row, by_bytes) - share_of(other, row, by_bytes)
-				      : 0;
+		double gain =
+			volume_of(row, by_bytes) > 0 && kinds++ < MAX_KINDS
+				? share_of(own, row, by_bytes) - share_of(other, row, by_bytes)
+				: 0;
 
 		best = gain >= most ? row : best;
 		most = MAX(most, gain);
@@ -119,10 +130,12 @@ static struct label algorithm_label(const struct row *row)
 			  nccl_protocol_name(row->tags[PEER_PROTOCOL]));
 }
 
-static void compare_algorithms(const struct report *before, const struct report *after, change_list *changes)
+static void compare_algorithms(const struct report *before, const struct report *after,
+			       change_list *changes)
 {
 	bool by_bytes = has_all_sizes(before) && has_all_sizes(after);
-	const struct row *left = gained_most(before, after, by_bytes), *taken = gained_most(after, before, by_bytes);
+	const struct row *left = gained_most(before, after, by_bytes),
+			 *taken = gained_most(after, before, by_bytes);
 
 	if (left && taken)
 		add_change(changes, "algorithm", "NCCL's algorithm", algorithm_label(left).text,

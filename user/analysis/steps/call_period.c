@@ -83,7 +83,8 @@ static bool repeats_but_for_scalars(struct sequence *sequence, uint64_t period, 
 static struct period look_inside(struct sequence *sequence, uint64_t length)
 {
 	for (unsigned group = MIN(length - 1, MAX_LOG_INTERVAL); group > 1; group--) {
-		if (!may_be_accumulation(group) && length % group && length % group <= MAX_LOG_CALLS &&
+		if (!may_be_accumulation(group) && length % group &&
+		    length % group <= MAX_LOG_CALLS &&
 		    repeats_but_for_scalars(sequence, length / group, group))
 			return (struct period){ length / group, group };
 	}

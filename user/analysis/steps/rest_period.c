@@ -45,10 +45,12 @@ static rest_list list_rests(const struct stream *stream, double least_ns)
 	for (size_t i = stream->ticks.len; i-- > 2 && rests.len < MAX_RESTS;) {
 		double still_ns = still_before(&ticks[i]);
 		/* It began and ended somewhere between two samples. */
-		double unseen_ns = ((double)ticks[i].period_us + ticks[i - 1].period_us) / 2 * NS_PER_US;
+		double unseen_ns =
+			((double)ticks[i].period_us + ticks[i - 1].period_us) / 2 * NS_PER_US;
 
 		if (still_ns > least_ns)
-			*vec_push(&rests) = (struct rest){ ticks[i - 1].count, still_ns + unseen_ns };
+			*vec_push(&rests) =
+				(struct rest){ ticks[i - 1].count, still_ns + unseen_ns };
 	}
 	for (size_t i = 0; i < rests.len / 2; i++) {
 		struct rest swapped = rests.items[i];
@@ -90,12 +92,14 @@ static struct candidate_period try_period(const struct rest_search *search, uint
 	struct candidate_period tried = { .length = length };
 	double all = 0, missed = 0, most_ns = 4 * search->usual_ns; /* so that no pause decides */
 
-	for (const struct rest *rest = search->rests.items; rest->count + length <= last->count; rest++) {
+	for (const struct rest *rest = search->rests.items; rest->count + length <= last->count;
+	     rest++) {
 		while (later->count < rest->count + length)
 			later++;
 
 		double own = MIN(rest->ns, most_ns);
-		double again = later->count == rest->count + length ? MIN(later->ns, most_ns) : search->period_ns;
+		double again = later->count == rest->count + length ? MIN(later->ns, most_ns)
+								    : search->period_ns;
 		double difference = fabs(own - again) - ROUNDING * search->period_ns;
 
 		all += own;
@@ -140,16 +144,19 @@ static bool has_telling_rests(struct rest_search *search, const struct stream *s
 	vec_for_each (rest, &search->rests)
 		resting_ns += rest->ns >= search->usual_ns / 2 ? rest->ns : 0;
 	return search->usual_ns >= LEAST_REST * search->period_ns &&
-	       (search->rests.len == MAX_RESTS || resting_ns >= LEAST_RESTING * (last->time_ns - first->time_ns));
+	       (search->rests.len == MAX_RESTS ||
+		resting_ns >= LEAST_RESTING * (last->time_ns - first->time_ns));
 }
 
 /* A longer period must mend a miss in nearly each of its rounds. Chance mends one or two. */
 static bool is_better(const struct candidate_period *longer, const struct candidate_period *shorter,
 		      const rest_list *rests)
 {
-	uint64_t rounds = (rests->items[rests->len - 1].count - rests->items->count) / longer->length;
+	uint64_t rounds =
+		(rests->items[rests->len - 1].count - rests->items->count) / longer->length;
 
-	return 2 * longer->mismatch + LEAST_GAIN < shorter->mismatch && 2 * longer->misses < shorter->misses &&
+	return 2 * longer->mismatch + LEAST_GAIN < shorter->mismatch &&
+	       2 * longer->misses < shorter->misses &&
 	       shorter->misses - longer->misses >= MAX(MIN_STEPS + 1, rounds);
 }
 
@@ -158,13 +165,17 @@ static struct period search_rests(const struct stream *stream, uint64_t unit, do
 {
 	struct candidate_period candidates[MAX_CANDIDATES], *inner = NULL, *chosen = NULL;
 	struct rest_search search = { .period_ns = MAX(stream_sample_period(stream, 0.75), 1) };
-	uint64_t span = stream->ticks.items[stream->ticks.len - 1].count - stream->ticks.items->count;
+	uint64_t span =
+		stream->ticks.items[stream->ticks.len - 1].count - stream->ticks.items->count;
 
 	search.rests = list_rests(stream, MAX(least_ns, STILL_PERIODS * search.period_ns));
 
-	size_t count = has_telling_rests(&search, stream) ? list_candidates(&search, unit, span, candidates) : 0;
+	size_t count = has_telling_rests(&search, stream)
+			       ? list_candidates(&search, unit, span, candidates)
+			       : 0;
 	for (struct candidate_period *each = candidates; each < candidates + count; each++) {
-		if (chosen ? is_better(each, chosen, &search.rests) : each->mismatch <= MAX_MISMATCH)
+		if (chosen ? is_better(each, chosen, &search.rests)
+			   : each->mismatch <= MAX_MISMATCH)
 			chosen = each;
 		inner = inner ?: chosen;
 	}
@@ -206,7 +217,8 @@ struct period period_of_rests(const struct stream *stream, uint64_t unit, bool h
 
 	/* A graph may hold hundreds of even layers, which only the rest between replays divides. */
 	struct period outer = search_rests(stream, unit, outer_rest(stream));
-	return outer.length > MAX_CANDIDATES * inner.length && (!inner.length || outer.length / inner.length % 5)
+	return outer.length > MAX_CANDIDATES * inner.length &&
+			       (!inner.length || outer.length / inner.length % 5)
 		       ? outer
 		       : inner;
 }

@@ -65,11 +65,13 @@ static void thin(struct stream *stream)
 
 	for (size_t i = 1; i < stream->ticks.len; i++) {
 		struct tick tick = ticks[i];
-		uint64_t rising_us = i + 1 < stream->ticks.len
-					     ? tick.rising_us + (ticks[i + 1].time_ns - tick.time_ns) / NS_PER_US
-					     : UINT64_MAX;
+		uint64_t rising_us =
+			i + 1 < stream->ticks.len
+				? tick.rising_us + (ticks[i + 1].time_ns - tick.time_ns) / NS_PER_US
+				: UINT64_MAX;
 
-		if (rising_us <= MIN(64 * (uint64_t)tick.period_us, INT32_MAX) && still_before(&ticks[i + 1]) <= most_still_ns) {
+		if (rising_us <= MIN(64 * (uint64_t)tick.period_us, INT32_MAX) &&
+		    still_before(&ticks[i + 1]) <= most_still_ns) {
 			tick = ticks[++i];
 			tick.rising_us = rising_us;
 		}
@@ -230,7 +232,8 @@ static struct period find_period(const struct step_log *log, const struct stream
 	if (of_calls.length && (of_calls.group || (completed && completed->ticks.len > MIN_STEPS)))
 		return of_calls;
 
-	struct period of_rests = period_of_rests(stream, MAX(of_calls.length, 1), has_calls(log, stream->comm));
+	struct period of_rests =
+		period_of_rests(stream, MAX(of_calls.length, 1), has_calls(log, stream->comm));
 	*is_sure |= of_rests.length;
 	return of_rests.length ? of_rests : of_calls;
 }
@@ -256,8 +259,8 @@ static bool find_candidate(const struct step_log *log, const struct stream *stre
 		return false;
 
 	struct step_statistics steps = measure(stream, period.length, 1);
-	uint32_t stride =
-		ceil((double)SAMPLES_IN_SPAN * stream_sample_period(stream, 0.5) / MAX(steps.mean_ns, 1));
+	uint32_t stride = ceil((double)SAMPLES_IN_SPAN * stream_sample_period(stream, 0.5) /
+			       MAX(steps.mean_ns, 1));
 	/* A CPU that launches many steps at once, and then waits, takes its time over all of them.
 	 */
 	if (period.group && steps.median_ns < steps.mean_ns / 4 * 3)
@@ -299,7 +302,8 @@ static void spread_scalars(const struct step_log *log, struct step_candidate *ca
 			all &= stream->comm != own->comm || !stream->symbols.len ||
 			       is_scalar(stream);
 		}
-		each->is_scalar |= own->source == STREAM_COMPLETED && has_calls(log, own->comm) && all;
+		each->is_scalar |=
+			own->source == STREAM_COMPLETED && has_calls(log, own->comm) && all;
 	}
 }
 

@@ -81,7 +81,8 @@ static bool has_peer(const struct sampled_proxy *sampled, const struct data_flow
 	vec_for_each (link, &sampled->links) {
 		const int64_t *tags = (*link)->account->row.tags;
 
-		if (tags[LINK_PEER] == flow->peer && tags[LINK_TRAFFIC] && tags[LINK_DIRECTION] == flow->send)
+		if (tags[LINK_PEER] == flow->peer && tags[LINK_TRAFFIC] &&
+		    tags[LINK_DIRECTION] == flow->send)
 			return true;
 	}
 	return false;
@@ -92,7 +93,9 @@ static struct sampled_link *link_of(struct sampler *sampler, struct sampled_prox
 				    const struct data_flow *flow)
 {
 	struct sampled_link *link = find_link(sampled, flow, flow->peer);
-	int peer = flow->p2p && sampled->links.len >= MAX_P2P_LINKS && !has_peer(sampled, flow) ? NO_TAG : flow->peer;
+	int peer = flow->p2p && sampled->links.len >= MAX_P2P_LINKS && !has_peer(sampled, flow)
+			   ? NO_TAG
+			   : flow->peer;
 
 	if (!link && peer == NO_TAG)
 		link = find_link(sampled, flow, NO_TAG);
@@ -155,13 +158,15 @@ static void find_held(const struct sampled_proxy *sampled, struct sampled_link *
 {
 	const struct row *own = &link->account->row;
 
-	for (size_t i = 0; link->now.is_busy && own->tags[LINK_DIRECTION] && own->tags[LINK_TRAFFIC] &&
-			   own->network != NETWORK_TCP && i < sampled->links.len;
+	for (size_t i = 0;
+	     link->now.is_busy && own->tags[LINK_DIRECTION] && own->tags[LINK_TRAFFIC] &&
+	     own->network != NETWORK_TCP && i < sampled->links.len;
 	     i++) {
 		const struct sampled_link *other = sampled->links.items[i];
 
-		link->now.is_unready |= !other->now.is_busy && other->load == link->load &&
-					!memcmp(other->account->row.tags, own->tags, sizeof(own->tags));
+		link->now.is_unready |=
+			!other->now.is_busy && other->load == link->load &&
+			!memcmp(other->account->row.tags, own->tags, sizeof(own->tags));
 	}
 }
 
@@ -222,8 +227,10 @@ static void take_link(struct sampled_link *link, uint64_t time_ns, uint64_t inst
 			row->seen[TOTAL_RETRANSMITS] +=
 				now->retransmits - MIN(now->retransmits, before->retransmits);
 			row->seen[TOTAL_BUSY] += now->is_busy && now->is_unready ? weight->ns : 0;
-			row->seen[TOTAL_UNREADY] += now->is_busy && now->is_unready ? weight->ns : 0;
-			share_adapter(link, instant, now->is_busy && !now->is_unready ? weight->ns : 0);
+			row->seen[TOTAL_UNREADY] +=
+				now->is_busy && now->is_unready ? weight->ns : 0;
+			share_adapter(link, instant,
+				      now->is_busy && !now->is_unready ? weight->ns : 0);
 			time_backlog(link, time_ns);
 		} else if (now->is_unready || (row->network == NETWORK_PLUGIN && !now->is_busy)) {
 			row->seen[TOTAL_UNREADY] += weight->ns;

@@ -130,7 +130,8 @@ static bool is_chosen(const struct lean_choice *choice, const struct series_grou
 	if (group->type == &rank_rows || group->type == &proxy_rows)
 		return hashmap_get(&choice->series, KEY(series));
 	if (group->type == &link_rows)
-		return !sum->ended && !sum->tags[LINK_TRAFFIC] && hashmap_get(&choice->comms, KEY(sum->who.comm));
+		return !sum->ended && !sum->tags[LINK_TRAFFIC] &&
+		       hashmap_get(&choice->comms, KEY(sum->who.comm));
 	/* A rank's workers have its libraries too, and a node can have hundreds of them. */
 	if (group->type == &library_rows)
 		return !sum->ended && (!sum->library->type->has_ranks || sum->blocked_ns ||

@@ -9,7 +9,7 @@
 struct lean_choice {
 	const standing_list *standings;
 	struct hashmap series; /* the addresses of those of ranks and proxies that are chosen */
-	struct hashmap comms; /* of those ranks; their collectives' links are chosen too */
+	struct hashmap comms;  /* of those ranks; their collectives' links are chosen too */
 };
 
 void lean_choose(struct lean_choice *choice, const struct series_table *table,

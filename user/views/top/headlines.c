@@ -85,8 +85,11 @@ static struct phrase headline_of(const struct board *board, const struct finding
 	const struct slow_link_evidence *link = &finding->slow_link;
 
 	if (finding->kind == FINDING_SLOW_LINK)
-		return phrase("A slow link: rank %d (pid %d) to %s on %s, %.1f times as slow", leading_rank(&link->from),
-			      link->from.pid, link->to.rank == NOT_KNOWN ? "many" : text_label("%d", leading_rank(&link->to)).text,
+		return phrase("A slow link: rank %d (pid %d) to %s on %s, %.1f times as slow",
+			      leading_rank(&link->from), link->from.pid,
+			      link->to.rank == NOT_KNOWN
+				      ? "many"
+				      : text_label("%d", leading_rank(&link->to)).text,
 			      link->sender->adapter, link->slowness);
 	if (!named->len)
 		return phrase("%s", finding->summary);
@@ -100,10 +103,12 @@ static struct phrase headline_of(const struct board *board, const struct finding
 		return phrase("A straggler: %s or an NVLink neighbour", who.text);
 	if (finding->kind == FINDING_STRAGGLER)
 		return phrase("A straggler: %s, %s%s late; others wait %.0f %%", who.text,
-			      causes[finding->straggler.cause], text_duration(finding->straggler.delay_ns).text,
+			      causes[finding->straggler.cause],
+			      text_duration(finding->straggler.delay_ns).text,
 			      100 * finding->straggler.share);
 	if (finding->kind == FINDING_PAUSE)
-		return phrase("A pause: %s%s, for %s", who.text, finding->candidates.count ? " or a neighbour" : "",
+		return phrase("A pause: %s%s, for %s", who.text,
+			      finding->candidates.count ? " or a neighbour" : "",
 			      text_duration(finding->straggler.longest_ns).text);
 	if (finding->kind == FINDING_PROXY_STARVED)
 		return phrase("Starved: %s, whose proxy waits %.0f %% for a CPU", who.text,
