@@ -13,6 +13,7 @@ import pytest
 import tool
 from exporter import Exporter, get
 from rig import SOCKET_RING, Job
+from score import links
 from tracing import cgroup
 
 DEPLOY = tool.ROOT / "scripts/deploy"
@@ -128,6 +129,23 @@ def test_a_hang_fires_one_alert_for_the_job_and_a_quota_one_for_its_proxy(tmp_pa
             active["annotations"]["summary"],
         )
         assert "NcclStraggler" not in {alert["alertname"] for alert in server.fired()}
+
+
+def test_a_slow_link_fires_an_alert_that_names_both_ends(tmp_path, nccl):
+    with contextlib.ExitStack() as stack:
+        job = stack.enter_context(Job(nccl, **links.RDMA_RING, slow_path=(2, 20)))
+        job.wait_for(1)
+        exporters = [
+            Exporter("-p", pid, "--metrics=lean", prefix=job.on_node(node))
+            for node, pid in enumerate(job.pids)
+        ]
+        server = stack.enter_context(
+            prometheus(tmp_path, [stack.enter_context(each) for each in exporters])
+        )
+        server.wait_for('ALERTS{alertname="NcclSlowLink",alertstate="firing",host="node2"}')
+        texts = [alert["annotations"]["summary"] for alert in server.api("alerts")["alerts"]]
+    start = "The link from rank 2 on node2 (mlx5_0) to rank 3 on node3 is slower than its peers"
+    assert any(text.startswith(start) for text in texts), texts
 
 
 def test_the_manuals_sharding_gives_a_whole_job_to_one_server(tmp_path, nccl):

@@ -114,6 +114,54 @@ def test_stragglers(tmp_path, inputs, late):
     check(tmp_path, inputs, firing(4), firing(12, *alerts))
 
 
+def link(number, busy, peer=None, alone=None, steps=100, unready=0):
+    """A rank's sends, by default to the next of a ring of four, and how long that holds them up."""
+    peer = (number + 1) % 4 if peer is None else peer
+    shared = {"comm": "c", "traffic": "collective", "adapter": "mlx5_0"}
+    sender = process(number) | shared | {"rank": number, "peer": peer, "direction": "send"}
+    receiver = process(peer) | shared | {"rank": peer, "peer": number, "direction": "recv"}
+    return [
+        *growing(
+            sender,
+            link_busy_seconds=busy,
+            link_busy_alone_seconds=alone or busy,
+            link_fifo_steps=steps,
+        ),
+        *growing(receiver, link_unready_seconds=unready) * bool(unready),
+    ]
+
+
+def named_ranks():
+    names = [process(n) | {"host": f"gpu-{n}", "rank": n, "global_rank": 100 + n} for n in range(4)]
+    return ranks(0, 1, 2, 3) + [series("process_info", each, f"1x{MINUTES}") for each in names]
+
+
+def ring(third, others=0.4):
+    return named_ranks() + link(0, others) + link(1, others) + link(3, others) + third
+
+
+@pytest.mark.parametrize(
+    ("inputs", "slow"),
+    [
+        pytest.param(ring(link(2, 0.45)), [], id="even"),
+        pytest.param(ring(link(2, 0.8)), [2], id="half-rate"),
+        pytest.param(ring(link(2, 0.8, steps=200)), [], id="twice-the-data"),
+        pytest.param(ring(link(2, 0.8, alone=0.4)), [], id="shares-its-adapter"),
+        pytest.param(ring(link(2, 0.8, unready=0.4)), [], id="late-receiver"),
+        pytest.param(ring(link(2, 0.02), others=0.01), [], id="holds-nothing-up"),
+        pytest.param(ring(link(2, 0.8, steps=0)), [], id="stuck"),
+        pytest.param(
+            named_ranks() + link(0, 0.4) + link(1, 0.4, 0) + link(2, 0.8, 3) + link(0, 0.8, 3),
+            [],
+            id="two-send-to-one",
+        ),
+    ],
+)
+def test_slow_links(tmp_path, inputs, slow):
+    alerts = [f'alertname="NcclSlowLink",rank="{number}"' for number in slow]
+    check(tmp_path, inputs, firing(4), firing(12, *alerts))
+
+
 @pytest.mark.parametrize("job", ["7", ""])
 def test_a_job_under_an_older_exporter_is_stuck_after_two_minutes_and_alerts_once(tmp_path, job):
     inputs = stuck(0, job=job, host=0) + stuck(1, job=job, host=1 if job else 0)

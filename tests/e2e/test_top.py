@@ -9,6 +9,7 @@ import subprocess
 import pytest
 import tool
 from rig import SOCKET_RING, Job
+from score import links
 from tracing import cgroup
 
 COLOUR = re.compile(r"\x1b\[(?:\d+;)*[349][0-8][;m]")
@@ -79,6 +80,15 @@ def test_a_row_for_each_rank_and_the_straggler_at_80_columns(nccl, terminal):
     assert bars[2].count(".") > len(bars[2]) / 2 < bars[0].count("=")
     # 20 ms a call allow 50 a second at most.
     assert all(5 < float(row[4]) <= 55 for row in rows)
+
+
+def test_both_ends_of_a_slow_link_are_marked(nccl, terminal):
+    with Job(nccl, **links.RDMA_RING, slow_path=(2, 25)) as job:
+        job.wait_for(1)
+        terminal.start("-p", job.pid)
+        screen = terminal.wait("SLOW-LINK")
+    assert [row[-1] == "SLOW-LINK" for row in table(screen)] == [False, False, True, True]
+    assert re.search(r"^ ! A slow link: .*rank 2 .*rank 3", screen, re.M), screen
 
 
 def test_sorting_detail_help_and_resizing(nccl, terminal):

@@ -134,19 +134,17 @@ groups:
     rules:
       - record: link:ncclbpf_link_busy:ratio_rate5m
         expr: rate(ncclbpf_link_busy_seconds_total{traffic="collective"}[5m])
-      # The receiving end has the link's ranks the other way round.
+      # A receiver that is late is so on all its links. It is the `peer` of their senders.
       - record: link:ncclbpf_link_unready:ratio_rate5m
         expr: |
-          max by (comm, rank, peer) (
-            label_replace(label_replace(label_replace(
-              rate(ncclbpf_link_unready_seconds_total{traffic="collective"}[5m]),
-              "receiver", "$1", "rank", "(.+)"), "rank", "$1", "peer", "(.+)"), "peer", "$1", "receiver", "(.+)")
+          max by (comm, peer) (
+            label_replace(rate(ncclbpf_link_unready_seconds_total{traffic="collective"}[5m]), "peer", "$1", "rank", "(.+)")
           )
       # The share of the time for which it was busy, and no late receiver can have been the reason.
       - record: link:ncclbpf_link_sure:ratio_rate5m
         expr: |
-          link:ncclbpf_link_busy:ratio_rate5m - on (comm, rank, peer) group_left () link:ncclbpf_link_unready:ratio_rate5m
-          or link:ncclbpf_link_busy:ratio_rate5m unless on (comm, rank, peer) link:ncclbpf_link_unready:ratio_rate5m
+          link:ncclbpf_link_busy:ratio_rate5m - on (comm, peer) group_left () link:ncclbpf_link_unready:ratio_rate5m
+          or link:ncclbpf_link_busy:ratio_rate5m unless on (comm, peer) link:ncclbpf_link_unready:ratio_rate5m
       # Seconds for each piece of data; a sample is added, for a link that was never seen busy.
       - record: link:ncclbpf_link_cost:seconds_rate5m
         expr: (link:ncclbpf_link_busy:ratio_rate5m + 0.001) / (rate(ncclbpf_link_fifo_steps_total[5m]) > 0)

@@ -68,10 +68,41 @@ static void choose_proxies(struct hashmap *gpus, const struct series_group *grou
 	}
 }
 
+/*
+ * Of each GPU's proxy in the chosen communicator: the link on which it has sent most, and the one
+ * on which it has most held a sender up.
+ */
+static void choose_links(struct lean_choice *choice, const struct hashmap *comms,
+			 const struct series_group *group)
+{
+	struct hashmap ends = { 0 };
+
+	for (int takes = 0; takes <= 1; takes++) {
+		vec_for_each (series, &group->series) {
+			const struct row *sum = &(*series)->sum;
+			const int64_t key[] = { sum->who.pid, sum->who.gpu,
+						sum->tags[LINK_DIRECTION] };
+			enum total most =
+				sum->tags[LINK_DIRECTION] ? TOTAL_FIFO_STEPS : TOTAL_UNREADY;
+
+			if (sum->ended || sum->tags[LINK_TRAFFIC] ||
+			    !hashmap_get(comms, KEY(sum->who.comm)))
+				continue;
+
+			struct series **best = (struct series **)hashmap_slot(&ends, KEY(key));
+			if (takes && *best == *series)
+				hashmap_add(&choice->series, KEY(*series));
+			else if (!takes && (!*best || sum->seen[most] > (*best)->sum.seen[most]))
+				*best = *series;
+		}
+	}
+	hashmap_free(&ends, NULL);
+}
+
 void lean_choose(struct lean_choice *choice, const struct series_table *table,
 		 const standing_list *standings)
 {
-	struct hashmap gpus = { 0 };
+	struct hashmap gpus = { 0 }, comms = { 0 };
 
 	choice->standings = standings;
 	vec_for_each (group, &table->groups) {
@@ -93,16 +124,20 @@ void lean_choose(struct lean_choice *choice, const struct series_table *table,
 			    (gpu->rank == *series || gpu->proxy == *series))
 				hashmap_add(&choice->series, KEY(*series));
 			if (gpu && gpu->rank == *series)
-				hashmap_add(&choice->comms, KEY((*series)->sum.who.comm));
+				hashmap_add(&comms, KEY((*series)->sum.who.comm));
 		}
 	}
+	vec_for_each (group, &table->groups) {
+		if (group->type == &link_rows)
+			choose_links(choice, &comms, group);
+	}
 	hashmap_free(&gpus, free);
+	hashmap_free(&comms, NULL);
 }
 
 void lean_choice_free(struct lean_choice *choice)
 {
 	hashmap_free(&choice->series, NULL);
-	hashmap_free(&choice->comms, NULL);
 }
 
 static const struct standing *standing_of(const standing_list *standings, pid_t pid)
@@ -127,11 +162,8 @@ static bool is_chosen(const struct lean_choice *choice, const struct series_grou
 	const struct row *sum = &series->sum;
 	bool has_any = false;
 
-	if (group->type == &rank_rows || group->type == &proxy_rows)
+	if (group->type == &rank_rows || group->type == &proxy_rows || group->type == &link_rows)
 		return hashmap_get(&choice->series, KEY(series));
-	if (group->type == &link_rows)
-		return !sum->ended && !sum->tags[LINK_TRAFFIC] &&
-		       hashmap_get(&choice->comms, KEY(sum->who.comm));
 	/* A rank's workers have its libraries too, and a node can have hundreds of them. */
 	if (group->type == &library_rows)
 		return !sum->ended && (!sum->library->type->has_ranks || sum->blocked_ns ||

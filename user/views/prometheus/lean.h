@@ -1,6 +1,6 @@
 /*
- * The lean set of metrics has, of each GPU, the series of one communicator and of one proxy. They
- * keep their labels, so the same rules serve both sets, and gain a `job_key` to shard by.
+ * The lean set of metrics has, of each GPU, the series of one communicator, one proxy and one link.
+ * They keep their labels, so the same rules serve both sets, and gain a `job_key` to shard by.
  */
 #pragma once
 #include "model/standing.h"
@@ -8,8 +8,8 @@
 
 struct lean_choice {
 	const standing_list *standings;
-	struct hashmap series; /* the addresses of those of ranks and proxies that are chosen */
-	struct hashmap comms;  /* of those ranks; their collectives' links are chosen too */
+	struct hashmap
+		series; /* the addresses of those of ranks, proxies and links that are chosen */
 };
 
 void lean_choose(struct lean_choice *choice, const struct series_table *table,
