@@ -157,7 +157,34 @@ static void print_crowd(FILE *stream, struct crowd *crowd)
 	crowd_free(crowd);
 }
 
-static void print_leaf(FILE *stream, const char *indent, const struct stack_node *leaf)
+static char *crowd_text(struct crowd crowd)
+{
+	char *text = NULL;
+	size_t size;
+	FILE *stream = open_memstream(&text, &size);
+
+	if (stream) {
+		print_crowd(stream, &crowd);
+		fclose(stream);
+	}
+	crowd_free(&crowd);
+	return text ?: xstrdup("");
+}
+
+char *stack_crowd_text(const struct stack_node *node)
+{
+	return crowd_text(crowd_below(node));
+}
+
+char *stack_gap_crowd_text(const struct stack_gap *gap)
+{
+	struct crowd crowd = crowd_of(&gap->processes);
+
+	crowd.threads = 0;
+	return crowd_text(crowd);
+}
+
+char *stack_leaf_text(const struct stack_node *leaf)
 {
 	enum run_state state = leaf->threads.items->process->seen->state.state;
 	const struct thread_stack *example;
@@ -181,17 +208,26 @@ static void print_leaf(FILE *stream, const char *indent, const struct stack_node
 			? "moved during every read, so a stack is left out"
 			: NULL,
 	};
-	size_t count = 0;
+	char *text = xstrdup("");
 
 	for (size_t i = 0; i < ARRAY_LEN(parts); i++) {
-		if (parts[i])
-			fprintf(stream, "%s%s%s", count ? "" : indent, count ? ", " : "> ",
-				parts[i]);
-		count += parts[i] != NULL;
+		char *longer =
+			xasprintf("%s%s%s", text, *text && parts[i] ? ", " : "", parts[i] ?: "");
+
+		free(text);
+		text = longer;
 	}
-	if (count)
-		fputc('\n', stream);
 	free(activity);
+	return text;
+}
+
+static void print_leaf(FILE *stream, const char *indent, const struct stack_node *leaf)
+{
+	char *text = stack_leaf_text(leaf);
+
+	if (*text)
+		fprintf(stream, "%s> %s\n", indent, text);
+	free(text);
 }
 
 /* Prints the node and what follows it. A branch is odd if another has twice its threads. */
@@ -265,12 +301,11 @@ static void print_text(FILE *stream, const struct stack_job *job,
 		fprintf(stream, "No stack of rank%s %s: not in the input\n", plural(absent),
 			ranges);
 	vec_for_each (gap, &trees->gaps) {
-		struct crowd crowd = crowd_of(&gap->processes);
+		char *crowd = stack_gap_crowd_text(gap);
 
-		crowd.threads = 0;
-		fputs(gap->has_stack ? "Note on " : "No stack of ", stream);
-		print_crowd(stream, &crowd);
-		fprintf(stream, ": %s\n", gap->text);
+		fprintf(stream, "%s %s: %s\n", gap->has_stack ? "Note on" : "No stack of", crowd,
+			gap->text);
+		free(crowd);
 	}
 	free(ranges);
 }

@@ -1,55 +1,70 @@
 /* A verdict of the hang rules, for people. */
+#include "views/verdict.h"
 #include "base/text.h"
 #include "model/history_text.h"
 #include "model/whereabouts.h"
 #include "model/work_text.h"
 #include "views/hardware.h"
-#include "views/job_setup.h"
 #include "views/summary.h"
 #include <inttypes.h>
 
 enum { LINES_SHOWN = 8, PLACES_SHOWN = 4, HISTORIES_SHOWN = 2 };
 
 /* The heading goes on the first line of a list only. */
-static void print_line(FILE *stream, const char *heading, size_t index, const char *text)
+static void print_text_line(FILE *stream, const char *heading, size_t index, const char *text)
 {
 	fprintf(stream, "  %-13s%s\n", index ? "" : heading, text);
 }
 
-static void print_rest(FILE *stream, size_t count)
+struct line_sink {
+	FILE *stream;
+	line_printer *print;
+};
+
+static void print_line(const struct line_sink *sink, const char *heading, size_t index,
+		       const char *text)
+{
+	sink->print(sink->stream, heading, index, text);
+}
+
+static void print_rest(const struct line_sink *sink, size_t count)
 {
 	if (count > LINES_SHOWN)
-		print_line(stream, "", 0,
+		print_line(sink, "", 0,
 			   phrase("and %zu more; -j lists them", count - LINES_SHOWN).text);
 }
 
-static void print_hardware(FILE *stream, const struct rank_id *who)
+static void print_hardware(const struct line_sink *sink, const struct rank_id *who)
 {
 	phrase_list lines = { 0 };
 
 	describe_hardware(who, &lines);
 	vec_for_each (line, &lines)
-		print_line(stream, "", 0, phrase("  %s", line->text).text);
+		print_line(sink, "", 0, phrase("  %s", line->text).text);
 	vec_free(&lines);
 }
 
-static void print_history(FILE *stream, const struct rank_progress *progress)
+static void print_history(const struct line_sink *sink, const struct rank_progress *progress)
 {
 	struct phrase pace = pace_phrase(progress);
 
 	if (progress->last_call_count)
-		print_line(stream, "", 0,
+		print_line(sink, "", 0,
 			   phrase("  its last call seen: %s, at %s%s%s",
 				  last_call_phrase(progress->last_calls).text,
 				  text_time(progress->last_calls->time_ns).text,
 				  *pace.text ? "; " : "", pace.text)
 				   .text);
-	if (progress->warned_ns)
-		fprintf(stream, "  %-13s  NCCL's last warning: %s\n", "", progress->warning);
+	if (progress->warned_ns) {
+		char *text = xasprintf("  NCCL's last warning: %s", progress->warning);
+
+		print_line(sink, "", 0, text);
+		free(text);
+	}
 }
 
-static void print_ranks(FILE *stream, const char *heading, const struct finding *verdict,
-			const struct rank_list *ranks)
+static void print_ranks(const struct line_sink *sink, const char *heading,
+			const struct finding *verdict, const struct rank_list *ranks)
 {
 	for (size_t i = 0; i < MIN(ranks->listed.len, LINES_SHOWN); i++) {
 		const struct rank_id *who = &ranks->listed.items[i];
@@ -58,20 +73,20 @@ static void print_ranks(FILE *stream, const char *heading, const struct finding 
 		if (who->comm && who->comm != verdict->comm && who->global_rank == NOT_KNOWN &&
 		    !who->group)
 			text = phrase("%s of communicator %08" PRIx64, text.text, who->comm >> 32);
-		print_line(stream, heading, i, text.text);
-		print_hardware(stream, who);
+		print_line(sink, heading, i, text.text);
+		print_hardware(sink, who);
 		if (who->history && i < HISTORIES_SHOWN)
-			print_history(stream, &who->history->progress);
+			print_history(sink, &who->history->progress);
 	}
-	print_rest(stream, ranks->count);
+	print_rest(sink, ranks->count);
 }
 
-static void print_victims(FILE *stream, const struct finding *verdict)
+static void print_victims(const struct line_sink *sink, const struct finding *verdict)
 {
 	const struct victims *all = &verdict->hang.waiting_ranks;
 
 	if (all->count) {
-		print_line(stream, "Waiting", 0,
+		print_line(sink, "Waiting", 0,
 			   phrase("rank%s %s", plural(all->count), all->ranks).text);
 		return;
 	}
@@ -80,10 +95,10 @@ static void print_victims(FILE *stream, const struct finding *verdict)
 		char *text = xasprintf("rank%s %s of communicator %08" PRIx64,
 				       plural(victims->count), victims->ranks, victims->comm >> 32);
 
-		print_line(stream, "Waiting", i, text);
+		print_line(sink, "Waiting", i, text);
 		free(text);
 	}
-	print_rest(stream, verdict->hang.victims.len);
+	print_rest(sink, verdict->hang.victims.len);
 }
 
 static bool is_past(const struct finding *verdict)
@@ -103,7 +118,7 @@ static struct label stack_age(const struct rank_id *who)
 }
 
 /* The hosts and GPUs of ranks are known from the summary, so only their numbers are given here. */
-static void print_culprit_places(FILE *stream, const struct finding *verdict)
+static void print_culprit_places(const struct line_sink *sink, const struct finding *verdict)
 {
 	const struct rank_list *culprits = &verdict->culprits;
 	size_t shown = 0;
@@ -116,7 +131,7 @@ static void print_culprit_places(FILE *stream, const struct finding *verdict)
 			continue;
 
 		char *text = xasprintf("%s%s", place, stack_age(who).text);
-		print_line(stream,
+		print_line(sink,
 			   culprits->count > 1		   ? text_label("Rank %d in", number).text
 			   : verdict->kind == FINDING_DIED ? "Last seen in"
 			   : is_past(verdict)		   ? "It was in"
@@ -128,7 +143,7 @@ static void print_culprit_places(FILE *stream, const struct finding *verdict)
 	}
 }
 
-static void print_waiting_places(FILE *stream, const struct finding *verdict)
+static void print_waiting_places(const struct line_sink *sink, const struct finding *verdict)
 {
 	const struct hang_evidence *hang = &verdict->hang;
 
@@ -143,18 +158,18 @@ static void print_waiting_places(FILE *stream, const struct finding *verdict)
 				  work && thread ? "; the CPU is in " : "", thread ?: "",
 				  hang->places.len > 1 ? who.text : "");
 
-		print_line(stream, is_past(verdict) ? "They were in" : "They are in", i, text);
+		print_line(sink, is_past(verdict) ? "They were in" : "They are in", i, text);
 		free(text);
 		free(thread);
 	}
 	if (hang->places.len > PLACES_SHOWN)
-		print_line(stream, "", 0,
+		print_line(sink, "", 0,
 			   phrase("and %zu more places; -j lists them",
 				  hang->places.len - PLACES_SHOWN)
 				   .text);
 }
 
-static void print_duration(FILE *stream, const struct finding *verdict)
+static void print_duration(const struct line_sink *sink, const struct finding *verdict)
 {
 	const struct hang_evidence *hang = &verdict->hang;
 	struct phrase end = phrase("no watchdog will end the job");
@@ -170,16 +185,16 @@ static void print_duration(FILE *stream, const struct finding *verdict)
 		end = phrase("the record ends there%s%s", hang->has_timeout ? ", and " : "",
 			     hang->has_timeout ? end.text : "");
 	if (hang->stuck_ns && hang->incident.outcome != INCIDENT_RESUMED)
-		print_line(stream, "For", 0,
+		print_line(sink, "For", 0,
 			   phrase("%s; %s", text_clock(hang->stuck_ns).text, end.text).text);
 	else if (hang->still_ns && verdict->fault && !hang->incident.outcome)
-		print_line(stream, "For", 0,
+		print_line(sink, "For", 0,
 			   phrase("at least the %s that it was watched",
 				  text_duration(hang->still_ns).text)
 				   .text);
 }
 
-static void print_job(FILE *stream, const struct finding *verdict)
+static void print_job(const struct line_sink *sink, const struct finding *verdict)
 {
 	static const char *const sources[RANK_SOURCE_COUNT] = {
 		[RANK_FROM_SLURM] = "by Slurm's environment",
@@ -199,14 +214,14 @@ static void print_job(FILE *stream, const struct finding *verdict)
 						     : text_label("as in communicator %08" PRIx64,
 								  verdict->comm >> 32);
 
-	print_line(stream, "Job", 0,
+	print_line(sink, "Job", 0,
 		   phrase("%s%s%zu rank%s seen in %zu communicator%s; ranks are numbered %s", job,
 			  *job ? ": " : "", hang->ranks_seen, plural(hang->ranks_seen),
 			  hang->comms_seen, plural(hang->comms_seen), numbering.text)
 			   .text);
 }
 
-static void print_action(FILE *stream, const struct finding *verdict)
+static void print_action(const struct line_sink *sink, const struct finding *verdict)
 {
 	host_list hosts = finding_hosts(verdict);
 	enum action action = finding_action(verdict);
@@ -214,48 +229,62 @@ static void print_action(FILE *stream, const struct finding *verdict)
 
 	for (size_t i = 0; action == ACTION_DRAIN && i < hosts.len; i++)
 		text = phrase("%s%s%s", text.text, i ? " and " : " ", hosts.items[i]);
-	print_line(stream, "Action", 0, text.text);
+	print_line(sink, "Action", 0, text.text);
 	vec_free(&hosts);
 }
 
-/* The answer comes first, and the evidence below it. */
-void print_verdict(FILE *stream, const struct finding *verdict)
+void print_verdict_answer(FILE *stream, const struct finding *verdict, line_printer *print)
 {
+	const struct line_sink *sink = &(struct line_sink){ stream, print };
 	const struct hang_evidence *hang = &verdict->hang;
 
-	fprintf(stream, "%s: %s\n\n", finding_name(verdict->kind), verdict->summary);
-	print_culprit_places(stream, verdict);
-	print_waiting_places(stream, verdict);
+	print_culprit_places(sink, verdict);
+	print_waiting_places(sink, verdict);
 	if (hang->wall_ns && (verdict->fault || hang->incident.outcome))
-		print_line(stream, hang->incident.outcome ? "Began" : "Seen", 0,
+		print_line(sink, hang->incident.outcome ? "Began" : "Seen", 0,
 			   text_time(hang->wall_ns).text);
-	print_duration(stream, verdict);
+	print_duration(sink, verdict);
 	if (hang->incident.first_end.history && verdict->kind < FINDING_CANCELLED &&
 	    verdict->kind != FINDING_DIED)
-		print_line(stream, "First to end", 0,
+		print_line(sink, "First to end", 0,
 			   phrase("%s %s", rank_phrase(&hang->incident.first_end).text,
 				  ending_phrase(&hang->incident.first_end.history->end).text)
 				   .text);
 	if (verdict->advice)
-		print_line(stream, "Do", 0, verdict->advice);
-	if (verdict->fault) {
-		print_action(stream, verdict);
-		fputc('\n', stream);
-	}
+		print_line(sink, "Do", 0, verdict->advice);
+	if (verdict->fault)
+		print_action(sink, verdict);
+}
+
+void print_verdict_evidence(FILE *stream, const struct finding *verdict, line_printer *print)
+{
+	const struct line_sink *sink = &(struct line_sink){ stream, print };
+	const struct hang_evidence *hang = &verdict->hang;
+
 	if (hang->ranks_seen)
-		print_job(stream, verdict);
-	print_ranks(stream, "Culprit", verdict, &verdict->culprits);
-	print_ranks(stream, "Candidates", verdict, &verdict->candidates);
+		print_job(sink, verdict);
+	print_ranks(sink, "Culprit", verdict, &verdict->culprits);
+	print_ranks(sink, "Candidates", verdict, &verdict->candidates);
 	for (size_t i = 0; i < hang->lines.len; i++)
-		print_line(stream, verdict->fault ? "Evidence" : "Note", i, hang->lines.items[i]);
-	print_victims(stream, verdict);
-	print_job_setup(stream, &hang->setup, print_line);
+		print_line(sink, verdict->fault ? "Evidence" : "Note", i, hang->lines.items[i]);
+	print_victims(sink, verdict);
+	print_job_setup(stream, &hang->setup, print);
 	if (hang->still_ns && !hang->incident.outcome)
 		print_line(
-			stream, "Watched", 0,
+			sink, "Watched", 0,
 			phrase("no progress for %s%s", text_duration(hang->still_ns).text,
 			       verdict->fault
 				       ? "; a checkpoint or a compilation that takes longer can look the same"
 				       : "")
 				.text);
+}
+
+/* The answer comes first, and the evidence below it. */
+void print_verdict(FILE *stream, const struct finding *verdict)
+{
+	fprintf(stream, "%s: %s\n\n", finding_name(verdict->kind), verdict->summary);
+	print_verdict_answer(stream, verdict, print_text_line);
+	if (verdict->fault)
+		fputc('\n', stream);
+	print_verdict_evidence(stream, verdict, print_text_line);
 }
