@@ -24,6 +24,8 @@ MAY_INCLUDE = {
     "analysis/report": "base model analysis",
     "analysis/stacks": "base model",
     "views": "base model records analysis/report analysis/stacks",
+    "views/html": "base model records analysis/incidents analysis/performance analysis/report "
+    "analysis/stacks views",
     "views/perfetto": "base model",
     "views/prometheus": "base model",
     "views/top": "base model analysis",
@@ -41,7 +43,7 @@ MAY_INCLUDE = {
     "recorder": "base model records proc analysis/hang trace",
     "commands/doctor": "base proc proc/discovery",
     "commands": "base model records proc proc/discovery analysis analysis/incidents recorder "
-    "commands/doctor views views/perfetto views/prometheus views/top",
+    "commands/doctor views views/html views/perfetto views/prometheus views/top",
     "": "base commands",
 }
 

@@ -3,6 +3,7 @@
  * baseline that the whole is compared with.
  */
 #include "records/records.h"
+#include "views/html/html.h"
 #include "views/report.h"
 #include <sys/mman.h>
 #include <unistd.h>
@@ -55,6 +56,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 		report_print_text(stdout, &whole.report, made, &whole.input, &selection);
 		report_print_json(stdout, &whole.report, made, &whole.input, &selection);
+		free(html_of_report(&whole.report, made, &whole.input));
 		free(refusal);
 	}
 	comparison_free(&comparison);

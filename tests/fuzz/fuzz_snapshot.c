@@ -1,6 +1,7 @@
 /* Any bytes, from the line reader through to both forms of every verdict and tree. */
 #include "analysis/incidents/incidents.h"
 #include "records/records.h"
+#include "views/html/html.h"
 #include "views/stacks.h"
 #include "views/summary.h"
 #include <sys/mman.h>
@@ -31,6 +32,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	for (unsigned form = 0; form < 4; form++)
 		print_stacks(stdout, &fleet, &(struct tree_options){ form & 1, form & 1 },
 			     form & 2);
+	free(html_of_verdicts(&fleet, &input, &verdicts));
 	findings_free(&verdicts);
 	fleet_free(&fleet);
 	input_free(&input);

@@ -7,6 +7,7 @@
 #include "commands/timeline.h"
 #include "commands/workload.h"
 #include "proc/cgroup.h"
+#include "views/html/html.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -21,7 +22,8 @@ struct attachment {
 	struct tracer *tracer;
 	struct timeline *timeline;
 	struct sentry *sentry;
-	bool incomplete; /* the timeline or the record is */
+	struct html_file html;
+	bool incomplete; /* the timeline, the record or the page is */
 	struct workload workload;
 	int fd; /* of the output */
 	FILE *stream;
@@ -142,11 +144,10 @@ static void report_nothing(struct attachment *run, const struct reading *reading
 		target_report_nothing(&run->options->target);
 }
 
-static int conclude(struct attachment *run)
+static int conclude(struct attachment *run, finding_list *findings)
 {
 	const struct attach_options *options = run->options;
 	struct reading *whole = &run->previous;
-	finding_list findings = { 0 };
 	int status = EXIT_OK;
 
 	if (!whole->rows.len) {
@@ -156,15 +157,14 @@ static int conclude(struct attachment *run)
 	explain_reading(whole);
 	reading_work_out(whole);
 	extra_counters_explain(&options->extra, &whole->notes);
-	find_in_reading(whole, &findings);
+	find_in_reading(whole, findings);
 	bool whole_figures = !options->interval_ns || options->summary;
 	if (whole_figures)
-		print_figures(run, whole, 0, &findings);
+		print_figures(run, whole, 0, findings);
 	struct summary summary = begin_summary(run, whole, whole_figures ? 0 : run->interval);
-	options->format->conclusion(&summary, &findings);
-	vec_for_each (finding, &findings)
+	options->format->conclusion(&summary, findings);
+	vec_for_each (finding, findings)
 		status = finding->fault ? EXIT_FAULT : status;
-	findings_free(&findings);
 	return finish_output(run->stream, options->output ? options->output : "the output", status);
 }
 
@@ -211,6 +211,7 @@ static bool announce(struct attachment *run, const struct reading *first)
 static int run_tracer(struct attachment *run)
 {
 	const struct attach_options *options = run->options;
+	finding_list findings = { 0 };
 	struct reading first;
 
 	signal(SIGPIPE, SIG_IGN); /* a closed pipe ends the run as any failed write does */
@@ -245,11 +246,15 @@ static int run_tracer(struct attachment *run)
 	trace(run, began_ns);
 	progress_end();
 
-	int status = conclude(run);
+	int status = conclude(run, &findings);
 	/* What follows can wait without bound, for a file or a command, so a signal must end it. */
 	stopper_close(&run->stopper);
 	run->incomplete = !sentry_stop(run->sentry);
 	run->incomplete |= timeline_close(run->timeline) != 0;
+	if (run->html.path && run->previous.rows.len)
+		run->incomplete |=
+			!html_file_write(&run->html, html_of_reading(&run->previous, &findings));
+	findings_free(&findings);
 	reading_free(&run->previous);
 	return run->incomplete ? EXIT_ERROR : status;
 }
@@ -262,7 +267,8 @@ int command_attach(int argc, char **argv)
 	static struct attachment run = { .options = &options };
 
 	attach_parse(&options, argc, argv);
-	if (!extra_counters_load(&options.extra))
+	run.html.path = options.html;
+	if (!extra_counters_load(&options.extra) || !html_file_check(&run.html))
 		return EXIT_ERROR;
 
 	if (target_check(&options.target) || !require_privileges("attach") || open_output(&run))

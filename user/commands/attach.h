@@ -2,6 +2,7 @@
 #pragma once
 #include "commands/commands.h"
 #include "commands/extra_counters.h"
+#include "commands/html_file.h"
 #include "recorder/sentry.h"
 #include "views/summary.h"
 
@@ -12,7 +13,7 @@ struct attach_options {
 	struct figure_options figures;
 	struct extra_counters extra;
 	const struct format *format;
-	const char *separator, *output, *trace;
+	const char *separator, *output, *trace, *html;
 	uint64_t duration_ns, interval_ns; /* 0 for none */
 	bool summary;			   /* of the whole run, after the intervals */
 	char **command;			   /* or NULL */

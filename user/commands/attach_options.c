@@ -2,7 +2,7 @@
 #include "commands/attach.h"
 #include <string.h>
 
-enum { OPTION_PER_THREAD = 0x100, OPTION_SUMMARY, OPTION_TRACE };
+enum { OPTION_PER_THREAD = 0x100, OPTION_SUMMARY, OPTION_TRACE, OPTION_HTML };
 
 static const struct argp_option option_list[] = {
 	{ "duration", 'd', "SECONDS", 0, "Stop after this long, such as 10 or 1m30s", 0 },
@@ -15,6 +15,7 @@ static const struct argp_option option_list[] = {
 	{ "json", 'j', NULL, 0, "Print JSON, one object a line", 0 },
 	{ "output", 'o', "FILE", 0, "Write the result to FILE", 0 },
 	{ "trace", OPTION_TRACE, "FILE", 0, "Also write a timeline for Perfetto to FILE", 0 },
+	HTML_OPTION(OPTION_HTML),
 	{ 0 },
 };
 
@@ -43,6 +44,9 @@ static void check_options(struct attach_options *options)
 		usage_error("a COMMAND is a target already; leave out -p, --cgroup and --job");
 	if (options->summary && !options->interval_ns)
 		usage_error("--summary adds to -I; without -I the summary is printed anyway");
+	if (options->html && ((options->output && !strcmp(options->html, options->output)) ||
+			      (options->trace && !strcmp(options->html, options->trace))))
+		usage_error("--html needs a file of its own, and not that of -o or --trace");
 	if (!options->format)
 		options->format = &text_format;
 	options->figures.brief = options->format == &text_format;
@@ -89,6 +93,9 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 		break;
 	case OPTION_TRACE:
 		options->trace = value;
+		break;
+	case OPTION_HTML:
+		options->html = value;
 		break;
 	case OPTION_SUMMARY:
 		options->summary = true;

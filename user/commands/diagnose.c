@@ -4,16 +4,20 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "commands/commands.h"
+#include "commands/html_file.h"
 #include "commands/snapshot_input.h"
+#include "views/html/html.h"
 #include "views/summary.h"
 #include <string.h>
 
 enum { PROBLEMS_SHOWN = 10 };
+enum { OPTION_HTML = 0x100 };
 
 struct diagnose_options {
 	struct target target;
 	uint64_t wait_ns;
 	bool wait_given, json;
+	struct html_file html;
 	path_list files;
 };
 
@@ -21,6 +25,7 @@ static const struct argp_option options[] = {
 	{ "wait", 'w', "SECONDS", 0, "Watch for this long, or until everything has moved (10)", 0 },
 	OPTION_SYNONYM("duration", 'd'),
 	{ "json", 'j', NULL, 0, "Print JSON lines", 0 },
+	HTML_OPTION(OPTION_HTML),
 	{ 0 },
 };
 
@@ -40,6 +45,9 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 		return 0;
 	case 'j':
 		chosen->json = true;
+		return 0;
+	case OPTION_HTML:
+		chosen->html.path = value;
 		return 0;
 	case ARGP_KEY_ARG:
 		*vec_push(&chosen->files) = value;
@@ -62,6 +70,7 @@ static const struct argp argp = {
 	.doc = "Say why a job is stuck and name the rank at fault: on this node, or over the output of `ncclbpf snapshot` from many (- is standard input). Given the folder of `serve --record`, it says why each job hung or died, the latest first. Exits 3 when it finds a fault."
 	       "\vExamples:\n"
 	       "  sudo ncclbpf diagnose\n"
+	       "  sudo ncclbpf diagnose --html hang.html\n"
 	       "  sudo ncclbpf diagnose --job 8812 /var/lib/ncclbpf\n"
 	       "  " ON_EVERY_NODE "ncclbpf snapshot 2>&1 | ncclbpf diagnose -\n"
 	       "  pdsh -w 'n[1-64]' sudo ncclbpf snapshot 2>&1 | ncclbpf diagnose -",
@@ -104,11 +113,12 @@ static size_t report_gaps(const struct fleet *fleet)
 	return gaps;
 }
 
-static int judge_and_print(const struct fleet *fleet, const struct input *input, bool json)
+static int judge_and_print(const struct fleet *fleet, const struct input *input,
+			   struct diagnose_options *chosen)
 {
 	finding_list verdicts = { 0 };
 	size_t incomplete = report_gaps(fleet);
-	bool any_fault = false;
+	bool any_fault = false, json = chosen->json;
 
 	find_verdicts(fleet, &verdicts);
 	progress_end();
@@ -138,6 +148,9 @@ static int judge_and_print(const struct fleet *fleet, const struct input *input,
 	int status = any_fault				 ? EXIT_FAULT
 		     : verdicts.items[0].hang.ranks_seen ? EXIT_OK
 							 : EXIT_ERROR;
+	if (chosen->html.path &&
+	    !html_file_write(&chosen->html, html_of_verdicts(fleet, input, &verdicts)))
+		status = EXIT_ERROR;
 	findings_free(&verdicts);
 	return status;
 }
@@ -158,10 +171,11 @@ int command_diagnose(int argc, char **argv)
 	bool all_read = true;
 
 	parse_arguments(&argp, argc, argv, &chosen);
-	if (chosen.files.len
-		    ? load_files(&chosen.files, chosen.target.job, &input, &fleet, &all_read)
-		    : read_node(&chosen, &fleet))
-		status = judge_and_print(&fleet, &input, chosen.json);
+	if (html_file_check(&chosen.html) &&
+	    (chosen.files.len
+		     ? load_files(&chosen.files, chosen.target.job, &input, &fleet, &all_read)
+		     : read_node(&chosen, &fleet)))
+		status = judge_and_print(&fleet, &input, &chosen);
 	fleet_free(&fleet);
 	input_free(&input);
 	vec_free(&chosen.files);

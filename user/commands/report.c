@@ -3,7 +3,9 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "commands/commands.h"
+#include "commands/html_file.h"
 #include "records/records.h"
+#include "views/html/html.h"
 
 typedef VEC(const char *) path_list;
 
@@ -11,10 +13,11 @@ struct report_options {
 	struct selection selection;
 	const char *job, *baseline_job;
 	bool json;
+	struct html_file html;
 	path_list files, baselines;
 };
 
-enum { OPTION_JOB = 0x100, OPTION_BASELINE, OPTION_BASELINE_JOB };
+enum { OPTION_JOB = 0x100, OPTION_BASELINE, OPTION_BASELINE_JOB, OPTION_HTML };
 
 static const struct argp_option option_list[] = {
 	{ "event", 'e', "NAME,...", 0, "Show these totals in full; globs work", 0 },
@@ -24,6 +27,7 @@ static const struct argp_option option_list[] = {
 	  "Compare with the earlier run in this file or folder; give it again for more files", 0 },
 	{ "baseline-job", OPTION_BASELINE_JOB, "ID", 0, "As --job, for the baseline", 0 },
 	{ "json", 'j', NULL, 0, "Print JSON, one object a line", 0 },
+	HTML_OPTION(OPTION_HTML),
 	{ 0 },
 };
 
@@ -59,6 +63,9 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 		return 0;
 	case 'j':
 		options->json = true;
+		return 0;
+	case OPTION_HTML:
+		options->html.path = value;
 		return 0;
 	case ARGP_KEY_ARG:
 		*vec_push(&options->files) = value;
@@ -153,12 +160,15 @@ static bool compare(struct comparison *comparison, struct merged_run *baseline,
 }
 
 static int print(const struct merged_run *run, const struct comparison *comparison,
-		 const struct report_options *options)
+		 struct report_options *options)
 {
 	const struct report *report = &run->report;
 
 	(options->json ? report_print_json : report_print_text)(stdout, report, comparison,
 								&run->input, &options->selection);
+	if (options->html.path &&
+	    !html_file_write(&options->html, html_of_report(report, comparison, &run->input)))
+		return EXIT_ERROR;
 	return report->findings.len && report->findings.items[0].fault ? EXIT_FAULT : EXIT_OK;
 }
 
@@ -174,7 +184,7 @@ int command_report(int argc, char **argv)
 	int status = EXIT_ERROR;
 
 	parse_arguments(&argp, argc, argv, &options);
-	if (merge(&run, &options.files, options.job) &&
+	if (html_file_check(&options.html) && merge(&run, &options.files, options.job) &&
 	    (!options.baselines.len || compare(&comparison, &baseline, &run, &options)))
 		status = print(&run, options.baselines.len ? &comparison : NULL, &options);
 	if (status == EXIT_OK && !(run.all_read && baseline.all_read))
