@@ -12,7 +12,7 @@ as `ncclbpf snapshot` would write it.
 
 import json
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -380,6 +380,22 @@ class Cluster:
     def snapshot(self) -> str:
         """As pdsh prints it."""
         return "".join(f"n{node}: {line(record)}" for node, record in self.records())
+
+
+def stack_lines(
+    nodes: int,
+    place: Callable[[int], Sequence[object]],
+    pid_of: Callable[[int], int] = lambda gpu: 1000 + gpu,
+) -> Iterator[str]:
+    """Goes after a snapshot, and gives each GPU's process a Python stack, innermost frame first."""
+    for node in range(nodes):
+        start = {"schema": 1, "id": f"{node:016x}"}
+        for gpu in range(node * GPUS, (node + 1) * GPUS):
+            frames, pid, stack = place(gpu), pid_of(gpu), f"{gpu + 1:016x}"
+            whole = {"first": 0, "total": len(frames), "complete": True, "frames": frames}
+            yield line(start | {"type": "frames", "stack": stack} | whole)
+            thread = {"pid": pid, "tids": [pid], "threads": 1, "python": stack}
+            yield line(start | {"type": "stack"} | thread)
 
 
 def address(node: int) -> str:
