@@ -151,7 +151,8 @@ def test_a_straggler_that_no_host_can_see_is_named(through_pdsh):
     assert "straggler" not in output
     merged = tool.records(tool.run("report", "-j", "-", input=output).stdout)
     (verdict,) = select(merged, "verdict", verdict="straggler")
-    assert verdict["culprits"] == [{"rank": 2, "host": "n2", "pid": pids[2], "gpu": 0}]
+    (culprit,) = verdict["culprits"]
+    assert culprit.items() >= {"rank": 2, "host": "n2", "pid": pids[2], "gpu": 0}.items()
     assert 20e6 < verdict["figures"]["delay"] < 60e6
     outlier = select(merged, "outlier")[0]
     assert (outlier["rank"], outlier["host"], outlier["job"]) == (2, "n2", "8812")

@@ -1,6 +1,6 @@
 /* The rules of evidence, on the cases that the rig cannot stage: trees, many GPUs, lost calls. */
 #include "analysis/call_log.h"
-#include "analysis/findings.h"
+#include "analysis/performance/performance.h"
 #include "unit.h"
 #include <string.h>
 

@@ -1,5 +1,5 @@
 /* One finding for each cause, across communicators, NVLink groups and hosts. */
-#include "analysis/findings.h"
+#include "analysis/performance/performance.h"
 #include "unit.h"
 #include <string.h>
 

@@ -1,5 +1,4 @@
 #include "analysis/findings.h"
-#include "analysis/performance/performance.h"
 #include "base/text.h"
 #include "model/nccl.h"
 #include "model/nccl_rows.h"
@@ -122,10 +121,8 @@ void findings_sort(finding_list *findings)
 	vec_sort(findings, compare_findings);
 }
 
-void find_in_reading(const struct reading *reading, finding_list *findings)
+void find_in_rows(const struct reading *reading, finding_list *findings)
 {
-	struct performance performance;
-
 	vec_for_each (each, &reading->mismatches) {
 		struct mismatch mismatch = *each;
 
@@ -133,12 +130,8 @@ void find_in_reading(const struct reading *reading, finding_list *findings)
 		reading_identify(reading, &mismatch.variants[1].first);
 		add_mismatch(&mismatch, findings);
 	}
-	performance_make(&performance, &(reading_refs){ &reading, 1, 1 });
-	performance_find(&performance, findings);
-	performance_free(&performance);
 	vec_for_each (row, &reading->rows) {
 		if (row->type == &proxy_rows && is_starved(row->seen))
 			add_starvation(reading, row, findings);
 	}
-	findings_sort(findings);
 }

@@ -5,8 +5,8 @@
 
 /* Faults first, then by kind, then the costliest. */
 void findings_sort(finding_list *findings);
-/* Every finding that one node's reading supports. */
-void find_in_reading(const struct reading *reading, finding_list *findings);
+/* The findings that compare no ranks' times: mismatches and starved proxies. */
+void find_in_rows(const struct reading *reading, finding_list *findings);
 
 typedef VEC(const struct rank_timing *) timing_refs;
 

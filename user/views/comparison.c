@@ -6,7 +6,7 @@
 
 enum { MAX_LINES = 12 };
 
-struct label change_lead(const struct change *change)
+struct label change_lead(const struct run_change *change)
 {
 	if (!change->explains_ns)
 		return text_label("also");
@@ -22,7 +22,7 @@ void comparison_print_text(FILE *stream, const struct comparison *comparison)
 	if (count)
 		fputc('\n', stream);
 	for (size_t i = 0; i < MIN(count, MAX_LINES); i++) {
-		const struct change *change =
+		const struct run_change *change =
 			&comparison->changes.items[comparison->has_changed + i];
 
 		print_wrapped(stream, text_label("%14s  ", change_lead(change).text).text,
@@ -40,7 +40,7 @@ static void put_quantities(struct json *record, double before, double after)
 	json_put_real(record, "ratio", after / before);
 }
 
-static void print_change(FILE *stream, const struct change *change)
+static void print_change(FILE *stream, const struct run_change *change)
 {
 	struct json *record = json_record("change");
 

@@ -15,4 +15,4 @@ void report_print_json(FILE *stream, const struct report *report,
 void comparison_print_text(FILE *stream, const struct comparison *comparison);
 void comparison_print_json(FILE *stream, const struct comparison *comparison);
 /* "+12.3 msec" of the step; or "also" for a change that accounts for none of it. */
-struct label change_lead(const struct change *change);
+struct label change_lead(const struct run_change *change);

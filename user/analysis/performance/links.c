@@ -91,8 +91,9 @@ static void add_link(struct performance *performance, const struct hashmap *rece
 
 static void add_links(struct performance *performance, const reading_refs *readings)
 {
-	const struct traced_gpu *gpu = performance->gpus.items, *last = gpu + performance->gpus.len;
+	struct traced_gpu *gpus = performance->gpus.items;
 	struct hashmap receivers = { 0 };
+	size_t next = 0;
 
 	vec_for_each (reading, readings) {
 		vec_for_each (end, &(*reading)->links) {
@@ -108,8 +109,8 @@ static void add_links(struct performance *performance, const reading_refs *readi
 	vec_for_each (reading, readings) {
 		struct hashmap gpu_of_pid = { 0 };
 
-		for (; gpu < last && gpu->reading == *reading; gpu++)
-			*hashmap_slot(&gpu_of_pid, KEY(gpu->timing->who.pid)) = (void *)gpu;
+		for (; next < performance->gpus.len && gpus[next].reading == *reading; next++)
+			*hashmap_slot(&gpu_of_pid, KEY(gpus[next].timing->who.pid)) = &gpus[next];
 		vec_for_each (end, &(*reading)->links) {
 			if (end->send && end->sampled_ns && end->fifo_steps &&
 			    (end->bytes || end->network != NETWORK_TCP))

@@ -258,3 +258,14 @@ void performance_free(struct performance *performance)
 	vec_free(&performance->timings);
 	hashmap_free(&performance->gpu_of_key, NULL);
 }
+
+void find_in_reading(const struct reading *reading, finding_list *findings)
+{
+	struct performance performance;
+
+	performance_make(&performance, &(reading_refs){ &reading, 1, 1 });
+	performance_find(&performance, findings);
+	performance_free(&performance);
+	find_in_rows(reading, findings);
+	findings_sort(findings);
+}

@@ -93,9 +93,11 @@ struct phrase comm_class_phrase(const struct comm_class *class);
  * straggler, and a straggler no slow link.
  */
 void performance_find(const struct performance *performance, finding_list *findings);
+/* Every finding that one node's reading supports, sorted. */
+void find_in_reading(const struct reading *reading, finding_list *findings);
 /* Gives the reading the figures, and a note on the links that could not be judged. */
 void performance_give(const struct performance *performance, struct reading *reading);
-/* Both of the above but for the findings, for one host's reading. It marks the typical series. */
+/* The same for one host's reading, from its own performance. It marks the typical series. */
 void reading_work_out(struct reading *reading);
 
 /* Its parts. */

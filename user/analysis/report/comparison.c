@@ -53,8 +53,8 @@ static void compare_steps(struct accounting *books)
 		100 * fabs(new / old - 1), new > old ? "longer" : "shorter",
 		text_duration(new).text, text_duration(old).text, 100 * comparison->noise_ns / old);
 	*vec_push(&comparison->changes) =
-		(struct change){ "step.time", .before = old, .after = new, .unit = "ns",
-				 .summary = xstrdup(comparison->summary) };
+		(struct run_change){ "step.time", .before = old, .after = new, .unit = "ns",
+				     .summary = xstrdup(comparison->summary) };
 }
 
 /* Takes as much of that as is left, if it goes the way of the step and is enough to list. */
@@ -96,7 +96,7 @@ static void compare_findings(struct accounting *books, enum finding_kind kind)
 	const struct finding *finding = after > before ? new : old;
 
 	if (ns && finding)
-		*vec_push(&books->comparison->changes) = (struct change){
+		*vec_push(&books->comparison->changes) = (struct run_change){
 			finding_name(kind),
 			.before = before,
 			.after = after,
@@ -114,12 +114,12 @@ static void compare_findings(struct accounting *books, enum finding_kind kind)
 /* ---- Calls ---- */
 
 /* Takes the summary over. */
-static struct change calls_change(const char *name, const struct comm_class *class, double before,
-				  double after, const char *unit, char *summary)
+static struct run_change calls_change(const char *name, const struct comm_class *class,
+				      double before, double after, const char *unit, char *summary)
 {
-	return (struct change){ name,	xstrdup(comm_class_phrase(class).text),
-				before, after,
-				unit,	.summary = summary };
+	return (struct run_change){ name,   xstrdup(comm_class_phrase(class).text),
+				    before, after,
+				    unit,   .summary = summary };
 }
 
 /*
@@ -141,7 +141,8 @@ static bool has_rate_changed(const struct accounting *books, double before, doub
 }
 
 /* It has no name if the class makes the same calls as before. */
-static struct change compare_calls(const struct accounting *books, const struct class_pair *pair)
+static struct run_change compare_calls(const struct accounting *books,
+				       const struct class_pair *pair)
 {
 	static const struct comm_class none;
 	const struct comm_class *old = pair->before ?: &none, *new = pair->after ?: &none;
@@ -157,7 +158,7 @@ static struct change compare_calls(const struct accounting *books, const struct 
 				  new->calls *new_step > old->calls *old_step ? "More" : "Fewer",
 				  new->calls *new_step, old->calls * old_step, name.text));
 	if (!old->payload || !new->payload)
-		return (struct change){ 0 };
+		return (struct run_change){ 0 };
 
 	double before = old->payload * old_step;
 	/* The size of a call is exact, however the steps were timed. */
@@ -167,7 +168,7 @@ static struct change compare_calls(const struct accounting *books, const struct 
 			       ? new->payload *new_step / before
 			       : 1;
 	if (fabs(log(ratio)) <= log(1 + MIN_CALLS_CHANGE + 1.0 / books->comparison->before.count))
-		return (struct change){ 0 };
+		return (struct run_change){ 0 };
 	return calls_change("coll.bytes", class, before, before * ratio, "bytes",
 			    xasprintf("%s calls: a rank passes %s in a step, and passed %s (%s).",
 				      ratio > 1 ? "Larger" : "Smaller",
@@ -187,7 +188,7 @@ static double inside_ns(const struct comm_class *class)
  */
 static void add_calls(struct accounting *books, const struct class_pair *pair, bool has_rival)
 {
-	struct change change = compare_calls(books, pair);
+	struct run_change change = compare_calls(books, pair);
 	double ns = inside_ns(pair->after) - inside_ns(pair->before);
 
 	if (!change.name)
@@ -209,7 +210,7 @@ static void add_placement(struct accounting *books, const struct class_pair *pai
 		return;
 
 	int before = pair->before->first->comm_nodes, after = pair->after->first->comm_nodes;
-	*vec_push(&books->comparison->changes) = (struct change){
+	*vec_push(&books->comparison->changes) = (struct run_change){
 		"placement",
 		xstrdup(comm_class_phrase(pair->after).text),
 		before,
@@ -225,7 +226,7 @@ static void add_placement(struct accounting *books, const struct class_pair *pai
 
 /* Calls within a node take their time unseen, so a change in those is as likely as one in compute.
  */
-static struct change *unseen_calls(const struct accounting *books, const class_pair_list *pairs)
+static struct run_change *unseen_calls(const struct accounting *books, const class_pair_list *pairs)
 {
 	vec_for_each (change, &books->comparison->changes) {
 		if (!starts_with(change->name, "coll.") || change->explains_ns ||
@@ -247,13 +248,13 @@ static void add_compute(struct accounting *books, const class_pair_list *pairs)
 	const struct traced_job *old = books->before->job, *new = books->after->job;
 	double before = old->steps.median_ns * (1 - old->inside),
 	       after = new->steps.median_ns *(1 - new->inside);
-	struct change *calls = unseen_calls(books, pairs);
+	struct run_change *calls = unseen_calls(books, pairs);
 	double ns = take(books, after - before);
 
 	if (ns && calls)
 		calls->explains_ns = ns;
 	else if (ns)
-		*vec_push(&books->comparison->changes) = (struct change){
+		*vec_push(&books->comparison->changes) = (struct run_change){
 			"step.compute",
 			.before = before,
 			.after = after,
@@ -270,7 +271,7 @@ static void add_compute(struct accounting *books, const class_pair_list *pairs)
 }
 
 /* The first change in the set-up is the likeliest cause of what is left inside the collectives. */
-static void add_transfer(struct accounting *books, change_list *setup)
+static void add_transfer(struct accounting *books, run_change_list *setup)
 {
 	const struct traced_job *old = books->before->job, *new = books->after->job;
 	double before = old->steps.median_ns * old->inside,
@@ -284,7 +285,7 @@ static void add_transfer(struct accounting *books, change_list *setup)
 	if (ns && setup->len)
 		setup->items->explains_ns = ns;
 	else if (ns)
-		*vec_push(&books->comparison->changes) = (struct change){
+		*vec_push(&books->comparison->changes) = (struct run_change){
 			is_wait ? "step.wait" : "step.transfer",
 			.before = before,
 			.after = after,
@@ -302,12 +303,12 @@ static void add_transfer(struct accounting *books, change_list *setup)
 }
 
 /* By what they account for, and otherwise as they were found. */
-static void sort_causes(struct change *causes, size_t count)
+static void sort_causes(struct run_change *causes, size_t count)
 {
 	for (size_t i = 1; i < count; i++) {
 		for (size_t at = i;
 		     at && fabs(causes[at].explains_ns) > fabs(causes[at - 1].explains_ns); at--) {
-			struct change swapped = causes[at];
+			struct run_change swapped = causes[at];
 
 			causes[at] = causes[at - 1];
 			causes[at - 1] = swapped;
@@ -320,7 +321,7 @@ char *comparison_make(struct comparison *comparison, struct compared_run before,
 {
 	struct accounting books = { comparison, &before, .after = &after };
 	class_pair_list pairs = { 0 };
-	change_list setup = { 0 };
+	run_change_list setup = { 0 };
 	char *refusal = match_runs(&before, &after, &pairs);
 
 	*comparison = (struct comparison){ 0 };

@@ -3,7 +3,7 @@
 #include "analysis/report/report.h"
 
 /* One thing that differs. It is a quantity, or else it has words for before and after. */
-struct change {
+struct run_change {
 	const char *name; /* as in JSON: "step.compute", "slow-link" */
 	char *subject;	  /* the group, library or setting that it is of; or NULL */
 	double before, after;
@@ -14,7 +14,7 @@ struct change {
 	const struct finding *finding; /* that it is; or NULL */
 };
 
-typedef VEC(struct change) change_list;
+typedef VEC(struct run_change) run_change_list;
 
 struct comparison {
 	struct step_statistics before, after;
@@ -22,7 +22,7 @@ struct comparison {
 	bool has_changed;
 	char *summary;
 	/* The step's if it has changed, then those that account for most of it, then the rest. */
-	change_list changes;
+	run_change_list changes;
 };
 
 /* One of the two runs, and the job in it that is compared. */
@@ -50,4 +50,4 @@ typedef VEC(struct class_pair) class_pair_list;
 char *match_runs(struct compared_run *before, struct compared_run *after, class_pair_list *pairs);
 /* setup_changes.c: appends those of transport, algorithm, settings and versions, in that order. */
 void find_setup_changes(const struct compared_run *before, const struct compared_run *after,
-			change_list *changes);
+			run_change_list *changes);

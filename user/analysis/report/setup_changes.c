@@ -7,17 +7,17 @@
  */
 static const double MIN_MOVED = 0.3;
 
-static void add_change(change_list *changes, const char *name, const char *subject,
+static void add_change(run_change_list *changes, const char *name, const char *subject,
 		       const char *before, const char *after)
 {
 	if (!before || !after || !strcmp(before, after))
 		return;
 	*vec_push(changes) =
-		(struct change){ name, xstrdup(subject), .before_text = xstrdup(before),
-				 .after_text = xstrdup(after),
-				 .summary = xasprintf("%s was %s, and is %s.", subject,
-						      *before ? before : "not set",
-						      *after ? after : "not set") };
+		(struct run_change){ name, xstrdup(subject), .before_text = xstrdup(before),
+				     .after_text = xstrdup(after),
+				     .summary = xasprintf("%s was %s, and is %s.", subject,
+							  *before ? before : "not set",
+							  *after ? after : "not set") };
 }
 
 /* ---- Settings ---- */
@@ -61,7 +61,7 @@ static const char *usual_value(const struct fleet *fleet, enum setting setting)
 
 static void compare_settings(const struct compared_run *before, const struct compared_run *after,
 			     enum setting first, enum setting end, const char *name,
-			     change_list *changes)
+			     run_change_list *changes)
 {
 	for (enum setting setting = first; setting < end; setting++)
 		add_change(changes, name,
@@ -131,7 +131,7 @@ static struct label algorithm_label(const struct row *row)
 }
 
 static void compare_algorithms(const struct report *before, const struct report *after,
-			       change_list *changes)
+			       run_change_list *changes)
 {
 	bool by_bytes = has_all_sizes(before) && has_all_sizes(after);
 	const struct row *left = gained_most(before, after, by_bytes),
@@ -160,7 +160,7 @@ static const struct library *main_library(const struct fleet *fleet)
 }
 
 void find_setup_changes(const struct compared_run *before, const struct compared_run *after,
-			change_list *changes)
+			run_change_list *changes)
 {
 	const struct library *old = main_library(before->fleet), *new = main_library(after->fleet);
 

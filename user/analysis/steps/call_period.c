@@ -12,19 +12,19 @@ enum {
 	MAX_LOG_INTERVAL = 1000,
 };
 
-struct sequence {
+struct call_sequence {
 	const struct call_symbol *calls;
 	size_t count;
 	int64_t work; /* that is left */
 };
 
-static uint64_t span_of(const struct sequence *sequence)
+static uint64_t span_of(const struct call_sequence *sequence)
 {
 	return sequence->calls[sequence->count - 1].number - sequence->calls->number + 1;
 }
 
 /* `seen` has a place for each residue. It holds no period as large as this one. */
-static bool folds(struct sequence *sequence, uint32_t period, uint64_t *seen)
+static bool folds(struct call_sequence *sequence, uint32_t period, uint64_t *seen)
 {
 	size_t agreeing = 0;
 
@@ -43,7 +43,7 @@ static bool folds(struct sequence *sequence, uint32_t period, uint64_t *seen)
 				    : MAX(MIN_AGREEING_WITH_GAPS, sequence->count / 4));
 }
 
-static uint32_t exact_period(struct sequence *sequence)
+static uint32_t exact_period(struct call_sequence *sequence)
 {
 	uint64_t most = MIN(span_of(sequence) / MIN_STEPS, MAX_PERIOD);
 	uint64_t *seen = xcalloc(most + 1, sizeof(*seen));
@@ -59,7 +59,7 @@ static uint32_t exact_period(struct sequence *sequence)
  * Whether it repeats with this period but for a scalar now and then, which shifts what follows.
  * Those come once in `group` periods at most.
  */
-static bool repeats_but_for_scalars(struct sequence *sequence, uint64_t period, unsigned group)
+static bool repeats_but_for_scalars(struct call_sequence *sequence, uint64_t period, unsigned group)
 {
 	const struct call_symbol *calls = sequence->calls;
 	size_t pairs = 0, differing = 0, scalars = 0; /* the last: from `earlier` to the call */
@@ -80,7 +80,7 @@ static bool repeats_but_for_scalars(struct sequence *sequence, uint64_t period, 
 }
 
 /* The step within a period of this length that ends in a call for the log; or that period. */
-static struct period look_inside(struct sequence *sequence, uint64_t length)
+static struct period look_inside(struct call_sequence *sequence, uint64_t length)
 {
 	for (unsigned group = MIN(length - 1, MAX_LOG_INTERVAL); group > 1; group--) {
 		if (!may_be_accumulation(group) && length % group &&
@@ -94,13 +94,14 @@ static struct period look_inside(struct sequence *sequence, uint64_t length)
 struct period period_of_calls(const struct stream *stream)
 {
 	enum { RARE = 10 }; /* one step in so many has a call more, in no order that was seen */
-	struct sequence all = { stream->symbols.items, stream->symbols.len, MAX_WORK };
+	struct call_sequence all = { stream->symbols.items, stream->symbols.len, MAX_WORK };
 
 	if (!all.count)
 		return (struct period){ 0 };
 
 	/* A job's first steps make calls of their own. */
-	struct sequence later = { all.calls + all.count / 2, all.count - all.count / 2, MAX_WORK };
+	struct call_sequence later = { all.calls + all.count / 2, all.count - all.count / 2,
+				       MAX_WORK };
 	uint64_t length = exact_period(&all);
 	if (length) {
 		all.work = MAX_WORK;

@@ -29,7 +29,7 @@ struct nccl_comm {
 };
 
 /* What one network connection has under way. It lives as long as its proxy. */
-struct data_flow {
+struct connection_flow {
 	int rank, peer;
 	bool send, p2p;
 	/* The network has a request of it: a send with its data, or a receive's buffer. */
@@ -45,7 +45,7 @@ struct data_flow {
 };
 
 struct flow_socket {
-	struct data_flow *flow;
+	struct connection_flow *flow;
 	struct tcp_handle handle;
 };
 
@@ -71,7 +71,7 @@ struct nccl_proxy {
 	struct hashmap connections;		  /* by address */
 	uint64_t walks;
 
-	VEC(struct data_flow *) flows; /* of the connections that have been seen with work */
+	VEC(struct connection_flow *) flows; /* of the connections that have been seen with work */
 	size_t flows_described; /* so many of them have been, or have failed with `flows_error` */
 	int flows_error;
 	VEC(struct flow_socket) sockets;

@@ -21,13 +21,13 @@ static const uint64_t LISTING_GAP_NS = 100 * NS_PER_MS;
 void flow_note_op(struct nccl_proxy *proxy, struct nccl_connection *connection,
 		  const struct nccl_op *op)
 {
-	struct data_flow *flow = &connection->flow;
+	struct connection_flow *flow = &connection->flow;
 
 	if (!connection->is_followed) {
 		if (proxy->flows.len == MAX_FLOWS)
 			return;
 		connection->is_followed = true;
-		*flow = (struct data_flow){ op->rank, op->peer, op->send, .p2p = op->p2p };
+		*flow = (struct connection_flow){ op->rank, op->peer, op->send, .p2p = op->p2p };
 		*vec_push(&proxy->flows) = flow;
 	}
 	if (flow->seen_in != proxy->walks)
@@ -37,7 +37,7 @@ void flow_note_op(struct nccl_proxy *proxy, struct nccl_connection *connection,
 	flow->position = MAX(flow->position, op->base + op->done);
 }
 
-static struct nccl_connection *connection_of(struct data_flow *flow)
+static struct nccl_connection *connection_of(struct connection_flow *flow)
 {
 	return (struct nccl_connection *)((char *)flow - offsetof(struct nccl_connection, flow));
 }
@@ -114,7 +114,7 @@ static void describe_sockets(struct collector *collector, struct nccl_proxy *pro
 
 	int error = list_sockets(collector, &all, &interfaces);
 	for (; proxy->flows_described < proxy->flows.len; proxy->flows_described++) {
-		struct data_flow *flow = proxy->flows.items[proxy->flows_described];
+		struct connection_flow *flow = proxy->flows.items[proxy->flows_described];
 
 		flow->network = NETWORK_TCP;
 		if (!error && proxy->sockets.len < MAX_SOCKETS)
@@ -160,7 +160,7 @@ static void describe_others(struct collector *collector, struct nccl_proxy *prox
 			    const char *network)
 {
 	for (; proxy->flows_described < proxy->flows.len; proxy->flows_described++) {
-		struct data_flow *flow = proxy->flows.items[proxy->flows_described];
+		struct connection_flow *flow = proxy->flows.items[proxy->flows_described];
 		uint32_t adapters = connection_adapters(collector, proxy, connection_of(flow));
 
 		/* NVIDIA's plugin for InfiniBand, "IBext", is NCCL's own transport built apart. */

@@ -86,7 +86,7 @@ struct nccl_connection {
 	uint64_t fifo, flagged[PROTOCOL_SIMPLE];
 	uint32_t step_bytes[PROTOCOL_SIMPLE];
 	bool is_followed; /* as `flow` */
-	struct data_flow flow;
+	struct connection_flow flow;
 };
 
 /* adapters.c */

@@ -39,7 +39,7 @@ static struct adapter_load *load_of(const struct nccl_proxy *proxy, const char *
 }
 
 static struct sampled_link *find_link(const struct sampled_proxy *sampled,
-				      const struct data_flow *flow, int peer)
+				      const struct connection_flow *flow, int peer)
 {
 	vec_for_each (link, &sampled->links) {
 		const struct row *row = &(*link)->account->row;
@@ -53,7 +53,7 @@ static struct sampled_link *find_link(const struct sampled_proxy *sampled,
 }
 
 static struct sampled_link *add_link(struct sampler *sampler, struct sampled_proxy *sampled,
-				     const struct data_flow *flow, int peer)
+				     const struct connection_flow *flow, int peer)
 {
 	struct sampled_link *link = *vec_push(&sampled->links) = xcalloc(1, sizeof(*link));
 
@@ -76,7 +76,7 @@ static struct sampled_link *add_link(struct sampler *sampler, struct sampled_pro
 	return link;
 }
 
-static bool has_peer(const struct sampled_proxy *sampled, const struct data_flow *flow)
+static bool has_peer(const struct sampled_proxy *sampled, const struct connection_flow *flow)
 {
 	vec_for_each (link, &sampled->links) {
 		const int64_t *tags = (*link)->account->row.tags;
@@ -90,7 +90,7 @@ static bool has_peer(const struct sampled_proxy *sampled, const struct data_flow
 
 /* NULL if there is no room, and for a receive that would be in a sum, which says nothing. */
 static struct sampled_link *link_of(struct sampler *sampler, struct sampled_proxy *sampled,
-				    const struct data_flow *flow)
+				    const struct connection_flow *flow)
 {
 	struct sampled_link *link = find_link(sampled, flow, flow->peer);
 	int peer = flow->p2p && sampled->links.len >= MAX_P2P_LINKS && !has_peer(sampled, flow)
@@ -113,7 +113,7 @@ static void place_flows(struct sampler *sampler, struct sampled_proxy *sampled)
 	const struct nccl_proxy *proxy = sampled->proxy;
 
 	for (; sampled->flows_placed < proxy->flows_described; sampled->flows_placed++) {
-		struct data_flow *flow = proxy->flows.items[sampled->flows_placed];
+		struct connection_flow *flow = proxy->flows.items[sampled->flows_placed];
 
 		if (flow->is_described)
 			flow->tracker = link_of(sampler, sampled, flow);
@@ -131,7 +131,7 @@ static void place_flows(struct sampler *sampler, struct sampled_proxy *sampled)
 
 /* ---- A sample ---- */
 
-static void add_flow(struct link_sample *sum, const struct data_flow *flow,
+static void add_flow(struct link_sample *sum, const struct connection_flow *flow,
 		     const struct nccl_proxy *proxy)
 {
 	bool is_under_way = flow->is_under_way && flow->seen_in == proxy->walks;

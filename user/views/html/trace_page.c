@@ -250,7 +250,7 @@ static void note_report(struct html_document *document, const struct report *rep
 static void write_comparison(FILE *stream, const struct comparison *comparison)
 {
 	/* The change in the step is first in the list, and the summary has it. */
-	const struct change *changes = comparison->changes.items;
+	const struct run_change *changes = comparison->changes.items;
 	size_t first = comparison->has_changed, end = MIN(comparison->changes.len, MAX_CHANGES);
 
 	section_begin(stream, "comparison", "Against the baseline");

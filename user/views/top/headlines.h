@@ -1,6 +1,6 @@
 /* Findings in one line each, for under the table. They name ranks as its rows do. */
 #pragma once
-#include "analysis/board.h"
+#include "analysis/board/board.h"
 #include "views/top/page.h"
 
 /* False if there are none. */

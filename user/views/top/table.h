@@ -1,6 +1,6 @@
 /* The table of ranks: its columns, fitted to a width, and its order. */
 #pragma once
-#include "analysis/board.h"
+#include "analysis/board/board.h"
 #include "base/text.h"
 #include "views/top/page.h"
 

@@ -1,6 +1,6 @@
 /* The pages of `top` that are read rather than scanned. */
 #pragma once
-#include "analysis/board.h"
+#include "analysis/board/board.h"
 #include "views/top/page.h"
 
 /* The findings in full and the stuck ranks: all, or one entry's. False if there are none. */

@@ -1,4 +1,5 @@
-#include "analysis/board.h"
+#include "analysis/board/board.h"
+#include "analysis/performance/performance.h"
 #include "base/union_find.h"
 #include <stdio.h>
 #include <string.h>
