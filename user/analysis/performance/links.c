@@ -9,6 +9,9 @@
 
 /* A slow link takes this many times as long as its peers, and for this share of the time more. */
 static const double MIN_SLOWNESS = 1.5, MIN_SHARE = 0.03;
+/* In a tree, TCP's confirmations also queue behind what the receiver sends, which no sender sees.
+ */
+static const double MIN_SLOWNESS_SHARED_TCP = 1.7;
 /* A link that holds a collective up is busy for much of its transfer. */
 static const double MIN_OF_TRANSFER = 0.3;
 /* Links whose pieces differ in size by this factor are not alike: small ones wait on latency. */
@@ -259,8 +262,11 @@ static bool is_slow(const struct peer_links *peers, const struct judged_link *li
 	/* Among many links, chance alone takes some far from the rest. */
 	double deviations = 2.5 + sqrt(log(all_links));
 	double transfer = sender->p2p || !link->comm->is_told ? 0 : link->comm->transfer;
+	bool is_shared_tcp =
+		sender->network == NETWORK_TCP && sharing_of(sender) > SHARING_LEVELS[0];
 
-	return link->slowness >= MIN_SLOWNESS && link->share >= MIN_SHARE &&
+	return link->slowness >= (is_shared_tcp ? MIN_SLOWNESS_SHARED_TCP : MIN_SLOWNESS) &&
+	       link->share >= MIN_SHARE &&
 	       samples * (1 - 1 / link->slowness) >= deviations * sqrt(samples) &&
 	       link->sure_ns >= MIN_OF_TRANSFER * transfer * sender->sampled_ns &&
 	       (sender->network == NETWORK_TCP ||
