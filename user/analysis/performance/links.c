@@ -9,9 +9,11 @@
 
 /* A slow link takes this many times as long as its peers, and for this share of the time more. */
 static const double MIN_SLOWNESS = 1.5, MIN_SHARE = 0.03;
-/* In a tree, TCP's confirmations also queue behind what the receiver sends, which no sender sees.
+/*
+ * Links that share an adapter, as in a tree, differ more: samples give their shares only roughly,
+ * and TCP's confirmations queue behind what the receiver sends.
  */
-static const double MIN_SLOWNESS_SHARED_TCP = 1.7;
+static const double MIN_SLOWNESS_SHARED = 1.7;
 /* A link that holds a collective up is busy for much of its transfer. */
 static const double MIN_OF_TRANSFER = 0.3;
 /* Links whose pieces differ in size by this factor are not alike: small ones wait on latency. */
@@ -176,11 +178,16 @@ static double usual_cost(const struct peer_links *peers, double *costs, double m
 
 	for (const struct judged_link *link = peers->links; link < peers->links + peers->count;
 	     link++) {
-		double sharing = sharing_of(link->sender);
+		double sharing = sharing_of(link->sender), period = MAX(period_of(link->sender), 1);
+		/* By chance alone, the better third lies about half a deviation below the truth. */
+		double luck_ns =
+			period + sqrt(link->busy_ns * period *
+				      MAX(0, 1 - link->busy_ns / link->sender->sampled_ns)) /
+					 2;
 
 		if (sharing <= most_sharing)
-			costs[count++] = (link->busy_ns + MAX(period_of(link->sender), 1)) /
-					 (alone ? sharing : 1) / work_of(peers, link);
+			costs[count++] = (link->busy_ns + luck_ns) / (alone ? sharing : 1) /
+					 work_of(peers, link);
 	}
 	return count > 1 ? select_value(costs, count, (count - 1) / 3) : INFINITY;
 }
@@ -262,10 +269,9 @@ static bool is_slow(const struct peer_links *peers, const struct judged_link *li
 	/* Among many links, chance alone takes some far from the rest. */
 	double deviations = 2.5 + sqrt(log(all_links));
 	double transfer = sender->p2p || !link->comm->is_told ? 0 : link->comm->transfer;
-	bool is_shared_tcp =
-		sender->network == NETWORK_TCP && sharing_of(sender) > SHARING_LEVELS[0];
+	bool is_shared = sharing_of(sender) > SHARING_LEVELS[0];
 
-	return link->slowness >= (is_shared_tcp ? MIN_SLOWNESS_SHARED_TCP : MIN_SLOWNESS) &&
+	return link->slowness >= (is_shared ? MIN_SLOWNESS_SHARED : MIN_SLOWNESS) &&
 	       link->share >= MIN_SHARE &&
 	       samples * (1 - 1 / link->slowness) >= deviations * sqrt(samples) &&
 	       link->sure_ns >= MIN_OF_TRANSFER * transfer * sender->sampled_ns &&
