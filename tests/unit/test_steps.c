@@ -17,6 +17,7 @@ struct made_job {
 	unsigned log_every; /* steps between calls that reduce a scalar */
 	unsigned pause_every;
 	double pause;
+	double hiccups;	 /* the share of the calls that come up to twice as late */
 	bool is_graph;	 /* so there are no calls to see */
 	double coverage; /* of windows of a quarter of a second; 0 for all the time */
 };
@@ -46,6 +47,8 @@ static void play_call(struct player *player, struct made_call call)
 	const struct made_job *job = player->job;
 
 	player->now += call.after * (1 + job->jitter * (2 * chance() - 1));
+	if (job->hiccups && chance() < job->hiccups)
+		player->now += call.after * chance();
 	for (; player->next_sample < player->now; player->next_sample += 4 + 2 * chance()) {
 		uint64_t time_ns = NS_PER_SEC + player->next_sample * NS_PER_MS;
 
@@ -110,10 +113,10 @@ static struct made_job data_parallel(struct made_job job)
 
 static void steps_are_timed_finer_than_the_samples(UNUSED void **unused)
 {
-	for (double step = 0.7; step < 700; step *= 2.3) {
+	for (int power = 0; power < 9; power++) {
 		struct made_job job = { .jitter = 0.015 };
 
-		add_calls(&job, 1, step, 1 << 20);
+		add_calls(&job, 1, 0.7 * pow(2.3, power), 1 << 20);
 		expect_step(&job, SECONDS);
 	}
 }
@@ -197,6 +200,26 @@ static void calls_at_random_have_no_period(UNUSED void **unused)
 	}
 }
 
+static void noise_hardly_ever_makes_a_longer_step(UNUSED void **unused)
+{
+	static const double jitters[] = { 0, 0.05, 0.2, 0.5, 0.7, 0.9 },
+			    hiccups[] = { 0.02, 0.05, 0.2 };
+	size_t tries = 0, wrong = 0;
+
+	for (size_t i = 0; i < 2 * ARRAY_LEN(jitters) * ARRAY_LEN(hiccups); i++) {
+		struct made_job job = { .jitter = jitters[i / 2 % ARRAY_LEN(jitters)],
+					.hiccups = hiccups[i / 2 / ARRAY_LEN(jitters)] };
+		double step = i % 2 ? 150 : 33;
+
+		add_calls(&job, 1, step - 3, 1 << 18);
+		add_calls(&job, 3, 1, 1 << 18);
+		for (uint64_t seed = 1; seed <= SEEDS; seed++, tries++)
+			wrong += find_step(&job, SECONDS, seed) > 1.5 * step;
+		vec_free(&job.step);
+	}
+	assert_in_range(wrong, 0, tries / 500);
+}
+
 static void two_steps_are_too_few(UNUSED void **unused)
 {
 	struct made_job job = data_parallel((struct made_job){ 0 });
@@ -215,6 +238,7 @@ int main(void)
 		cmocka_unit_test(long_steps_outlast_the_thinning_of_the_log),
 		cmocka_unit_test(a_graph_of_many_even_layers_is_one_step),
 		cmocka_unit_test(calls_at_random_have_no_period),
+		cmocka_unit_test(noise_hardly_ever_makes_a_longer_step),
 		cmocka_unit_test(two_steps_are_too_few),
 	};
 

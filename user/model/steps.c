@@ -16,7 +16,10 @@ static uint64_t smooth_median(const uint64_t *sorted, size_t count, uint64_t res
 			near++;
 		}
 	}
-	return near > 1 ? sum / near : sorted[(count - 1) / 2] / 2 + middle / 2;
+
+	uint64_t lower = sorted[(count - 1) / 2];
+
+	return near > 1 ? sum / near : ((double)lower + middle) / 2;
 }
 
 struct step_statistics step_statistics_of(const struct step_series *series)

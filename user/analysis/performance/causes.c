@@ -271,7 +271,7 @@ static enum late_cause find_cause(const struct finding *finding, const struct ra
 			      own->unlaunched_ns + own->queued_ns;
 	double unlaunched = tells_launches ? more_absent(own, peers, false) : 0;
 	double queued = tells_launches ? more_absent(own, peers, true) : 0;
-	bool has_place = excess.share >= EXPLAINS * loss;
+	bool has_place = excess.place && excess.share >= EXPLAINS * loss;
 
 	if (finding->straggler.by_calls)
 		return LATE_CPU;
@@ -324,7 +324,7 @@ static void explain_rank(const struct performance *performance, const struct tra
 		       "Compare its GPU's clocks, temperature and power with its peers', and the work that each is given.");
 		return;
 	}
-	if (excess.share >= IS_NO_CAUSE * evidence->share &&
+	if (excess.place && excess.share >= IS_NO_CAUSE * evidence->share &&
 	    excess.place->gpu_wait != GPU_WAIT_YES) {
 		evidence->place = excess.place;
 		evidence->place_share = excess.share;
@@ -338,7 +338,7 @@ static void explain_rank(const struct performance *performance, const struct tra
 			      finding->kind == FINDING_PAUSE ? "was" : "is",
 			      place_phrase(finding, excess).text)
 			       .text,
-		       advice_on_place(excess.place));
+		       advice_on_place(evidence->place));
 	} else if (evidence->place) {
 		reword(finding,
 		       phrase(" Its CPU is late or waits for its GPU: %s.",
@@ -365,7 +365,8 @@ static void single_out(const struct performance *performance, const struct peer_
 	vec_for_each (who, &finding->candidates.listed) {
 		const struct profile *profile = profile_of(performance, who);
 		struct excess excess = excess_of(profile, peers, finding);
-		bool stands_out = excess.share >= IS_NO_CAUSE * finding->straggler.share &&
+		bool stands_out = excess.place &&
+				  excess.share >= IS_NO_CAUSE * finding->straggler.share &&
 				  excess.place->gpu_wait != GPU_WAIT_YES;
 
 		if (!profile ||

@@ -13,7 +13,7 @@ static const double MIN_SLOWNESS = 1.5, MIN_SHARE = 0.03;
  * Links that share an adapter, as in a tree, differ more: samples give their shares only roughly,
  * and TCP's confirmations queue behind what the receiver sends.
  */
-static const double MIN_SLOWNESS_SHARED = 1.7;
+static const double MIN_SLOWNESS_SHARED = 1.75, MIN_SHARING = 1.1;
 /* A link that holds a collective up is busy for much of its transfer. */
 static const double MIN_OF_TRANSFER = 0.3;
 /* Links whose pieces differ in size by this factor are not alike: small ones wait on latency. */
@@ -269,7 +269,7 @@ static bool is_slow(const struct peer_links *peers, const struct judged_link *li
 	/* Among many links, chance alone takes some far from the rest. */
 	double deviations = 2.5 + sqrt(log(all_links));
 	double transfer = sender->p2p || !link->comm->is_told ? 0 : link->comm->transfer;
-	bool is_shared = sharing_of(sender) > SHARING_LEVELS[0];
+	bool is_shared = sharing_of(sender) > MIN_SHARING;
 
 	return link->slowness >= (is_shared ? MIN_SLOWNESS_SHARED : MIN_SLOWNESS) &&
 	       link->share >= MIN_SHARE &&

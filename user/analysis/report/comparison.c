@@ -235,7 +235,7 @@ static struct run_change *unseen_calls(const struct accounting *books, const cla
 		vec_for_each (pair, pairs) {
 			const struct comm_class *class = pair->after ?: pair->before;
 
-			if (!class->inside &&
+			if (class && !class->inside &&
 			    !strcmp(comm_class_phrase(class).text, change->subject))
 				return change;
 		}

@@ -6,12 +6,14 @@
 #include "analysis/steps/streams.h"
 #include <math.h>
 
-enum { MAX_RESTS = 2048, MAX_CANDIDATES = 64 };
+enum { MAX_RESTS = 2048, MAX_CANDIDATES = 64, MAX_STARTS = 8 };
 
 /* Of the rests' time, so much may fail to come again. */
 static const double MAX_MISMATCH = 0.3;
 /* A longer period is better only if it leaves this much less of it. */
 static const double LEAST_GAIN = 0.02;
+/* On a noisy machine all periods miss about as much, and one of many passes by luck. */
+static const double LEAST_LEAD = 1.5;
 /* In sample periods: the shortest rest that tells anything, and by how much two may differ. */
 static const double LEAST_REST = 2.7, ROUNDING = 1.4;
 /* Rests that take less of the time than this are chance. */
@@ -81,7 +83,7 @@ static double usual_long_rest(const rest_list *rests)
 	while (at + 3 < sorted.len && (below += sorted.items[at].ns) < all / 2)
 		at++;
 
-	double usual = sorted.items[at].ns;
+	double usual = at < sorted.len ? sorted.items[at].ns : 0;
 	vec_free(&sorted);
 	return usual;
 }
@@ -110,26 +112,46 @@ static struct candidate_period try_period(const struct rest_search *search, uint
 	return tried;
 }
 
-/* The distances from one usual rest to those like it that follow. */
+static int compare_distances(const void *a, const void *b)
+{
+	return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
+}
+
+/*
+ * The shortest distances from a usual rest to those like it that follow. Noise can hide any one of
+ * those, so they are taken from several starts.
+ */
 static size_t list_candidates(const struct rest_search *search, uint64_t unit, uint64_t span,
 			      struct candidate_period *candidates)
 {
 	const rest_list *rests = &search->rests;
-	const struct rest *first = NULL;
-	size_t count = 0;
+	uint64_t starts[MAX_STARTS];
+	VEC(uint64_t) distances = { 0 };
+	size_t usual = 0, count = 0;
 
 	/* A job's first steps are irregular. */
-	for (size_t i = rests->len / 4; i < rests->len && count < MAX_CANDIDATES; i++) {
+	for (size_t i = rests->len / 4;
+	     i < rests->len && distances.len < (size_t)MAX_STARTS * MAX_CANDIDATES; i++) {
 		const struct rest *rest = &rests->items[i];
 
 		if (rest->ns < search->usual_ns / 2)
 			continue;
-		first = first ?: rest;
+		for (size_t start = 0; start < MIN(usual, MAX_STARTS); start++) {
+			uint64_t length = rest->count - starts[start];
 
-		uint64_t length = rest->count - first->count;
-		if (length && length % unit == 0 && length * MIN_STEPS <= span)
-			candidates[count++] = try_period(search, length);
+			if (length % unit == 0 && length * MIN_STEPS <= span)
+				*vec_push(&distances) = length;
+		}
+		if (usual < MAX_STARTS)
+			starts[usual++] = rest->count;
 	}
+	vec_sort(&distances, compare_distances);
+	vec_for_each (length, &distances) {
+		if (*length && count < MAX_CANDIDATES &&
+		    (!count || *length > candidates[count - 1].length))
+			candidates[count++] = try_period(search, *length);
+	}
+	vec_free(&distances);
 	return count;
 }
 
@@ -157,7 +179,7 @@ static bool is_better(const struct candidate_period *longer, const struct candid
 
 	return 2 * longer->mismatch + LEAST_GAIN < shorter->mismatch &&
 	       2 * longer->misses < shorter->misses &&
-	       shorter->misses - longer->misses >= MAX(MIN_STEPS + 1, rounds);
+	       shorter->misses - longer->misses >= MAX(2 * MIN_STEPS, rounds);
 }
 
 /* By the rests in which the count was seen to stand for over `least_ns`. */
@@ -168,6 +190,8 @@ static struct period search_rests(const struct stream *stream, uint64_t unit, do
 	uint64_t span =
 		stream->ticks.items[stream->ticks.len - 1].count - stream->ticks.items->count;
 
+	double least = INFINITY; /* the mismatch of any shorter period */
+
 	search.rests = list_rests(stream, MAX(least_ns, STILL_PERIODS * search.period_ns));
 
 	size_t count = has_telling_rests(&search, stream)
@@ -175,8 +199,9 @@ static struct period search_rests(const struct stream *stream, uint64_t unit, do
 			       : 0;
 	for (struct candidate_period *each = candidates; each < candidates + count; each++) {
 		if (chosen ? is_better(each, chosen, &search.rests)
-			   : each->mismatch <= MAX_MISMATCH)
+			   : each->mismatch <= MIN(MAX_MISMATCH, least / LEAST_LEAD))
 			chosen = each;
+		least = MIN(least, each->mismatch);
 		inner = inner ?: chosen;
 	}
 	vec_free(&search.rests);

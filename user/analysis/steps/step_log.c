@@ -90,9 +90,11 @@ void step_log_count(struct step_log *log, uint64_t comm, unsigned source, uint64
 	stream = stream ?: count ? add_stream(log, comm, source, time_ns) : NULL;
 	if (!stream)
 		return;
-	if (stream->ticks.len && count < stream->ticks.items[stream->ticks.len - 1].count)
+
+	uint64_t last = stream->ticks.len ? stream->ticks.items[stream->ticks.len - 1].count : 0;
+	if (count < last)
 		empty_stream(stream);
-	if (!stream->ticks.len || count > stream->ticks.items[stream->ticks.len - 1].count) {
+	if (!stream->ticks.len || count > last) {
 		uint32_t us = stream->ticks.len
 				      ? MIN((time_ns - stream->sampled_ns) / NS_PER_US, INT32_MAX)
 				      : 0;
@@ -151,9 +153,14 @@ uint64_t stream_sample_period(const struct stream *stream, double share)
 	double periods[63];
 	size_t count = MIN(stream->ticks.len - 1, ARRAY_LEN(periods));
 
-	for (size_t i = 0; i < count; i++)
-		periods[i] = stream->ticks.items[1 + i * (stream->ticks.len - 1) / count].period_us;
-	return count ? select_value(periods, count, share * count) * NS_PER_US : 0;
+	if (!count)
+		return 0;
+	for (size_t i = 0; i < count; i++) {
+		size_t at = 1 + i * (stream->ticks.len - 1) / count;
+
+		periods[i] = stream->ticks.items[at].period_us;
+	}
+	return select_value(periods, count, share * count) * NS_PER_US;
 }
 
 static struct step_series time_steps(const struct stream *stream, uint64_t length, uint32_t stride,
@@ -307,6 +314,25 @@ static void spread_scalars(const struct step_log *log, struct step_candidate *ca
 	}
 }
 
+/* Those operations also repeat with each log, which only the calls can tell from a step. */
+static size_t drop_logs(const struct step_log *log, struct step_candidate *candidates, size_t count)
+{
+	for (size_t i = count; i--;) {
+		const struct stream *own = &log->streams.items[candidates[i].stream];
+		bool is_log = false;
+
+		for (const struct step_candidate *each = candidates; each < candidates + count;
+		     each++)
+			is_log |= log->streams.items[each->stream].comm == own->comm &&
+				  each->period.group &&
+				  candidates[i].steps.mean_ns >=
+					  (each->period.group - 0.5) * each->steps.mean_ns;
+		if (is_log && own->source == STREAM_COMPLETED)
+			candidates[i] = candidates[--count];
+	}
+	return count;
+}
+
 /* The GPU's own progress is the better clock, unless it is the less steady. */
 static double unsteadiness(const struct step_log *log, const struct step_candidate *candidate)
 {
@@ -325,6 +351,7 @@ void step_log_search(struct step_log *log, uint64_t now)
 	vec_for_each (stream, &log->streams)
 		count += find_candidate(log, stream, &candidates[count]);
 	spread_scalars(log, candidates, count);
+	count = drop_logs(log, candidates, count);
 
 	double step_ns = longest_step(candidates, count);
 	for (struct step_candidate *each = candidates; each < candidates + count; each++) {

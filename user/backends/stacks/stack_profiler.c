@@ -119,8 +119,9 @@ static struct profile_place *keep_place(struct profile *profile, struct profile_
 	if (profile->places.len < MAX_PLACES) {
 		place = vec_push(&profile->places);
 	} else {
+		place = profile->places.items;
 		vec_for_each (each, &profile->places)
-			place = !place || each->ns < place->ns ? each : place;
+			place = each->ns < place->ns ? each : place;
 		thread_stack_free(&place->thread);
 	}
 	*place = *seen;
