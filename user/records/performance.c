@@ -27,10 +27,10 @@ static const uint64_t MIN_PLACE_STAY_NS = 200 * NS_PER_MS;
 	X(bytes, 1)                                                                        \
 	X(backlogged_ns, NS_PER_US)                                                        \
 	X(backlog_bytes, 1)                                                                \
-	X(unready_ns, NS_PER_US) X(retransmits, 1) X(port_errors, 1) X(port_congestion, 1) \
-		X(hardware.port_mbps, 1) X(hardware.adapter_lanes, 1)                      \
-			X(hardware.adapter_max_lanes, 1) X(hardware.gpu_lanes, 1)          \
-				X(hardware.gpu_max_lanes, 1)
+	X(unready_ns, NS_PER_US)                                                           \
+	X(retransmits, 1) X(port_errors, 1) X(port_congestion, 1) X(hardware.port_mbps, 1) \
+		X(hardware.adapter_lanes, 1) X(hardware.adapter_max_lanes, 1)              \
+			X(hardware.gpu_lanes, 1) X(hardware.gpu_max_lanes, 1)
 enum { MAX_LINK_NUMBERS = 32 };
 
 /* The places in a row of "ends", and the bits of its kind. The network is above those. */

@@ -42,7 +42,7 @@ CASES = {
         replace(BASE, late="sleep", late_ms=1300, late_once=0), "cpu", "sleeping", "sleep", "pause"
     ),
     "gc-once": Case(
-        replace(BASE, late="gc", late_ms=400, late_once=0), "cpu", "collecting", None, "pause"
+        replace(BASE, late="gc", late_ms=800, late_once=0), "cpu", "collecting", None, "pause"
     ),
 }
 # After the start of the trace, at this pace.

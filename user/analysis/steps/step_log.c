@@ -50,8 +50,10 @@ static struct stream *add_stream(struct step_log *log, uint64_t comm, unsigned s
 			stream = each;
 	}
 	if (stream) {
-		empty_stream(stream);
+		struct stream former = *stream;
+
 		*stream = (struct stream){ .comm = comm, .source = source };
+		empty_stream(&former);
 	}
 	return stream;
 }
@@ -314,7 +316,7 @@ static void spread_scalars(const struct step_log *log, struct step_candidate *ca
 	}
 }
 
-/* Those operations also repeat with each log, which only the calls can tell from a step. */
+/* Those operations also repeat with every second log, or third, which is no count of batches. */
 static size_t drop_logs(const struct step_log *log, struct step_candidate *candidates, size_t count)
 {
 	for (size_t i = count; i--;) {
@@ -326,7 +328,7 @@ static size_t drop_logs(const struct step_log *log, struct step_candidate *candi
 			is_log |= log->streams.items[each->stream].comm == own->comm &&
 				  each->period.group &&
 				  candidates[i].steps.mean_ns >=
-					  (each->period.group - 0.5) * each->steps.mean_ns;
+					  (2 * each->period.group - 1) * each->steps.mean_ns;
 		if (is_log && own->source == STREAM_COMPLETED)
 			candidates[i] = candidates[--count];
 	}
