@@ -46,7 +46,8 @@ MAY_INCLUDE = {
     "recorder": "base model records proc analysis/hang trace",
     "commands/doctor": "base proc proc/discovery",
     "commands": "base model records proc proc/discovery analysis analysis/board analysis/incidents "
-    "analysis/performance recorder commands/doctor views views/html views/perfetto views/prometheus views/top",
+    "analysis/performance recorder commands/doctor views views/html views/perfetto "
+    "views/prometheus views/top",
     "": "base commands",
 }
 

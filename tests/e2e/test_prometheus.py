@@ -13,7 +13,7 @@ import pytest
 import tool
 from exporter import Exporter, get
 from rig import SOCKET_RING, Job
-from score import links
+from score.speed import links
 from tracing import cgroup
 
 DEPLOY = tool.ROOT / "scripts/deploy"

@@ -2,7 +2,8 @@
 
 import pytest
 import tool
-from score import answers, links
+from score import answers
+from score.speed import links
 from tracing import select, total
 
 SECONDS = 4

@@ -6,7 +6,8 @@ import random
 
 import pytest
 import tool
-from score import answers, baseline, causes, links
+from score import answers
+from score.speed import baseline, causes, links
 from tracing import notes, select, total, totals
 
 FOLDER = tool.ROOT / "tests/fixtures/speed"
@@ -146,3 +147,12 @@ def test_without_the_last_rank_there_is_no_bandwidth():
         (figure,) = totals(merged, name)
         assert figure["value"] is None and "not traced" in figure["reason"]
     assert total(merged, "step.time") and not answers.findings(merged), notes(merged)
+
+
+def test_the_stored_sample_with_steps_links_and_places_opens_whole():
+    merged = report((tool.ROOT / "tests/formats/summary-1-steps.jsonl").read_text())
+    (finding,) = answers.findings(merged)
+    assert finding["culprits"][0]["stack"][0]["function"] == "read_slow_file"
+    assert "/data/shard-0412.bin" in finding["summary"]
+    assert total(merged, "step.time") and len(select(merged, "link_rate")) == 4
+    assert select(merged, "input", damaged_records=0, skipped_lines=0, incomplete_hosts=[])

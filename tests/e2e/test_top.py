@@ -9,7 +9,7 @@ import subprocess
 import pytest
 import tool
 from rig import SOCKET_RING, Job
-from score import links
+from score.speed import links
 from tracing import cgroup
 
 COLOUR = re.compile(r"\x1b\[(?:\d+;)*[349][0-8][;m]")

@@ -1,7 +1,7 @@
 """PyTorch's step against its own clock, and the line at which a rank is late."""
 
 import pytest
-from score import causes, steps
+from score.speed import causes, steps
 from torch_pace import late_line
 
 SECONDS = 4

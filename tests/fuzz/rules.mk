@@ -25,7 +25,12 @@ $(BUILD)/fuzz/seeds/report/%: tests/formats/summary-1.jsonl
 	@mkdir -p $(@D)
 	grep -E '"host":"($(subst -,|,$*))","run"' $< > $@
 
-fuzz-report: $(addprefix $(BUILD)/fuzz/seeds/report/,n1-n2 n2 n3)
+# Twice, as the first half of an input is its baseline.
+$(BUILD)/fuzz/seeds/report/steps: tests/formats/summary-1-steps.jsonl
+	@mkdir -p $(@D)
+	cat $< $< > $@
+
+fuzz-report: $(addprefix $(BUILD)/fuzz/seeds/report/,n1-n2 n2 n3 steps)
 
 $(BUILD)/fuzz/seeds/snapshot/%: tests/formats/%
 	install -D -m 644 $< $@

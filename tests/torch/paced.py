@@ -16,7 +16,7 @@ import torch
 import torch.distributed as dist
 from harness import rank, ranks
 from torch.distributed.device_mesh import init_device_mesh
-from workloads import gpu, upload
+from workloads import upload
 
 steps = []  # each is when it ended and how long its timed call took, in seconds
 shard_lock = threading.Lock()

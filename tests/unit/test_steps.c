@@ -17,9 +17,10 @@ struct made_job {
 	unsigned log_every; /* steps between calls that reduce a scalar */
 	unsigned pause_every;
 	double pause;
-	double hiccups;	 /* the share of the calls that come up to twice as late */
-	bool is_graph;	 /* so there are no calls to see */
-	double coverage; /* of windows of a quarter of a second; 0 for all the time */
+	double hiccups;	  /* the share of the calls that come up to twice as late */
+	bool is_punctual; /* the samples come exactly every 5 ms */
+	bool is_graph;	  /* so there are no calls to see */
+	double coverage;  /* of windows of a quarter of a second; 0 for all the time */
 };
 
 static uint64_t state;
@@ -49,7 +50,8 @@ static void play_call(struct player *player, struct made_call call)
 	player->now += call.after * (1 + job->jitter * (2 * chance() - 1));
 	if (job->hiccups && chance() < job->hiccups)
 		player->now += call.after * chance();
-	for (; player->next_sample < player->now; player->next_sample += 4 + 2 * chance()) {
+	for (; player->next_sample < player->now;
+	     player->next_sample += job->is_punctual ? 5 : 4 + 2 * chance()) {
 		uint64_t time_ns = NS_PER_SEC + player->next_sample * NS_PER_MS;
 
 		step_log_count(&player->log, COMM, STREAM_COMPLETED, 100 + player->calls, time_ns);
@@ -220,6 +222,21 @@ static void noise_hardly_ever_makes_a_longer_step(UNUSED void **unused)
 	assert_in_range(wrong, 0, tries / 500);
 }
 
+static void the_beat_of_steps_and_samples_is_no_step(UNUSED void **unused)
+{
+	for (int i = 0; i < 600; i++) {
+		struct made_job job = { .jitter = 0.01 * (i % 7),
+					.hiccups = i % 3 ? 0 : 0.02,
+					.is_punctual = true,
+					.is_graph = i % 2 };
+		double gap = 6 + 0.07 * i;
+
+		add_calls(&job, 1, gap, 1 << 18);
+		assert_true(find_step(&job, SECONDS, i) < 1.05 * gap);
+		vec_free(&job.step);
+	}
+}
+
 static void two_steps_are_too_few(UNUSED void **unused)
 {
 	struct made_job job = data_parallel((struct made_job){ 0 });
@@ -239,6 +256,7 @@ int main(void)
 		cmocka_unit_test(a_graph_of_many_even_layers_is_one_step),
 		cmocka_unit_test(calls_at_random_have_no_period),
 		cmocka_unit_test(noise_hardly_ever_makes_a_longer_step),
+		cmocka_unit_test(the_beat_of_steps_and_samples_is_no_step),
 		cmocka_unit_test(two_steps_are_too_few),
 	};
 

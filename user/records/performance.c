@@ -17,20 +17,27 @@ enum {
 static const double MIN_PLACE_SHARE = 0.02;
 static const uint64_t MIN_PLACE_STAY_NS = 200 * NS_PER_MS;
 
-/* The order of a link's packed numbers, each after `at`. Only ever append. Times are in us. */
-#define LINK_NUMBERS(X)                                                                    \
-	X(samples, 1)                                                                      \
-	X(sampled_ns, NS_PER_US)                                                           \
-	X(busy_ns, NS_PER_US)                                                              \
-	X(busy_alone_ns, NS_PER_US)                                                        \
-	X(fifo_steps, 1)                                                                   \
-	X(bytes, 1)                                                                        \
-	X(backlogged_ns, NS_PER_US)                                                        \
-	X(backlog_bytes, 1)                                                                \
-	X(unready_ns, NS_PER_US)                                                           \
-	X(retransmits, 1) X(port_errors, 1) X(port_congestion, 1) X(hardware.port_mbps, 1) \
-		X(hardware.adapter_lanes, 1) X(hardware.adapter_max_lanes, 1)              \
-			X(hardware.gpu_lanes, 1) X(hardware.gpu_max_lanes, 1)
+/* The order of a link's packed numbers, with their units. Only ever append. */
+/* clang-format off */
+#define LINK_NUMBERS(X) \
+	X(samples, 1) \
+	X(sampled_ns, NS_PER_US) \
+	X(busy_ns, NS_PER_US) \
+	X(busy_alone_ns, NS_PER_US) \
+	X(fifo_steps, 1) \
+	X(bytes, 1) \
+	X(backlogged_ns, NS_PER_US) \
+	X(backlog_bytes, 1) \
+	X(unready_ns, NS_PER_US) \
+	X(retransmits, 1) \
+	X(port_errors, 1) \
+	X(port_congestion, 1) \
+	X(hardware.port_mbps, 1) \
+	X(hardware.adapter_lanes, 1) \
+	X(hardware.adapter_max_lanes, 1) \
+	X(hardware.gpu_lanes, 1) \
+	X(hardware.gpu_max_lanes, 1)
+/* clang-format on */
 enum { MAX_LINK_NUMBERS = 32 };
 
 /* The places in a row of "ends", and the bits of its kind. The network is above those. */

@@ -35,7 +35,7 @@ CASES = {
     "larger-calls": Case("coll.bytes", dict(size=3 << 20)),
     "more-calls": Case(
         "coll.calls",
-        dict(comms=["world", "second"], one_stream=True, compute_us=67_000, size=3 << 19),
+        dict(comms=["world", "reversed"], one_stream=True, compute_us=67_000, size=3 << 19),
     ),
     "algorithm": Case("algorithm", dict(algo="Tree")),
     "all-links": Case("step.transfer", dict(link_mbps=270)),

@@ -1,4 +1,4 @@
-"""Slows one link to half its peers' rate, with `tc` or on the rig's InfiniBand, or leaves all even."""
+"""Slows one link to half its peers' rate, with `tc` or on the rig's InfiniBand; or none."""
 
 import contextlib
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ RDMA: dict[str, Any] = dict(
 )
 RDMA_RING = RDMA | dict(ranks=4, gpus=1, nics=1)
 RDMA_NODES = RDMA | dict(ranks=6, gpus=2, nics=2, channels=2)
-TREE = dict(algo="Tree", size=1 << 20)
+TREE: dict[str, Any] = dict(algo="Tree", size=1 << 20)
 ALL_TO_ALL = dict(ops="AlltoAll")
 
 
@@ -128,7 +128,7 @@ def running(case: Case) -> Iterator[rig.Job]:
 
 
 def grade(case: Case, merged: list[Record]) -> tuple[str, str]:
-    """Each finding must have the slowed node among its hosts, and no other finding may be made up."""
+    """Each slow link must have the slowed node among its hosts, and nothing may be made up."""
     found = answers.findings(merged)
     said = " | ".join(finding["summary"] for finding in found)
     slow = [finding for finding in found if finding["verdict"] == "slow-link"]

@@ -1,4 +1,4 @@
-"""Runs the sets on slow jobs, one job at a time, since they measure times. Each gives its failures."""
+"""Runs the sets on slow jobs, one job at a time, as they measure times. Each counts failures."""
 
 import re
 from collections import Counter

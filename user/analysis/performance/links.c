@@ -174,8 +174,12 @@ static double work_of(const struct peer_links *peers, const struct judged_link *
 static double usual_cost(const struct peer_links *peers, double *costs, double most_sharing,
 			 bool alone)
 {
-	size_t count = 0;
+	size_t count = 0, doubtful = 0;
 
+	for (size_t i = 0; i < peers->count; i++)
+		doubtful += peers->links[i].sure_ns < peers->links[i].busy_ns / 2;
+
+	bool has_few_doubts = 4 * doubtful <= peers->count;
 	for (const struct judged_link *link = peers->links; link < peers->links + peers->count;
 	     link++) {
 		double sharing = sharing_of(link->sender), period = MAX(period_of(link->sender), 1);
@@ -185,7 +189,9 @@ static double usual_cost(const struct peer_links *peers, double *costs, double m
 				      MAX(0, 1 - link->busy_ns / link->sender->sampled_ns)) /
 					 2;
 
-		if (sharing <= most_sharing)
+		/* One that mostly waits for a late receiver says nothing of the usual rate. */
+		if (sharing <= most_sharing &&
+		    (link->sure_ns >= link->busy_ns / 2 || !has_few_doubts))
 			costs[count++] = (link->busy_ns + luck_ns) / (alone ? sharing : 1) /
 					 work_of(peers, link);
 	}

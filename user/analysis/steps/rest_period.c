@@ -101,7 +101,7 @@ static struct candidate_period try_period(const struct rest_search *search, uint
 
 		double own = MIN(rest->ns, most_ns);
 		double again = later->count == rest->count + length ? MIN(later->ns, most_ns)
-								    : search->period_ns;
+								    : 2 * search->period_ns;
 		double difference = fabs(own - again) - ROUNDING * search->period_ns;
 
 		all += own;
@@ -170,6 +170,24 @@ static bool has_telling_rests(struct rest_search *search, const struct stream *s
 		resting_ns >= LEAST_RESTING * (last->time_ns - first->time_ns));
 }
 
+/*
+ * Equal rests are seen as longer or shorter in the rhythm in which steps and samples beat. If only
+ * the longer ones are listed, that rhythm would pass for a period.
+ */
+static bool lists_only_longer(const struct rest_search *search, const struct stream *stream,
+			      double least_ns)
+{
+	double rounding_ns = ROUNDING * search->period_ns;
+
+	if (search->usual_ns - search->period_ns > least_ns + rounding_ns)
+		return false;
+
+	rest_list more = list_rests(stream, MAX(least_ns - rounding_ns, search->period_ns / 2));
+	bool has_more = 4 * more.len > 5 * search->rests.len;
+	vec_free(&more);
+	return has_more;
+}
+
 /* A longer period must mend a miss in nearly each of its rounds. Chance mends one or two. */
 static bool is_better(const struct candidate_period *longer, const struct candidate_period *shorter,
 		      const rest_list *rests)
@@ -192,11 +210,13 @@ static struct period search_rests(const struct stream *stream, uint64_t unit, do
 
 	double least = INFINITY; /* the mismatch of any shorter period */
 
-	search.rests = list_rests(stream, MAX(least_ns, STILL_PERIODS * search.period_ns));
+	least_ns = MAX(least_ns, STILL_PERIODS * search.period_ns);
+	search.rests = list_rests(stream, least_ns);
 
-	size_t count = has_telling_rests(&search, stream)
-			       ? list_candidates(&search, unit, span, candidates)
-			       : 0;
+	size_t count =
+		has_telling_rests(&search, stream) && !lists_only_longer(&search, stream, least_ns)
+			? list_candidates(&search, unit, span, candidates)
+			: 0;
 	for (struct candidate_period *each = candidates; each < candidates + count; each++) {
 		if (chosen ? is_better(each, chosen, &search.rests)
 			   : each->mismatch <= MIN(MAX_MISMATCH, least / LEAST_LEAD))
