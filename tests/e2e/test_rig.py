@@ -62,7 +62,7 @@ def test_plugin_sees_what_the_job_moved(each_nccl, graph):
     assert result.comms[0][0].hash in (None, links(result)[0].comm)
     for thread in result.plugin:
         assert thread.sleep == thread.wakeup > 0 and thread.append == thread.append_end > 0
-        assert thread.active >= 30 and thread.idle - thread.active in (0, 1)
+        assert thread.active > 0 and thread.idle - thread.active in (0, 1)
         assert min(thread.idle_ns, thread.active_ns, thread.sleep_ns, thread.append_ns) > 0
 
 

@@ -42,7 +42,7 @@ def test_attach_finds_it_among_the_ranks_of_one_host(root):
     assert words.count("finding: A slow link: from rank 2 ") == 1
     assert "A straggler" not in words
     assert words.index("finding:") < words.index("step.time")
-    assert words.count("link.rate") == 1 + job.ranks
+    assert words.count("link.rate") == 1 + len(job.pids)
 
 
 def test_a_straggler_makes_no_slow_link_and_takes_nothing_from_the_bandwidth(root):

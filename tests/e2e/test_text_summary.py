@@ -67,6 +67,7 @@ def test_a_job_without_network_work_says_so_in_one_line():
         if record.get("kind") == "proxy":
             record["seen"] = record["seen"][:2] + [0] * (sleep - 2) + [record["seen"][lifetime]]
     text = report(records)
-    assert list(counters(text)) == ["proxy.sleep", "coll.calls"] and "no network work" in text
+    assert list(counters(text)) == ["step.time", "proxy.sleep", "coll.calls"]
+    assert "no network work" in text
     assert "proxy.active" not in text  # nor in the table across ranks
     assert len(counters(report(records, "-e", "proxy.*"))) == 15

@@ -88,7 +88,7 @@ def test_both_ends_of_a_slow_link_are_marked(nccl, terminal):
         terminal.start("-p", job.pid)
         screen = terminal.wait("SLOW-LINK")
     assert [row[-1] == "SLOW-LINK" for row in table(screen)] == [False, False, True, True]
-    assert re.search(r"^ ! A slow link: .*rank 2 .*rank 3", screen, re.M), screen
+    assert re.search(r"^ ! A slow link: rank 2 .* to 3 on mlx5_0", screen, re.M), screen
 
 
 def test_sorting_detail_help_and_resizing(nccl, terminal):

@@ -88,6 +88,7 @@ static void add_growth(struct series_table *table, struct series_group *group, s
 	sum->who = growth.who;
 	sum->who.comm = group->rule->no_comm ? 0 : growth.who.comm;
 	sum->who.group = NULL; /* it is the reading's, which a series outlives */
+	memcpy(sum->tags, growth.tags, sizeof(sum->tags)); /* right for those that are its labels */
 	sum->job = growth.job;
 	sum->library = growth.library;
 	sum->comm_size = growth.comm_size;
