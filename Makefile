@@ -14,12 +14,13 @@ CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Werror
 C_FLAGS = -std=gnu11 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' -Iuser -I. -isystem $(BUILD)/gen \
 	$(WARNINGS) -pthread $(CPPFLAGS)
+CXX_FLAGS = -std=c++17 -DNDEBUG -Iuser $(WARNINGS) $(CPPFLAGS)
 BPF_FLAGS = -target bpf -mcpu=v3 -O2 -g $(WARNINGS) -I. -Iuser -Ivmlinux/$(ARCH) -Ivmlinux
 LIBS := -lbpf -ldw -lelf -lz -liberty -lcapstone -lyaml -levent_extra -levent_core \
-	-lyajl_s -lprotobuf-c -lunistring -lncursesw -ltinfo -lm -pthread
+	-lyajl_s -l:libboost_json.a -lstdc++ -lprotobuf-c -lunistring -lncursesw -ltinfo -lm -pthread
 
-SOURCES := $(sort $(shell find user -mindepth 2 -name '*.c'))
-OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
+SOURCES := $(sort $(shell find user -mindepth 2 -name '*.c' -o -name '*.cc'))
+OBJECTS := $(patsubst %,$(BUILD)/%.o,$(basename $(SOURCES)))
 GENERATED := $(patsubst bpf/%.bpf.c,$(BUILD)/gen/%.skel.h,$(wildcard bpf/*.bpf.c))
 # The product without main(), for tests, fuzzers and tools.
 CORE := $(BUILD)/libncclbpf.a
@@ -38,6 +39,10 @@ $(CORE): $(OBJECTS)
 $(BUILD)/%.o: %.c | $(GENERATED)
 	@mkdir -p $(@D)
 	$(CC) $(C_FLAGS) $(CFLAGS) -MD -MP -c -o $@ $<
+
+$(BUILD)/user/%.o: user/%.cc
+	@mkdir -p $(@D)
+	$(CC) $(CXX_FLAGS) $(CFLAGS) -MD -MP -c -o $@ $<
 
 $(BUILD)/gen/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h user/model/probed.h vmlinux/*.h vmlinux/*/*.h)
 	@mkdir -p $(@D)

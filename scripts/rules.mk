@@ -32,7 +32,12 @@ $(BUILD)/tidy/%.c: %.c .clang-tidy | $(GENERATED)
 	clang-tidy --quiet $< -- $(if $(filter %.bpf.c,$<),$(BPF_FLAGS),$(C_FLAGS) $(TIDY_FLAGS))
 	@touch $@
 
-tidy: $(addprefix $(BUILD)/tidy/,$(filter %.c,$(C_FILES)))
+$(BUILD)/tidy/user/%.cc: user/%.cc .clang-tidy
+	@mkdir -p $(@D)
+	clang-tidy --quiet $< -- $(CXX_FLAGS)
+	@touch $@
+
+tidy: $(addprefix $(BUILD)/tidy/,$(filter %.c user/%.cc,$(C_FILES)))
 
 HEADERS := $(sort $(filter user/%.h,$(ALL_FILES)))
 

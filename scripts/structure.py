@@ -160,7 +160,7 @@ def violations(root: Path) -> list[str]:
     sources = [
         Source(str(path.relative_to(user)), path.read_text())
         for path in sorted(user.rglob("*"))
-        if path.suffix in (".c", ".h", ".inc")
+        if path.suffix in (".c", ".cc", ".h", ".inc")
     ]
     words = [line for source in sources for line in check_words(source)]
     return [*check_layers(sources, root.resolve()), *words, *check_tags(sources)]

@@ -86,7 +86,7 @@ def sysroot(arch: str) -> Path:
     """The libraries of the build, and what the VM test runs beside them."""
     build = (ROOT / "scripts/packages.txt").read_text().partition("[test]")[0].split()
     libraries = [name for name in build if name.endswith("-dev")]
-    return unpack([*libraries, "libstdc++6", "busybox-static"], arch)
+    return unpack([*libraries, "libstdc++-12-dev", "busybox-static"], arch)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ CROSS_MAKE = root=$$(python3 scripts/release/debian.py sysroot arm64) && \
 	$(MAKE) BUILD=$(BUILD)/aarch64 CC="aarch64-linux-gnu-gcc --sysroot=$$root" \
 	AR=aarch64-linux-gnu-ar
 
-static-aarch64: ## cross-build build/aarch64/static/ncclbpf (needs gcc-aarch64-linux-gnu)
+static-aarch64: ## cross-build build/aarch64/static/ncclbpf (needs g++-aarch64-linux-gnu)
 	+$(CROSS_MAKE) static
 
 $(MAN_PAGE): $(BUILD)/ncclbpf scripts/release/manual.py scripts/release/ncclbpf.1.in

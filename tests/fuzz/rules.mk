@@ -7,7 +7,11 @@ $(BUILD)/fuzz/%.o: %.c | $(GENERATED)
 	@mkdir -p $(@D)
 	$(CLANG) $(C_FLAGS) $(FUZZ_FLAGS) -fsanitize=fuzzer-no-link -MD -MP -c -o $@ $<
 
-$(BUILD)/fuzz/core.a: $(SOURCES:%.c=$(BUILD)/fuzz/%.o)
+$(BUILD)/fuzz/user/%.o: user/%.cc
+	@mkdir -p $(@D)
+	$(CLANG) $(CXX_FLAGS) $(FUZZ_FLAGS) -fsanitize=fuzzer-no-link -MD -MP -c -o $@ $<
+
+$(BUILD)/fuzz/core.a: $(OBJECTS:$(BUILD)/%=$(BUILD)/fuzz/%)
 	rm -f $@ && $(AR) rcs $@ $^
 
 $(BUILD)/fuzz/fuzz_%: $(BUILD)/fuzz/tests/fuzz/fuzz_%.o $(BUILD)/fuzz/core.a

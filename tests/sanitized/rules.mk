@@ -4,7 +4,8 @@ TEST_PROGRAMS += $(BUILD)/asan/ncclbpf $(BUILD)/tsan/ncclbpf
 TSAN_FLAGS := -O1 -g -fsanitize=thread -DCHECK_BLOCKING
 
 # ASan and UBSan, from the fuzzers' objects.
-$(BUILD)/asan/ncclbpf: $(patsubst %.c,$(BUILD)/fuzz/%.o,user/main.c tests/sanitized/asan_fork.c $(SOURCES))
+$(BUILD)/asan/ncclbpf: $(addprefix $(BUILD)/fuzz/,user/main.o tests/sanitized/asan_fork.o) \
+		$(OBJECTS:$(BUILD)/%=$(BUILD)/fuzz/%)
 	@mkdir -p $(@D)
 	$(CLANG) $(FUZZ_FLAGS) -o $@ $^ $(LIBS)
 
@@ -12,5 +13,9 @@ $(BUILD)/tsan/%.o: %.c | $(GENERATED)
 	@mkdir -p $(@D)
 	$(CLANG) $(C_FLAGS) $(TSAN_FLAGS) -MD -MP -c -o $@ $<
 
-$(BUILD)/tsan/ncclbpf: $(patsubst %.c,$(BUILD)/tsan/%.o,user/main.c $(SOURCES))
+$(BUILD)/tsan/user/%.o: user/%.cc
+	@mkdir -p $(@D)
+	$(CLANG) $(CXX_FLAGS) $(TSAN_FLAGS) -MD -MP -c -o $@ $<
+
+$(BUILD)/tsan/ncclbpf: $(BUILD)/tsan/user/main.o $(OBJECTS:$(BUILD)/%=$(BUILD)/tsan/%)
 	$(CLANG) $(TSAN_FLAGS) -o $@ $^ $(LIBS)

@@ -17,7 +17,7 @@ enum { ALLOCATION_TRIES = 40, MAX_HOST_NAME = 64 };
 _Thread_local bool blocking_forbidden;
 
 /* Returns when it is time for the next try. It bypasses the log, which needs memory. */
-static void wait_for_memory(int tries)
+void wait_for_memory(int tries)
 {
 	static const char message[] = "ncclbpf: out of memory\n";
 

@@ -18,15 +18,18 @@ __attribute__((constructor)) static void choose_seed(void)
 
 static uint32_t hash_of(const char *key, size_t size)
 {
-	uint64_t hash = seed + size;
+	uint64_t hash = seed + size, word = 0;
+	size_t at = 0;
 
-	for (size_t at = 0; at < size; at += sizeof(hash)) {
-		uint64_t word = 0;
-
-		memcpy(&word, key + at, MIN(sizeof(word), size - at));
+	for (; at + sizeof(word) <= size; at += sizeof(word)) {
+		memcpy(&word, key + at, sizeof(word));
 		hash = scramble(hash ^ word);
 	}
-	return hash;
+	if (at == size)
+		return hash;
+	for (word = 0; at < size; at++)
+		word = word << 8 | (unsigned char)key[at];
+	return scramble(hash ^ word);
 }
 
 /* The link that points to the key's entry, or else the null one that ends its bucket. */
@@ -82,6 +85,12 @@ void **hashmap_slot(struct hashmap *map, const void *key, size_t size)
 		map->len++;
 	}
 	return &(*link)->value;
+}
+
+const void *hashmap_key_of(void *const *slot)
+{
+	return (const char *)slot - offsetof(struct hashmap_entry, value) +
+	       offsetof(struct hashmap_entry, key);
 }
 
 void *hashmap_remove(struct hashmap *map, const void *key, size_t size)

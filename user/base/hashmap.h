@@ -19,6 +19,8 @@ struct hashmap {
 void *hashmap_get(const struct hashmap *map, const void *key, size_t size);
 /* The place of the key's value, which is NULL if the key is new. It stays until it is removed. */
 void **hashmap_slot(struct hashmap *map, const void *key, size_t size);
+/* The map's own copy of the key that has this slot. It is aligned for any number. */
+const void *hashmap_key_of(void *const *slot);
 /* Gives the value that the key had, or NULL. */
 void *hashmap_remove(struct hashmap *map, const void *key, size_t size);
 /* Leaves it empty and ready for use. `free_value`, if given, is called on each value. */

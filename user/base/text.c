@@ -17,6 +17,9 @@ void text_clean_into(char *clean, size_t size, const char *raw)
 {
 	size_t used = 0;
 
+	/* Nearly all text is printable ASCII throughout. */
+	for (; *raw >= ' ' && *raw <= '~' && used + 1 < size; raw++)
+		clean[used++] = *raw;
 	while (*raw) {
 		ucs4_t code;
 		int width = u8_strmbtouc(&code, (const uint8_t *)raw);

@@ -116,10 +116,10 @@ static bool merge(struct merged_run *run, const path_list *paths, const char *jo
 	progress_read();
 	vec_for_each (path, paths)
 		run->all_read &= !input_read(&run->input, *path);
+	fleet_input_finish(&run->input);
 	if (!run->all_read && !run->input.records)
 		return false;
 	progress_wait("merging", 0);
-	fleet_input_finish(&run->input);
 	fleet_finish(&run->fleet, job);
 
 	int error = report_make(&run->report, &run->fleet);

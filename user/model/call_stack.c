@@ -1,4 +1,5 @@
 #include "model/call_stack.h"
+#include "base/pool.h"
 #include <string.h>
 
 void frames_free(frame_list *frames)
@@ -80,11 +81,11 @@ bool call_stack_equal(const struct call_stack *a, const struct call_stack *b)
 
 void thread_stack_free(struct thread_stack *thread)
 {
-	free(thread->name);
+	text_free(thread->name);
 	call_stack_release(thread->python);
 	call_stack_release(thread->native);
-	free(thread->system_call);
-	free(thread->object);
+	text_free(thread->system_call);
+	text_free(thread->object);
 	*thread = (struct thread_stack){ 0 };
 }
 

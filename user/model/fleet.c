@@ -1,21 +1,11 @@
 #include "model/fleet.h"
+#include "base/parallel.h"
 #include "model/job_choice.h"
 #include "model/row_type.h"
+#include "model/shard.h"
 #include "model/shrunk.h"
 #include "model/sleepers.h"
 #include "model/twins.h"
-
-struct run *fleet_run(struct fleet *fleet, uint64_t id)
-{
-	struct run **run = (struct run **)hashmap_slot(&fleet->runs_by_id, KEY(id));
-
-	if (!*run) {
-		*run = *vec_push(&fleet->runs) = xcalloc(1, sizeof(**run));
-		(*run)->kind = fleet->kind;
-		(*run)->id = id;
-	}
-	return *run;
-}
 
 struct seen_process *run_add_process(struct run *run, pid_t pid)
 {
@@ -24,21 +14,6 @@ struct seen_process *run_add_process(struct run *run, pid_t pid)
 	process->run = run;
 	process->state.pid = pid;
 	return process;
-}
-
-struct seen_process *fleet_process(struct fleet *fleet, uint64_t run, pid_t pid)
-{
-	const uint64_t key[] = { run, pid };
-
-	if (fleet->latest && fleet->latest->state.pid == pid && fleet->latest->run->id == run)
-		return fleet->latest;
-
-	void **process = hashmap_slot(&fleet->processes_by_id, KEY(key));
-	if (!*process) {
-		*process = run_add_process(fleet_run(fleet, run), pid);
-		fleet->process_count++;
-	}
-	return fleet->latest = *process;
 }
 
 /* ---- Snapshots ---- */
@@ -297,23 +272,37 @@ void fleet_merge(struct fleet *fleet)
 	drop_twin_ranks(fleet);
 }
 
+struct fleet_choice {
+	const struct fleet *fleet;
+	const char *job;
+	struct hashmap chosen;
+};
+
+static void settle_run(void *context, size_t index)
+{
+	const struct fleet_choice *choice = context;
+	struct run *run = choice->fleet->runs.items[index];
+
+	if (run->kind == RUN_OF_SNAPSHOT)
+		judge_snapshot(run);
+	else
+		tie_rows(run, choice->job, &choice->chosen);
+}
+
 void fleet_finish(struct fleet *fleet, const char *job)
 {
-	struct hashmap chosen = { 0 };
+	struct fleet_choice choice = { fleet, .job = job };
+	struct hashmap *chosen = &choice.chosen;
 	size_t kept = 0;
 
-	hashmap_free(&fleet->processes_by_id, NULL);
-	stack_table_finish(&fleet->stacks);
+	shards_gather(fleet);
 	if (job)
-		choose_job(fleet, job, &chosen);
+		choose_job(fleet, job, chosen);
+	parallel_for(fleet->runs.len, RUNS_FOR_A_THREAD, settle_run, &choice);
 	vec_for_each (each, &fleet->runs) {
 		struct run *run = *each;
 
-		if (fleet->kind == RUN_OF_SNAPSHOT)
-			judge_snapshot(run);
-		else
-			tie_rows(run, job, &chosen);
-		if (run->recording && job && !hashmap_get(&chosen, KEY(run)))
+		if (run->recording && job && !hashmap_get(chosen, KEY(run)))
 			run_free(run);
 		else if (run->recording)
 			*vec_push(&fleet->recorded) = run;
@@ -323,9 +312,9 @@ void fleet_finish(struct fleet *fleet, const char *job)
 	fleet->runs.len = kept;
 	vec_for_each (run, &fleet->runs) {
 		vec_for_each (process, &(*run)->processes)
-			(*process)->superseded |= job && !hashmap_get(&chosen, KEY(*process));
+			(*process)->superseded |= job && !hashmap_get(chosen, KEY(*process));
 	}
-	hashmap_free(&chosen, NULL);
+	hashmap_free(chosen, NULL);
 	fleet_merge(fleet);
 }
 
@@ -350,6 +339,7 @@ void run_free(struct run *run)
 
 void fleet_free(struct fleet *fleet)
 {
+	shards_gather(fleet);
 	vec_for_each (run, &fleet->runs) {
 		run_free(*run);
 	}
@@ -363,9 +353,7 @@ void fleet_free(struct fleet *fleet)
 	vec_free(&fleet->silent_hosts);
 	vec_free(&fleet->runs);
 	vec_free(&fleet->counting_hosts);
-	hashmap_free(&fleet->runs_by_id, NULL);
-	hashmap_free(&fleet->processes_by_id, NULL);
 	hashmap_free(&fleet->libraries, NULL);
-	stack_table_finish(&fleet->stacks);
 	hashmap_free(&fleet->settings, settings_release);
+	shards_free(fleet);
 }

@@ -6,6 +6,7 @@
 #include "model/process_state.h"
 #include "model/reading.h"
 #include "model/stack_table.h"
+#include <stdatomic.h>
 
 enum run_kind { RUN_OF_SNAPSHOT, RUN_OF_TRACE, RUN_KIND_COUNT };
 
@@ -27,6 +28,7 @@ struct seen_process {
 struct run {
 	enum run_kind kind;
 	uint64_t id;
+	uint64_t position; /* in the input, of its first record */
 	char *host;	     /* NULL if every record that names it was lost */
 	bool has_header;     /* its first record came, which has the next three */
 	uint64_t wall_ns;    /* when it ended */
@@ -56,16 +58,21 @@ struct run {
 
 typedef VEC(struct run *) run_list;
 
+enum { FLEET_SHARDS = 64, RUNS_FOR_A_THREAD = 64 };
+
 struct fleet {
 	enum run_kind kind; /* that is wanted; records of the other are only counted */
 	run_list runs;
 	run_list recorded; /* fleet_finish() moves the recorder's here, as they are of many times */
-	struct hashmap runs_by_id, processes_by_id;
-	struct seen_process *latest;	 /* of the last record, which the next is likely to be of */
-	size_t process_count, row_count; /* for the limits on input */
+
+	/* While it is read. The shards' pools last until it is freed. */
+	struct shard *shards;
+	atomic_size_t process_count, row_count; /* for the limits on input */
+	struct stack_set stacks;
+	pthread_mutex_t lock;	    /* guards the next two */
 	struct hashmap libraries;
-	struct stack_table stacks;
 	struct hashmap settings;    /* by id */
+
 	VEC(char *) counting_hosts; /* that printed counters; with repeats */
 	bool has_other_runs;	    /* of the kind that is not wanted */
 	bool has_reports;	    /* the output of `report` itself */
@@ -75,9 +82,6 @@ struct fleet {
 	bool has_ended;		    /* its processes are known to be gone */
 };
 
-/* Each finds it, or adds an empty one. */
-struct run *fleet_run(struct fleet *fleet, uint64_t id);
-struct seen_process *fleet_process(struct fleet *fleet, uint64_t run, pid_t pid);
 struct seen_process *run_add_process(struct run *run, pid_t pid);
 
 /*

@@ -87,6 +87,17 @@ struct nccl_op {
 
 typedef VEC(struct nccl_op) op_list;
 
+/* A connection that has no work, and whose last operation was alike on another channel. */
+struct idle_channel {
+	uint64_t base;
+	uint32_t steps, channel;
+};
+
+struct idle_channels {
+	uint64_t count;
+	struct idle_channel items[];
+};
+
 /* This process's end of one connection. */
 struct link_state {
 	uint64_t comm; /* that the ranks are in: the one that created the proxy */
@@ -94,6 +105,11 @@ struct link_state {
 	enum motion motion;
 	int via;       /* with PXN, the rank whose proxy has it; else, or if not known, NOT_KNOWN */
 	char *peer_ip; /* or NULL; one of the links with a peer is enough to have it */
+	/*
+	 * Most connections of a large job are idle. In a snapshot that was read back, one idle link
+	 * stands for those of its record too. This lists them, or is NULL. It is a pool's.
+	 */
+	const struct idle_channels *also_idle;
 };
 
 struct proxy_state {
@@ -190,6 +206,8 @@ struct process_state {
 	struct process_setup setup;
 };
 
+/* One of those that the link stands for. */
+struct link_state link_on_channel(const struct link_state *link, const struct idle_channel *idle);
 /* The sum of `launched`. */
 uint64_t comm_launched(const struct comm_state *comm);
 /* NULL if nothing is known of that GPU. */

@@ -1,4 +1,5 @@
 #include "model/shrunk.h"
+#include "base/pool.h"
 
 /*
  * A shrink raises the parent's abort flag, waits for its kernels, and clears the flag again. That
@@ -33,7 +34,7 @@ static void drop_from(struct seen_process *process, const struct hashmap *shrunk
 	}
 	vec_for_each (link, &state->links) {
 		if (hashmap_get(shrunk, KEY(link->comm)))
-			free(link->peer_ip);
+			text_free(link->peer_ip);
 		else
 			state->links.items[links++] = *link;
 	}

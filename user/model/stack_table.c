@@ -26,27 +26,22 @@ struct call_stack *stack_table_get(struct stack_table *table, uint64_t run, uint
 	return call_stack_share(find_stored(table, run, id)->stack);
 }
 
-/* Takes the stack over, and gives the table's equal one. */
-static struct call_stack *intern(struct stack_table *table, struct call_stack *stack)
-{
-	struct call_stack **slot =
-		(struct call_stack **)hashmap_slot(&table->shared, KEY(stack->id));
-
-	/* An id can be forged, so a stack that only has another's id gets one that is free. */
-	while (*slot && !call_stack_equal(*slot, stack)) {
-		stack->id = scramble(stack->id + table->shared.len);
-		slot = (struct call_stack **)hashmap_slot(&table->shared, KEY(stack->id));
-	}
-	if (*slot)
-		call_stack_release(stack);
-	else
-		*slot = stack;
-	return *slot;
-}
-
 struct call_stack *stack_table_share(struct stack_table *table, struct call_stack *stack)
 {
-	return call_stack_share(intern(table, stack));
+	struct stack_set *set = table->distinct;
+	struct call_stack **slot;
+
+	pthread_mutex_lock(&set->lock);
+	/* An id can be forged, so a stack that only has another's id gets one that is free. */
+	while (*(slot = (struct call_stack **)hashmap_slot(&set->by_id, KEY(stack->id))) &&
+	       !call_stack_equal(*slot, stack))
+		stack->id = scramble(stack->id + set->by_id.len);
+	*slot = *slot ?: call_stack_share(stack);
+
+	struct call_stack *shared = call_stack_share(*slot);
+	pthread_mutex_unlock(&set->lock);
+	call_stack_release(stack);
+	return shared;
 }
 
 static int compare_parts(const void *left, const void *right)
@@ -120,5 +115,9 @@ void stack_table_finish(struct stack_table *table)
 		free(stored);
 	}
 	hashmap_free(&table->stored, NULL);
-	hashmap_free(&table->shared, release_stack);
+}
+
+void stack_set_free(struct stack_set *set)
+{
+	hashmap_free(&set->by_id, release_stack);
 }

@@ -6,14 +6,21 @@
 #pragma once
 #include "base/hashmap.h"
 #include "model/call_stack.h"
+#include <pthread.h>
 
 enum { MAX_STORED_FRAMES = 1024 };
 
-/* All zeros is an empty one. */
+/* The distinct stacks of a fleet, for any thread. All zeros is an empty one. */
+struct stack_set {
+	pthread_mutex_t lock;
+	struct hashmap by_id; /* here stacks have equal ids only if they are equal */
+};
+
+/* For one thread at a time. */
 struct stack_table {
+	struct stack_set *distinct;
 	struct hashmap stored;	     /* by run and stored id */
 	struct stored_stack *latest; /* of those, which are also a list */
-	struct hashmap shared;	     /* by id; here stacks have equal ids only if they are equal */
 };
 
 struct stack_part {
@@ -34,3 +41,5 @@ struct call_stack *stack_table_share(struct stack_table *table, struct call_stac
  * then empty, and the stacks live on with those who got them.
  */
 void stack_table_finish(struct stack_table *table);
+/* After that of every table that uses it. */
+void stack_set_free(struct stack_set *set);

@@ -1,12 +1,13 @@
 #include "model/torch_state.h"
+#include "base/pool.h"
 
 const char *const work_state_names[WORK_STATE_COUNT] = { "pending",   "not-started", "started",
 							 "completed", "failed",	     "untracked" };
 
 void torch_work_free(struct torch_work *work)
 {
-	free(work->name);
-	free(work->shape);
+	text_free(work->name);
+	text_free(work->shape);
 	call_stack_release(work->site);
 	*work = (struct torch_work){ 0 };
 }
@@ -17,7 +18,7 @@ void process_group_free(struct process_group *group)
 		torch_work_free(work);
 	vec_free(&group->pending);
 	torch_work_free(&group->last);
-	free(group->name);
+	text_free(group->name);
 }
 
 static int compare_groups(const void *left, const void *right)

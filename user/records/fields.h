@@ -1,6 +1,7 @@
 /* Checked reading of a record's fields. Inline, since a large job has millions of them. */
 #pragma once
 #include "base/json_tree.h"
+#include "base/pool.h"
 #include "base/text.h"
 #include "model/rank.h"
 #include <stdlib.h>
@@ -29,7 +30,7 @@ static inline void field_require(struct fields *fields, bool holds)
 		field_refuse(fields, FIELD_MALFORMED);
 }
 
-static inline const struct json_value *field_get(const struct fields *fields, const char *key)
+static ALWAYS_INLINE const struct json_value *field_get(const struct fields *fields, const char *key)
 {
 	return value_member(fields->record, key);
 }
@@ -44,13 +45,13 @@ static inline int64_t field_check(struct fields *fields, const struct json_value
 	return min;
 }
 
-static inline int64_t field_number(struct fields *fields, const char *key, int64_t min, int64_t max)
+static ALWAYS_INLINE int64_t field_number(struct fields *fields, const char *key, int64_t min, int64_t max)
 {
 	return field_check(fields, field_get(fields, key), min, max);
 }
 
 /* From 0 to `max`; `otherwise` if it is null or not there. */
-static inline int64_t field_optional(struct fields *fields, const char *key, int64_t max,
+static ALWAYS_INLINE int64_t field_optional(struct fields *fields, const char *key, int64_t max,
 				     int64_t otherwise)
 {
 	const struct json_value *value = field_get(fields, key);
@@ -59,7 +60,7 @@ static inline int64_t field_optional(struct fields *fields, const char *key, int
 }
 
 /* `otherwise` if it is no number. */
-static inline double field_real(const struct fields *fields, const char *key, double otherwise)
+static ALWAYS_INLINE double field_real(const struct fields *fields, const char *key, double otherwise)
 {
 	const struct json_value *value = field_get(fields, key);
 
@@ -68,13 +69,13 @@ static inline double field_real(const struct fields *fields, const char *key, do
 	return json_is(value, VALUE_REAL) ? value->real : otherwise;
 }
 
-static inline bool field_flag(const struct fields *fields, const char *key)
+static ALWAYS_INLINE bool field_flag(const struct fields *fields, const char *key)
 {
 	return json_is(field_get(fields, key), VALUE_TRUE);
 }
 
 /* "" if it is not there. */
-static inline const char *field_text(const struct fields *fields, const char *key)
+static ALWAYS_INLINE const char *field_text(const struct fields *fields, const char *key)
 {
 	return value_text(field_get(fields, key));
 }
@@ -91,20 +92,53 @@ static inline char *field_copy(const struct fields *fields, const char *key)
 	return xstrdup(clean);
 }
 
+/* A pool's cleaned copy of at most `size` bytes; NULL if the value is no text. */
+static inline char *value_pooled(struct pool *pool, const struct json_value *value, size_t size)
+{
+	char clean[MAX_FIELD_TEXT];
+
+	if (!json_is(value, VALUE_TEXT))
+		return NULL;
+	text_clean_into(clean, MIN(size, sizeof(clean)), value->text);
+	return pool_text(pool, clean);
+}
+
+/* As field_copy(), for what many ranks have alike. It is for text_free(). */
+static ALWAYS_INLINE char *field_pooled(struct pool *pool, const struct fields *fields,
+					const char *key)
+{
+	return value_pooled(pool, field_get(fields, key), MAX_FIELD_TEXT);
+}
+
+/* Most words differ in their first letter, which saves the call. */
+static inline bool same_word(const char *a, const char *b)
+{
+	return *a == *b && !strcmp(a, b);
+}
+
+static inline bool same_word_any_case(const char *a, const char *b)
+{
+	return (*a | ' ') == (*b | ' ') && !strcasecmp(a, b);
+}
+
 /* The number below `count` that has this name, in any letter case; else NOT_KNOWN. */
 static inline int number_named(const char *text, const char *(*name_of)(unsigned), unsigned count)
 {
 	for (unsigned number = 0; number < count; number++) {
-		if (!strcasecmp(text, name_of(number)))
+		if (same_word_any_case(text, name_of(number)))
 			return number;
 	}
 	return NOT_KNOWN;
 }
 
-static inline uint64_t field_hash(struct fields *fields, const char *key)
-{
-	const char *text = field_text(fields, key);
+/* False unless the text is 16 hex digits. */
+bool parse_hash(const char *text, uint64_t *hash);
 
-	field_require(fields, strspn(text, "0123456789abcdefABCDEF") == 16 && !text[16]);
-	return strtoull(text, NULL, 16);
+/* 0 if it is refused. */
+static ALWAYS_INLINE uint64_t field_hash(struct fields *fields, const char *key)
+{
+	uint64_t hash = 0;
+
+	field_require(fields, parse_hash(field_text(fields, key), &hash));
+	return hash;
 }

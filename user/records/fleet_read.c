@@ -2,8 +2,6 @@
 #include "base/log.h"
 #include "records/parts.h"
 
-enum { MAX_PROCESSES = 1 << 22, MAX_ROWS = 1 << 25 };
-
 /* The most frequent come first. */
 static const struct record_type {
 	const char *name;
@@ -48,29 +46,44 @@ static const struct record_type {
 };
 
 /* To name a host whose output ends before the records of its run. */
-static void add_counting_host(struct fleet *fleet, const struct fields *fields)
+static void add_counting_host(struct shard *shard, const struct fields *fields)
 {
 	const char *host = field_text(fields, "host");
-	size_t count = fleet->counting_hosts.len;
+	size_t count = shard->counting_hosts.len;
 
-	if (*host && (!count || strcmp(fleet->counting_hosts.items[count - 1], host) != 0))
-		*vec_push(&fleet->counting_hosts) = field_copy(fields, "host");
+	if (*host && (!count || strcmp(shard->counting_hosts.items[count - 1], host) != 0))
+		*vec_push(&shard->counting_hosts) = field_copy(fields, "host");
+}
+
+_Static_assert((int)FLEET_SHARDS == INPUT_LANES, "each lane leads to one shard");
+
+/* By the id of its run; for a counter, which has none, by its host. */
+static unsigned shard_of(void *context, const struct record *record)
+{
+	const struct fleet *fleet = context;
+	struct fields fields = { .record = record->object };
+	uint64_t id = fleet->kind == RUN_OF_TRACE ? field_hash(&fields, "run")
+						  : field_hash(&fields, "id");
+
+	return (fields.problem ? scramble_text(0, field_text(&fields, "host")) : scramble(id)) %
+	       FLEET_SHARDS;
 }
 
 static const char *add_record(void *context, const struct record *record)
 {
-	struct fleet *fleet = context;
+	const struct fleet *fleet = context;
+	struct shard *shard = &fleet->shards[record->lane];
 	struct fields fields = { .record = record->object };
 	const struct record_type *type = record_types, *end = type + ARRAY_LEN(record_types);
 
-	if (!strcmp(record->type, "counter")) {
-		add_counting_host(fleet, &fields);
+	if (same_word(record->type, "counter")) {
+		add_counting_host(shard, &fields);
 		return NULL;
 	}
-	while (type < end && strcmp(type->name, record->type) != 0)
+	while (type < end && !same_word(type->name, record->type))
 		type++;
-	fleet->has_reports |= type == end && !strcmp(record->type, "fleet");
-	fleet->has_other_runs |= type < end && type->kind != fleet->kind &&
+	shard->has_reports |= type == end && !strcmp(record->type, "fleet");
+	shard->has_other_runs |= type < end && type->kind != fleet->kind &&
 				 (type->read == read_snapshot || type->read == read_incident ||
 				  type->read == read_run);
 	/* Other commands print verdicts and notes too, which belong to no run. */
@@ -78,24 +91,27 @@ static const char *add_record(void *context, const struct record *record)
 		return NULL;
 	if (type == end || type->kind != fleet->kind)
 		return fleet->kind == RUN_OF_TRACE ? FIELD_TOO_NEW : NULL;
-	if (fleet->process_count + fleet->runs.len >= MAX_PROCESSES || fleet->row_count >= MAX_ROWS)
+	if (shard_is_full(shard))
 		return "the input has more than 4 million processes or 33 million links";
-	type->read(fleet, &fields);
+	shard->position = record->position;
+	type->read(shard, &fields);
 	return fields.problem;
 }
 
 /* Counters are most of a trace's output, and only their host is of use. */
-static bool has_enough(const struct json_value *record, const char *key)
+static bool ends_at_host(const struct json_value *record, const struct json_value *text)
 {
-	return !strcmp(key, "host") && value_member(record, "schema") &&
-	       !strcmp(value_text(value_member(record, "type")), "counter");
+	return same_word(text->key, "host") && value_member(record, "schema") &&
+	       same_word(value_text(value_member(record, "type")), "counter");
 }
 
 struct input fleet_input(struct fleet *fleet)
 {
+	shards_open(fleet);
 	return (struct input){ .on_record = add_record,
+			       .lane_of = shard_of,
 			       .context = fleet,
-			       .tree.has_enough = fleet->kind == RUN_OF_TRACE ? has_enough : NULL };
+			       .cutoff = fleet->kind == RUN_OF_TRACE ? ends_at_host : NULL };
 }
 
 static void take_local_record(void *input, struct json *record)
@@ -121,6 +137,8 @@ void fleet_input_finish(struct input *input)
 {
 	struct fleet *fleet = input->context;
 
+	input_wait(input);
+	shards_gather(fleet);
 	vec_for_each (run, &fleet->runs) {
 		if ((*run)->host)
 			input_heard_from(input, (*run)->host);

@@ -75,7 +75,7 @@ static unsigned state_named(const char *text, const char *const *names, unsigned
 	return count;
 }
 
-void read_port(struct fleet *fleet, struct fields *fields)
+void read_port(struct shard *shard, struct fields *fields)
 {
 	size_t index = field_number(fields, "index", 0, MAX_PORTS - 1);
 	struct fields counters = { field_get(fields, "counters"), NULL };
@@ -100,11 +100,11 @@ void read_port(struct fleet *fleet, struct fields *fields)
 		port.queue_pairs[i] = field_optional(&pairs, queue_pair_state_names[i], INT_MAX, 0);
 	field_require(fields, *port.adapter && !counters.problem && !pairs.problem);
 
-	struct seen_process *process = process_of(fleet, fields);
+	struct seen_process *process = process_of(shard, fields);
 	if (!process)
 		return;
 	vec_reserve(&process->state.ports, index + 1);
-	for (; process->state.ports.len <= index; fleet->row_count++)
+	for (; process->state.ports.len <= index; shard->row_count++)
 		vec_push(&process->state.ports);
 	process->state.ports.items[index] = port;
 }
@@ -125,7 +125,7 @@ static void get_xids(struct fields *fields, struct gpu_state *gpu)
 	}
 }
 
-void read_gpu(struct fleet *fleet, struct fields *fields)
+void read_gpu(struct shard *shard, struct fields *fields)
 {
 	struct gpu_state gpu = {
 		.gpu = field_number(fields, "gpu", INT_MIN, INT_MAX),
@@ -141,7 +141,7 @@ void read_gpu(struct fleet *fleet, struct fields *fields)
 	get_xids(fields, &gpu);
 	field_require(fields, *gpu.pci);
 
-	struct seen_process *process = process_of(fleet, fields);
+	struct seen_process *process = process_of(shard, fields);
 	if (!process || process->state.gpus.len == MAX_GPUS ||
 	    process_gpu(&process->state, gpu.gpu)) {
 		vec_free(&gpu.xids);
@@ -149,14 +149,14 @@ void read_gpu(struct fleet *fleet, struct fields *fields)
 	}
 	vec_reserve(&process->state.gpus, process->state.gpus.len + 1);
 	*vec_push(&process->state.gpus) = gpu;
-	fleet->row_count++;
+	shard->row_count++;
 }
 
-void read_warning(struct fleet *fleet, struct fields *fields)
+void read_warning(struct shard *shard, struct fields *fields)
 {
 	field_require(fields, *field_text(fields, "text"));
 
-	struct seen_process *process = process_of(fleet, fields);
+	struct seen_process *process = process_of(shard, fields);
 	if (process && !process->state.warning)
 		process->state.warning = field_copy(fields, "text");
 }

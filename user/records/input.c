@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/text.h"
+#include "records/blocks.h"
 #include "records/failures.h"
 #include <errno.h>
 #include <fcntl.h>
@@ -15,60 +16,26 @@
 #include <zlib.h>
 
 enum {
-	MAX_LINE = 1 << 20,    /* bytes; a longer line is skipped */
-	MAX_ENDLESS = 1 << 28, /* and one this long means that the input is not text */
+	BLOCK_BYTES = 1 << 18, /* so that a block and its values stay in a core's cache */
+	MAX_ENDLESS = 1 << 28, /* a line this long means that the input is not text */
 	MAX_MESSAGE = 1024,    /* bytes looked at of a line that has no record */
 	SHOWN_MESSAGE = 300,
 	MAX_FAILURES = 1 << 16,
 	FAILURES_SHOWN = 10,
 };
 
-/* No string can hold this, since its quotes would be escaped: it always starts a record. */
-static const char record_start[] = "{\"schema\"";
-
-struct input_file {
-	struct input *input;
-	const char *name;
-	uint64_t line;
-};
-
-static void note_first(const struct input_file *source, char **first, const char *what)
-{
-	if (!*first)
-		*first = xasprintf("%s:%" PRIu64 ": %s", source->name, source->line, what);
-}
-
-static void count_damaged(const struct input_file *source, const char *why)
-{
-	source->input->damaged++;
-	note_first(source, &source->input->first_damaged, why);
-}
-
 const char *input_take(struct input *input, const char *text, size_t length)
 {
-	const struct json_value *object = tree_parse(&input->tree, text, length);
-	const struct json_value *schema = value_member(object, "schema");
-	struct record record = { value_text(value_member(object, "type")), object };
-	int64_t version = json_is(schema, VALUE_INTEGER) ? schema->integer : 0;
+	struct record record;
 
-	if (!object)
-		return "it is cut short or damaged";
-	if (version > JSON_SCHEMA)
-		return "a later ncclbpf wrote it; use that version here";
-	if (version != JSON_SCHEMA || !*record.type)
-		return "it has no schema or no type";
-	return input->on_record(input->context, &record);
-}
+	tree_clear(&input->tree, length);
 
-static void take_record(const struct input_file *source, const char *text, size_t length)
-{
-	struct input *input = source->input;
-	const char *problem = input_take(input, text, length);
-
+	const char *problem =
+		record_check(&record, tree_add(&input->tree, text, length, input->cutoff));
 	if (problem)
-		count_damaged(source, problem);
-	else
-		input->records++;
+		return problem;
+	record.lane = input->lane_of ? input->lane_of(input->context, &record) : 0;
+	return input->on_record(input->context, &record);
 }
 
 /* Keeps a message of ours, unless it is only a warning. False if the line is none. */
@@ -91,9 +58,9 @@ static bool take_message(struct input *input, const char *line)
 	return true;
 }
 
-static void take_other_line(const struct input_file *source, const char *text, size_t length)
+void input_other_line(struct input *input, const char *file_name, uint64_t number,
+		      const char *text, size_t length)
 {
-	struct input *input = source->input;
 	char line[MAX_MESSAGE];
 
 	snprintf(line, sizeof(line), "%.*s", (int)MIN(length, sizeof(line)), text);
@@ -105,55 +72,8 @@ static void take_other_line(const struct input_file *source, const char *text, s
 		return;
 	input->other_lines++;
 	line[SHOWN_MESSAGE] = '\0';
-	note_first(source, &input->first_other, line);
-}
-
-static const char *find_record(const char *text, const char *end)
-{
-	return memmem(text, end - text, record_start, strlen(record_start));
-}
-
-/* When a writer is cut off, the next one's record follows on the same line. */
-static void take_line(const struct input_file *source, const char *text, size_t length)
-{
-	const char *end = text + length, *record = find_record(text, end);
-
-	/* A tool may have sorted the keys, or spaced them out. */
-	if (!record && memmem(text, length, "\"schema\"", strlen("\"schema\"")))
-		record = memchr(text, '{', length);
-	if (!record)
-		take_other_line(source, text, length);
-
-	const char *origin;
-	size_t origin_length = record ? line_origin(text, record - text, &origin) : 0;
-	if (origin_length)
-		hashmap_add(&source->input->origins, origin, origin_length);
-	while (record) {
-		const char *next = find_record(record + 1, end);
-
-		take_record(source, record, (next ?: end) - record);
-		record = next;
-	}
-}
-
-/* Takes the whole lines, which end in LF, CRLF or CR. Returns how many bytes they were. */
-static size_t take_lines(struct input_file *source, const char *text, size_t length, bool *skipping)
-{
-	const char *line = text, *end = text + length, *feed = NULL;
-
-	while (line < end) {
-		if (!feed || feed < line)
-			feed = memchr(line, '\n', end - line) ?: end;
-		const char *stop = memchr(line, '\r', feed - line) ?: feed;
-		if (stop == end)
-			break;
-		if (!*skipping)
-			take_line(source, line, stop - line);
-		*skipping = false;
-		source->line += *stop == '\n';
-		line = stop + 1;
-	}
-	return line - text;
+	if (!input->first_other)
+		input->first_other = xasprintf("%s:%" PRIu64 ": %s", file_name, number, line);
 }
 
 static const char *unusable_format(const char *text, size_t length)
@@ -186,8 +106,15 @@ void input_heard_from(struct input *input, const char *host)
 	hashmap_add(&input->origins, TEXT_KEY(host));
 }
 
+void input_wait(struct input *input)
+{
+	blocks_finish(input);
+}
+
 void input_finish(struct input *input)
 {
+	input_wait(input);
+
 	typeof(input->failed) by_tools = input->failed;
 	size_t kept = 0;
 
@@ -219,57 +146,111 @@ void input_finish(struct input *input)
 	input->failed.len = kept;
 }
 
-int input_read_fd(struct input *input, int fd, const char *name)
+/* Cuts a file into blocks of whole lines. */
+struct block_cutter {
+	struct input *input;
+	struct block *block; /* that is being filled */
+	size_t skipped;	     /* of a line that is too long and has not ended; else 0 */
+};
+
+/* The length of the text up to its last line end. */
+static size_t whole_lines(const char *text, size_t length)
+{
+	while (length && text[length - 1] != '\n' && text[length - 1] != '\r')
+		length--;
+	return length;
+}
+
+static void drop_start(struct block *block, size_t bytes)
+{
+	block->length -= bytes;
+	memmove(block->text, block->text + bytes, block->length);
+}
+
+/* Hands in the block's first bytes, and starts the next with the rest. */
+static void cut_at(struct block_cutter *cutter, size_t length)
+{
+	struct block *full = cutter->block, *next = cutter->block = block_new(cutter->input);
+
+	next->length = full->length - length;
+	memcpy(next->text, full->text + length, next->length);
+	full->length = length;
+	block_hand_in(cutter->input, full);
+}
+
+static void cut_lines(struct block_cutter *cutter)
+{
+	struct block *block = cutter->block;
+
+	if (cutter->skipped) {
+		const char *end = block->text + block->length;
+		const char *feed = memchr(block->text, '\n', block->length) ?: end;
+		const char *stop = memchr(block->text, '\r', feed - block->text) ?: feed;
+
+		cutter->skipped = stop == end ? cutter->skipped + block->length : 0;
+		drop_start(block, stop - block->text);
+	}
+
+	size_t length = whole_lines(block->text, block->length);
+	if (!length && block->length == MAX_LINE) {
+		block->problem = "the line is longer than 1 MiB";
+		block->length = 0;
+		cutter->skipped = MAX_LINE;
+	}
+	if (length || block->problem)
+		cut_at(cutter, length);
+}
+
+/* Gives why the text cannot be used, or NULL. */
+static const char *read_blocks(struct block_cutter *cutter, gzFile stream)
 {
 	static const char byte_order_mark[] = "\xef\xbb\xbf";
-	struct input_file source = { input, name, 1 };
-	char *buffer = xreallocarray(NULL, MAX_LINE, 1);
+
+	for (bool is_first = true; cutter->skipped < MAX_ENDLESS; is_first = false) {
+		struct block *block = cutter->block;
+		int got = gzread(stream, block->text + block->length,
+				 MIN(BLOCK_BYTES, MAX_LINE - block->length));
+
+		if (got <= 0)
+			return NULL;
+		block->length += got;
+		progress_add_bytes(got);
+
+		const char *problem = is_first ? unusable_format(block->text, got) : NULL;
+		if (problem)
+			return problem;
+		if (is_first && block->length >= strlen(byte_order_mark) &&
+		    !memcmp(block->text, byte_order_mark, strlen(byte_order_mark)))
+			drop_start(block, strlen(byte_order_mark));
+		cut_lines(cutter);
+	}
+	return "a line goes on for 256 MiB; this is not the output of ncclbpf";
+}
+
+int input_read_fd(struct input *input, int fd, const char *name)
+{
+	struct block_cutter cutter = { input, .block = block_new(input) };
 	gzFile stream =
 		gzdopen(fcntl(fd, F_DUPFD_CLOEXEC, 0), "r"); /* which passes plain text on */
-	const char *problem = stream ? NULL : strerror(errno);
-	size_t held = 0, skipped = 0;
-	bool skipping = false, first = true;
-	ssize_t got = 0;
+	int state = Z_OK;
 
-	while (!problem && (got = gzread(stream, buffer + held, MAX_LINE - held)) > 0) {
-		size_t taken = 0;
+	cutter.block->file_name = xstrdup(name);
 
-		held += got;
-		progress_add_bytes(got);
-		if (first && (problem = unusable_format(buffer, held)))
-			break;
-		if (first && held >= strlen(byte_order_mark) &&
-		    !memcmp(buffer, byte_order_mark, strlen(byte_order_mark)))
-			taken = strlen(byte_order_mark);
-		first = false;
-		taken += take_lines(&source, buffer + taken, held - taken, &skipping);
-		held -= taken;
-		memmove(buffer, buffer + taken, held);
-		if (held < MAX_LINE)
-			continue;
-		if (!skipping)
-			count_damaged(&source, "the line is longer than 1 MiB");
-		skipped = skipping ? skipped + held : held;
-		if (skipped >= MAX_ENDLESS)
-			problem = "a line goes on for 256 MiB; this is not the output of ncclbpf";
-		skipping = true;
-		held = 0;
-	}
-	int error = problem ? -EINVAL : 0, state = Z_OK;
-
+	const char *problem = stream ? read_blocks(&cutter, stream) : strerror(errno);
+	int error = problem ? -EINVAL : 0;
 	gzerror(stream, &state);
 	if (!problem && state == Z_ERRNO)
 		error = -errno;
 	else if (!problem && state != Z_OK)
-		count_damaged(&source, "the compressed file is cut short or damaged");
-	else if (!problem && first && fd != STDIN_FILENO)
+		cutter.block->problem = "the compressed file is cut short or damaged";
+	else if (!problem && !gztell(stream) && fd != STDIN_FILENO)
 		log_warning("%s is empty; the command that was to write it may have failed", name);
 	gzclose(stream);
-	if (error)
+	if (error) {
 		log_error("cannot read %s: %s", name, problem ?: strerror(-error));
-	else if (!skipping)
-		take_line(&source, buffer, held);
-	free(buffer);
+		cutter.block->length = 0;
+	}
+	block_hand_in(input, cutter.block);
 	return error;
 }
 
@@ -374,6 +355,7 @@ void input_put_json(struct json *record, const struct input *input)
 
 void input_free(struct input *input)
 {
+	input_wait(input);
 	vec_for_each (failure, &input->failed) {
 		free(failure->host);
 		free(failure->message);

@@ -20,22 +20,32 @@ typedef VEC(struct failed_host) failure_list;
 struct record {
 	const char *type;
 	const struct json_value *object;
+	uint64_t position; /* rises through the input */
+	unsigned lane;
 };
+
+enum { INPUT_LANES = 64 };
 
 struct input {
 	/*
 	 * Called for each record of schema 1, which is released afterwards. Returns NULL, or static
-	 * text that says why the record is of no use; it then counts as damaged.
+	 * text that says why the record is of no use; it then counts as damaged. The records of one
+	 * lane come one at a time and in order. Those of different lanes may come at the same time,
+	 * on any thread.
 	 */
 	const char *(*on_record)(void *context, const struct record *record);
+	unsigned (*lane_of)(void *context, const struct record *record); /* NULL for one lane */
+	json_cutoff *cutoff;						 /* or NULL */
 	void *context;
-	struct json_tree tree; /* of the record being read */
+	struct block_queue *queue; /* of what has been read and may not be taken yet */
+	struct json_tree tree;	   /* of input_take() */
 
+	/* All that follows is complete after input_finish(), and not to be touched before. */
 	uint64_t records;     /* that on_record() accepted */
 	uint64_t damaged;     /* records that could not be used */
 	uint64_t other_lines; /* with no record and no error that we know: banners, say */
 	char *first_damaged, *first_other; /* "FILE:LINE: why or what", or NULL */
-	failure_list failed;		   /* each once, by name; complete after input_finish() */
+	failure_list failed;		   /* each once, by name */
 
 	/* The last message of ncclbpf from each origin, and the origins that records came from. */
 	VEC(struct failed_host *) messages;
@@ -53,7 +63,9 @@ int input_read_fd(struct input *input, int fd, const char *name);
 /* Hands one record to on_record(), without counting it. NULL, or why it is of no use. */
 const char *input_take(struct input *input, const char *text, size_t length);
 
-/* This host gave records, though their lines may not have had its name before them. */
+/* Waits until on_record() has had every record. */
+void input_wait(struct input *input);
+/* After that: this host gave records, though their lines may not have had its name before them. */
 void input_heard_from(struct input *input, const char *host);
 /*
  * After the last file. A host on which ncclbpf said something and printed no record has failed,

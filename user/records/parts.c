@@ -15,11 +15,32 @@ const enum total stored_totals[] = {
 
 static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 static uint8_t places[256]; /* of each character in `digits`, from 1 */
+static uint8_t hex_places[256]; /* likewise, of a hex digit in either case */
 
 __attribute__((constructor)) static void find_places(void)
 {
 	for (int i = 0; digits[i]; i++)
 		places[(unsigned char)digits[i]] = i + 1;
+	for (int i = 0; i < 16; i++)
+		hex_places[(int)"0123456789abcdef"[i]] = hex_places[(int)"0123456789ABCDEF"[i]] = i + 1;
+}
+
+/* Most records have three, and strtoull() would take a fifth of the time of reading one. */
+bool parse_hash(const char *text, uint64_t *hash)
+{
+	uint64_t value = 0;
+
+	for (int i = 0; i < 16; i++) {
+		unsigned place = hex_places[(unsigned char)text[i]];
+
+		if (!place)
+			return false;
+		value = value << 4 | (place - 1);
+	}
+	if (text[16])
+		return false;
+	*hash = value;
+	return true;
 }
 
 char *pack_number(char *end, uint64_t number)

@@ -1,13 +1,14 @@
 /* What the files that read and write records share among themselves. */
 #pragma once
+#include "model/shard.h"
 #include "records/fields.h"
 #include "records/records.h"
 
 /* So that sums of a few cannot overflow. */
 #define MAX_TOTAL (INT64_C(1) << 62)
 
-/* Each reads one record into the fleet, or leaves the fleet as it was and sets a problem. */
-typedef void record_reader(struct fleet *fleet, struct fields *fields);
+/* Each reads one record into the shard, or leaves that as it was and sets a problem. */
+typedef void record_reader(struct shard *shard, struct fields *fields);
 
 record_reader read_snapshot, read_process, read_comm, read_link; /* snapshot_read.c */
 record_reader read_cpu_note;					 /* the same */
@@ -23,18 +24,18 @@ record_reader read_links, read_steps, read_profile, read_place,
 	read_environment; /* performance.c */
 
 /* The trace to add the record to, once its other fields are read. NULL if it is bad or a repeat. */
-struct run *summary_claim(struct fleet *fleet, struct fields *fields);
+struct run *summary_claim(struct shard *shard, struct fields *fields);
 /* Gives how many it has put in `numbers`. A later version's further ones are ignored. */
 size_t summary_get_numbers(struct fields *fields, const char *key, uint64_t *numbers, size_t most);
 
 /* The process that a record is about; NULL if it, or anything read from it so far, is bad. */
-struct seen_process *process_of(struct fleet *fleet, struct fields *fields);
+struct seen_process *process_of(struct shard *shard, struct fields *fields);
 
 /*
  * The stack that a record refers to, for the caller to release; NULL if it refers to none. It has
  * its frames after fleet_finish(), and none if they were lost.
  */
-struct call_stack *field_call_stack(struct fleet *fleet, struct fields *fields, const char *key);
+struct call_stack *field_call_stack(struct shard *shard, struct fields *fields, const char *key);
 
 /* A text that is longer than `most` bytes loses its middle. */
 void put_fitted(struct json *record, const char *key, const char *raw, size_t most);
@@ -47,7 +48,7 @@ void get_stored_frames(struct fields *fields, const struct json_value *rows, fra
 void settings_put_part(struct json *record, const struct settings *settings, int part,
 		       enum setting *next);
 /* Adds such a part to the fleet's copy of the settings, and gives that; NULL if it is bad. */
-struct settings *settings_from_fields(struct fleet *fleet, struct fields *fields);
+struct settings *settings_from_fields(struct shard *shard, struct fields *fields);
 
 /* NCCL's number for the name; UNKNOWN_NUMBER for one that only a later NCCL has. */
 uint8_t field_nccl_number(const struct fields *fields, const char *key,

@@ -113,7 +113,7 @@ static void get_end(struct fields *fields, const struct json_value *row, struct 
 	field_require(fields, end->samples && end->busy_alone_ns <= end->busy_ns);
 }
 
-void read_links(struct fleet *fleet, struct fields *fields)
+void read_links(struct shard *shard, struct fields *fields)
 {
 	struct link_end shared = { .parent = field_number(fields, "of", 0, INT64_MAX),
 				   .comm = field_hash(fields, "comm") };
@@ -126,10 +126,10 @@ void read_links(struct fleet *fleet, struct fields *fields)
 		get_end(fields, row, &ends.items[ends.len - 1]);
 	}
 
-	struct run *run = summary_claim(fleet, fields);
+	struct run *run = summary_claim(shard, fields);
 	for (size_t i = 0; run && i < ends.len; i++)
 		*vec_push(&run->reading.links) = ends.items[i];
-	fleet->row_count += ends.len;
+	shard->row_count += ends.len;
 	vec_free(&ends);
 }
 
@@ -164,7 +164,7 @@ static int compare_spans(const void *a, const void *b)
 		       ((const struct step_span *)b)->end_ns);
 }
 
-void read_steps(struct fleet *fleet, struct fields *fields)
+void read_steps(struct shard *shard, struct fields *fields)
 {
 	enum { MAX_STRIDE = 1 << 20 };
 	struct step_series part = {
@@ -182,7 +182,7 @@ void read_steps(struct fleet *fleet, struct fields *fields)
 		field_require(fields,
 			      lengths[i] <= MAX_TOTAL / NS_PER_US / part.stride / SPANS_PER_RECORD);
 
-	struct run *run = summary_claim(fleet, fields);
+	struct run *run = summary_claim(shard, fields);
 	if (!run)
 		return;
 
@@ -206,7 +206,7 @@ void read_steps(struct fleet *fleet, struct fields *fields)
 	}
 	if (!in_order)
 		vec_sort(&series->spans, compare_spans);
-	fleet->row_count += count / 8;
+	shard->row_count += count / 8;
 }
 
 /* ---- Profiles ---- */
@@ -296,7 +296,7 @@ static struct profile *profile_of(struct run *run, uint64_t parent)
 	return &all->items[all->len - 1];
 }
 
-void read_profile(struct fleet *fleet, struct fields *fields)
+void read_profile(struct shard *shard, struct fields *fields)
 {
 	struct profile read = {
 		.parent = field_number(fields, "of", 0, INT64_MAX),
@@ -308,7 +308,7 @@ void read_profile(struct fleet *fleet, struct fields *fields)
 
 	summary_get_numbers(fields, "activities", read.activity_ns, ACTIVITY_COUNT);
 
-	struct run *run = summary_claim(fleet, fields);
+	struct run *run = summary_claim(shard, fields);
 	struct profile *profile = run ? profile_of(run, read.parent) : NULL;
 	if (profile) {
 		read.places = profile->places;
@@ -316,7 +316,7 @@ void read_profile(struct fleet *fleet, struct fields *fields)
 	}
 }
 
-void read_place(struct fleet *fleet, struct fields *fields)
+void read_place(struct shard *shard, struct fields *fields)
 {
 	uint64_t parent = field_number(fields, "of", 0, INT64_MAX);
 	int activity = number_named(field_text(fields, "activity"), activity_name, ACTIVITY_COUNT);
@@ -341,25 +341,25 @@ void read_place(struct fleet *fleet, struct fields *fields)
 	if (!fields->problem)
 		get_stored_frames(fields, rows, &frames);
 
-	struct run *run = summary_claim(fleet, fields);
+	struct run *run = summary_claim(shard, fields);
 	struct profile *profile = run ? profile_of(run, parent) : NULL;
 	if (!profile || profile->places.len >= 4 * (size_t)MAX_STORED_PLACES) {
 		frames_free(&frames);
 		return;
 	}
-	place.thread.system_call = field_copy(fields, "call");
-	place.thread.object = field_copy(fields, "object");
+	place.thread.system_call = field_pooled(&shard->pool, fields, "call");
+	place.thread.object = field_pooled(&shard->pool, fields, "object");
 	/* The ranks of a job are mostly in the same few places. */
 	if (frames.len) {
 		struct call_stack **stack =
 			frames.items->module ? &place.thread.native : &place.thread.python;
 
-		*stack = stack_table_share(&fleet->stacks, call_stack_new(&frames, false));
+		*stack = stack_table_share(&shard->stacks, call_stack_new(&frames, false));
 	}
 	frames_free(&frames);
 	vec_reserve(&profile->places, profile->places.len + 1);
 	*vec_push(&profile->places) = place;
-	fleet->row_count++;
+	shard->row_count++;
 }
 
 /* ---- Settings ---- */
@@ -392,12 +392,12 @@ static void write_all_settings(struct summary_writer *writer)
 	hashmap_free(&written, NULL);
 }
 
-void read_environment(struct fleet *fleet, struct fields *fields)
+void read_environment(struct shard *shard, struct fields *fields)
 {
 	pid_t pid = field_number(fields, "pid", 0, INT_MAX);
 	bool is_first = !field_number(fields, "part", 0, INT_MAX);
-	struct settings *settings = settings_from_fields(fleet, fields);
-	struct run *run = summary_claim(fleet, fields);
+	struct settings *settings = settings_from_fields(shard, fields);
+	struct run *run = summary_claim(shard, fields);
 
 	if (run && settings && is_first)
 		*vec_push(&run->reading.settings) =

@@ -199,10 +199,10 @@ static uint64_t get_time(struct fields *fields, const char *key)
 	return field_optional(fields, key, MAX_TOTAL, 0);
 }
 
-static struct run *recorded_run(struct fleet *fleet, struct fields *fields)
+static struct run *recorded_run(struct shard *shard, struct fields *fields)
 {
 	uint64_t id = field_hash(fields, "id");
-	struct run *run = fields->problem ? NULL : fleet_run(fleet, id);
+	struct run *run = fields->problem ? NULL : shard_run(shard, id);
 
 	if (run && !run->recording)
 		run->recording = xcalloc(1, sizeof(*run->recording));
@@ -210,10 +210,10 @@ static struct run *recorded_run(struct fleet *fleet, struct fields *fields)
 }
 
 /* Like process_of(). The address lasts until the next record. */
-static struct rank_history *history_of(struct fleet *fleet, struct fields *fields)
+static struct rank_history *history_of(struct shard *shard, struct fields *fields)
 {
 	pid_t pid = field_number(fields, "pid", 1, INT_MAX);
-	struct run *run = recorded_run(fleet, fields);
+	struct run *run = recorded_run(shard, fields);
 
 	if (!run)
 		return NULL;
@@ -227,14 +227,14 @@ static struct rank_history *history_of(struct fleet *fleet, struct fields *field
 		field_refuse(fields, "its host has over 4,096 ranks in one incident");
 		return NULL;
 	}
-	fleet->process_count++;
+	shard->process_count++;
 
 	struct rank_history *history = vec_push(ranks);
 	history->progress.pid = pid;
 	return history;
 }
 
-void read_incident(struct fleet *fleet, struct fields *fields)
+void read_incident(struct shard *shard, struct fields *fields)
 {
 	struct recording header = {
 		.incident = field_hash(fields, "incident"),
@@ -251,7 +251,7 @@ void read_incident(struct fleet *fleet, struct fields *fields)
 
 	field_require(fields, json_is(field_get(fields, "host"), VALUE_TEXT));
 
-	struct run *run = recorded_run(fleet, fields);
+	struct run *run = recorded_run(shard, fields);
 	if (!run || run->recording->has_header)
 		return;
 	header.ranks = run->recording->ranks;
@@ -260,15 +260,15 @@ void read_incident(struct fleet *fleet, struct fields *fields)
 	run->host = run->host ?: field_copy(fields, "host");
 }
 
-void read_incident_end(struct fleet *fleet, struct fields *fields)
+void read_incident_end(struct shard *shard, struct fields *fields)
 {
-	struct run *run = recorded_run(fleet, fields);
+	struct run *run = recorded_run(shard, fields);
 
 	if (run)
 		run->recording->has_trailer = true;
 }
 
-void read_history(struct fleet *fleet, struct fields *fields)
+void read_history(struct shard *shard, struct fields *fields)
 {
 	struct trainer trainer = trainer_from_fields(fields);
 	pid_t parent = field_optional(fields, "parent", INT_MAX, 0);
@@ -279,7 +279,7 @@ void read_history(struct fleet *fleet, struct fields *fields)
 
 	comm.hash = comm.size ? field_hash(fields, "comm") : 0;
 
-	struct rank_history *history = history_of(fleet, fields);
+	struct rank_history *history = history_of(shard, fields);
 	if (!history)
 		return;
 
@@ -293,11 +293,11 @@ void read_history(struct fleet *fleet, struct fields *fields)
 	progress->gpus = gpus;
 }
 
-void read_joins(struct fleet *fleet, struct fields *fields)
+void read_joins(struct shard *shard, struct fields *fields)
 {
 	const struct json_value *comms[MAX_JOINING_COMMS];
 	size_t count = value_items(field_get(fields, "comms"), comms, MAX_JOINING_COMMS);
-	struct rank_history *history = history_of(fleet, fields);
+	struct rank_history *history = history_of(shard, fields);
 
 	if (!history)
 		return;
@@ -306,7 +306,7 @@ void read_joins(struct fleet *fleet, struct fields *fields)
 		history->progress.comms[i] = strtoull(value_text(comms[i]), NULL, 16);
 }
 
-void read_progress(struct fleet *fleet, struct fields *fields)
+void read_progress(struct shard *shard, struct fields *fields)
 {
 	const struct json_value *slots[PROGRESS_SLOTS];
 	size_t count = value_items(field_get(fields, "calls"), slots, PROGRESS_SLOTS);
@@ -320,8 +320,8 @@ void read_progress(struct fleet *fleet, struct fields *fields)
 	for (size_t i = 0; count <= PROGRESS_SLOTS && i < count; i++)
 		calls[PROGRESS_SLOTS - count + i] = field_check(fields, slots[i], 0, UINT32_MAX);
 
-	struct call_stack *stack = field_call_stack(fleet, fields, "python");
-	struct rank_history *history = history_of(fleet, fields);
+	struct call_stack *stack = field_call_stack(shard, fields, "python");
+	struct rank_history *history = history_of(shard, fields);
 	if (!history) {
 		call_stack_release(stack);
 		return;
@@ -338,7 +338,7 @@ void read_progress(struct fleet *fleet, struct fields *fields)
 	history->stack_ns = stack_ns;
 }
 
-void read_last_call(struct fleet *fleet, struct fields *fields)
+void read_last_call(struct shard *shard, struct fields *fields)
 {
 	size_t index = field_number(fields, "index", 0, MAX_LAST_CALLS - 1);
 	struct last_call call = {
@@ -349,7 +349,7 @@ void read_last_call(struct fleet *fleet, struct fields *fields)
 		.function = field_nccl_number(fields, "call", nccl_function_name),
 		.type = field_nccl_number(fields, "dtype", nccl_type_name),
 	};
-	struct rank_history *history = history_of(fleet, fields);
+	struct rank_history *history = history_of(shard, fields);
 
 	if (!history)
 		return;
@@ -360,10 +360,10 @@ void read_last_call(struct fleet *fleet, struct fields *fields)
 	progress->last_call_count = MAX(progress->last_call_count, index + 1);
 }
 
-void read_last_warning(struct fleet *fleet, struct fields *fields)
+void read_last_warning(struct shard *shard, struct fields *fields)
 {
 	uint64_t time_ns = get_time(fields, "time");
-	struct rank_history *history = history_of(fleet, fields);
+	struct rank_history *history = history_of(shard, fields);
 
 	if (history)
 		progress_set_warning(&history->progress, field_text(fields, "text"), time_ns);
@@ -395,7 +395,7 @@ static struct sent_signal get_signal(struct fields *of_end, const char *key)
 	return signal;
 }
 
-void read_end(struct fleet *fleet, struct fields *fields)
+void read_end(struct shard *shard, struct fields *fields)
 {
 	struct ending end = {
 		.time_ns = field_number(fields, "time", 1, MAX_TOTAL),
@@ -406,7 +406,7 @@ void read_end(struct fleet *fleet, struct fields *fields)
 		.oom_killed = field_flag(fields, "oom"),
 		.oom_child = field_optional(fields, "oom_child", INT_MAX, 0),
 	};
-	struct rank_history *history = history_of(fleet, fields);
+	struct rank_history *history = history_of(shard, fields);
 
 	text_clean_into(end.module, sizeof(end.module), field_text(fields, "module"));
 	if (history)

@@ -110,45 +110,56 @@ void write_setup(const struct snapshot_writer *writer)
 
 /* ---- Reading ---- */
 
-/* One copy serves the whole fleet, so another node's record makes up for one that is lost. */
-static struct settings *fleet_settings(struct fleet *fleet, uint64_t id)
+/*
+ * One copy serves the whole fleet, so another node's record makes up for one that is lost. The
+ * caller holds the fleet's lock.
+ */
+static struct settings *fleet_settings(struct shard *shard, uint64_t id)
 {
-	struct settings **settings = (struct settings **)hashmap_slot(&fleet->settings, KEY(id));
+	struct settings **settings = (struct settings **)hashmap_slot(&shard->fleet->settings, KEY(id));
 
 	if (!*settings) {
 		*settings = settings_new();
 		(*settings)->id = id;
-		fleet->row_count += SETTING_COUNT;
+		shard->row_count += SETTING_COUNT;
 	}
 	return *settings;
 }
 
-struct settings *settings_from_fields(struct fleet *fleet, struct fields *fields)
+static void add_part(struct settings *settings, uint64_t part, const struct fields *fields)
 {
-	uint64_t id = field_hash(fields, "settings");
-	uint64_t part = UINT64_C(1) << field_number(fields, "part", 0, MAX_PARTS - 1);
-	const struct json_value *values = field_get(fields, "values");
-
-	field_require(fields, json_is(values, VALUE_OBJECT));
-	struct settings *settings = fields->problem ? NULL : fleet_settings(fleet, id);
-	if (!settings || settings->parts_seen & part)
-		return settings;
 	settings->parts_seen |= part;
 	settings->has_variables = field_flag(fields, "variables");
 	if (field_flag(fields, "last"))
 		settings->parts = part | (part - 1);
-	value_for_each (value, values) {
+	value_for_each (value, field_get(fields, "values")) {
 		enum setting setting = setting_named(value->key);
 
 		if (setting < SETTING_COUNT)
 			settings_put(settings, setting, value_text(value));
 	}
+}
+
+struct settings *settings_from_fields(struct shard *shard, struct fields *fields)
+{
+	uint64_t id = field_hash(fields, "settings");
+	uint64_t part = UINT64_C(1) << field_number(fields, "part", 0, MAX_PARTS - 1);
+
+	field_require(fields, json_is(field_get(fields, "values"), VALUE_OBJECT));
+	if (fields->problem)
+		return NULL;
+	pthread_mutex_lock(&shard->fleet->lock);
+
+	struct settings *settings = fleet_settings(shard, id);
+	if (!(settings->parts_seen & part))
+		add_part(settings, part, fields);
+	pthread_mutex_unlock(&shard->fleet->lock);
 	return settings;
 }
 
-void read_settings(struct fleet *fleet, struct fields *fields)
+void read_settings(struct shard *shard, struct fields *fields)
 {
-	settings_from_fields(fleet, fields);
+	settings_from_fields(shard, fields);
 }
 
 static struct interface get_interface(const struct fields *fields)
@@ -160,7 +171,7 @@ static struct interface get_interface(const struct fields *fields)
 	return interface;
 }
 
-void read_setup(struct fleet *fleet, struct fields *fields)
+void read_setup(struct shard *shard, struct fields *fields)
 {
 	uint64_t id = field_hash(fields, "settings");
 	struct process_setup setup = {
@@ -183,12 +194,14 @@ void read_setup(struct fleet *fleet, struct fields *fields)
 			*vec_push(&setup.listening) = field_check(fields, port, 0, MAX_TCP_PORT);
 	}
 
-	struct seen_process *process = process_of(fleet, fields);
+	struct seen_process *process = process_of(shard, fields);
 	if (!process || process->state.setup.settings) {
 		process_setup_free(&setup);
 		return;
 	}
-	setup.settings = settings_share(fleet_settings(fleet, id));
+	pthread_mutex_lock(&shard->fleet->lock);
+	setup.settings = settings_share(fleet_settings(shard, id));
+	pthread_mutex_unlock(&shard->fleet->lock);
 	setup.rdma_port = field_copy(fields, "rdma_port");
 	setup.problem =
 		(struct note){ .pid = process->state.pid, .text = field_copy(fields, "problem") };
@@ -197,14 +210,14 @@ void read_setup(struct fleet *fleet, struct fields *fields)
 	process->state.setup = setup;
 }
 
-void read_stalled_socket(struct fleet *fleet, struct fields *fields)
+void read_stalled_socket(struct shard *shard, struct fields *fields)
 {
 	struct stalled_socket socket = {
 		.from = get_interface(fields),
 		.to_port = field_number(fields, "to_port", 0, MAX_TCP_PORT),
 		.is_open = field_flag(fields, "open"),
 	};
-	struct seen_process *process = process_of(fleet, fields);
+	struct seen_process *process = process_of(shard, fields);
 
 	if (!process || process->state.setup.stalled.len == MAX_STALLED_SOCKETS)
 		return;

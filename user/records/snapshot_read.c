@@ -7,7 +7,7 @@ enum { MAX_IPS = 64, IP_SIZE = 64, NCCL_NAMES = 16 };
 #define MAX_COUNT (INT64_MAX / 8) /* so that sums of a few cannot overflow */
 
 /* 0 if it is not there. */
-static int64_t optional(struct fields *fields, const char *key, int64_t min, int64_t max)
+static ALWAYS_INLINE int64_t optional(struct fields *fields, const char *key, int64_t min, int64_t max)
 {
 	const struct json_value *value = field_get(fields, key);
 
@@ -18,7 +18,7 @@ static unsigned word(struct fields *fields, const char *text, const char *const 
 		     unsigned count)
 {
 	for (unsigned i = 0; i < count; i++) {
-		if (!strcasecmp(text, names[i]))
+		if (same_word_any_case(text, names[i]))
 			return i;
 	}
 	field_refuse(fields, FIELD_MALFORMED);
@@ -35,12 +35,12 @@ uint8_t field_nccl_number(const struct fields *fields, const char *key,
 	return number == NOT_KNOWN ? UNKNOWN_NUMBER : number;
 }
 
-struct seen_process *process_of(struct fleet *fleet, struct fields *fields)
+struct seen_process *process_of(struct shard *shard, struct fields *fields)
 {
 	uint64_t id = field_hash(fields, "id");
 	pid_t pid = field_number(fields, "pid", 1, INT_MAX);
 
-	return fields->problem ? NULL : fleet_process(fleet, id, pid);
+	return fields->problem ? NULL : shard_process(shard, id, pid);
 }
 
 /* Counts a record by what it is about, which no other record of its process is. */
@@ -49,7 +49,7 @@ static void count_record(struct seen_process *process, uint64_t comm, int rank, 
 	*vec_push(&process->records) = scramble(scramble(comm + rank) + detail);
 }
 
-void read_snapshot(struct fleet *fleet, struct fields *fields)
+void read_snapshot(struct shard *shard, struct fields *fields)
 {
 	uint64_t id = field_hash(fields, "id"), time = field_number(fields, "time", 0, INT64_MAX);
 	uint64_t wait_ns = field_number(fields, "wait", 0, INT64_MAX);
@@ -58,7 +58,7 @@ void read_snapshot(struct fleet *fleet, struct fields *fields)
 	size_t ip_count = value_items(field_get(fields, "ips"), ips, MAX_IPS);
 
 	field_require(fields, json_is(field_get(fields, "host"), VALUE_TEXT));
-	struct run *run = fields->problem ? NULL : fleet_run(fleet, id);
+	struct run *run = fields->problem ? NULL : shard_run(shard, id);
 	if (!run || run->has_header)
 		return;
 	run->has_header = true;
@@ -98,14 +98,14 @@ static struct cpu_state get_cpu(const struct fields *fields)
 	return cpu;
 }
 
-void read_process(struct fleet *fleet, struct fields *fields)
+void read_process(struct shard *shard, struct fields *fields)
 {
 	enum run_state state =
 		word(fields, field_text(fields, "state"), run_state_names, RUN_STATE_COUNT);
 	int64_t records = field_number(fields, "records", 0, INT_MAX);
 	pid_t loader_of = optional(fields, "loader_of", 0, INT_MAX);
 	struct trainer trainer = trainer_from_fields(fields);
-	struct seen_process *seen = process_of(fleet, fields);
+	struct seen_process *seen = process_of(shard, fields);
 
 	if (!seen || seen->described)
 		return;
@@ -117,8 +117,8 @@ void read_process(struct fleet *fleet, struct fields *fields)
 	process->state = state;
 	process->loader_of = loader_of;
 	process->trainer = trainer;
-	process->name = field_copy(fields, "name");
-	process->version = field_copy(fields, "nccl");
+	process->name = field_pooled(&shard->pool, fields, "name");
+	process->version = field_pooled(&shard->pool, fields, "nccl");
 	process->disk_wait = field_copy(fields, "disk_wait");
 	process->cpu = get_cpu(fields);
 	process->problem =
@@ -128,12 +128,13 @@ void read_process(struct fleet *fleet, struct fields *fields)
 	/* This record is written after the others of its process. */
 	vec_trim(&process->comms);
 	vec_trim(&process->links);
+	vec_trim(&seen->records);
 }
 
-void read_cpu_note(struct fleet *fleet, struct fields *fields)
+void read_cpu_note(struct shard *shard, struct fields *fields)
 {
 	enum { MAX_CPU_NOTES = 4 };
-	struct seen_process *seen = process_of(fleet, fields);
+	struct seen_process *seen = process_of(shard, fields);
 
 	if (seen && seen->state.cpu_notes.len < MAX_CPU_NOTES)
 		notes_add(&seen->state.cpu_notes,
@@ -193,7 +194,7 @@ static struct gpu_progress get_progress(struct fields *of_comm)
 	return progress;
 }
 
-void read_comm(struct fleet *fleet, struct fields *fields)
+void read_comm(struct shard *shard, struct fields *fields)
 {
 	const char *phase = field_text(fields, "phase");
 	struct comm_state comm = {
@@ -216,7 +217,7 @@ void read_comm(struct fleet *fleet, struct fields *fields)
 								  : 0,
 		.init_error = optional(fields, "init_error", INT_MIN, INT_MAX),
 		.parent = field_get(fields, "parent") ? field_hash(fields, "parent") : 0,
-		.same_host = field_copy(fields, "same_host"),
+		.same_host = field_pooled(&shard->pool, fields, "same_host"),
 		.progress = get_progress(fields),
 		.proxy = get_proxy(fields),
 	};
@@ -228,13 +229,15 @@ void read_comm(struct fleet *fleet, struct fields *fields)
 			*vec_push(&comm.connecting) =
 				field_check(fields, peer, 0, comm.key.size - 1);
 	}
+	vec_reserve(&comm.ring_next,
+		    MIN(value_items(field_get(fields, "ring_next"), NULL, 0), MAX_CHANNELS));
 	value_for_each (next, field_get(fields, "ring_next")) {
 		if (comm.ring_next.len < MAX_CHANNELS)
 			*vec_push(&comm.ring_next) =
 				field_check(fields, next, 0, comm.key.size - 1);
 	}
 
-	struct seen_process *process = process_of(fleet, fields);
+	struct seen_process *process = process_of(shard, fields);
 	if (!process) {
 		comm_state_free(&comm);
 		return;
@@ -242,7 +245,7 @@ void read_comm(struct fleet *fleet, struct fields *fields)
 	*vec_push(&process->state.comms) = comm;
 	count_record(process, comm.key.hash, comm.rank,
 		     (uint64_t)comm.key.order << 32 | comm.proxy.tid);
-	fleet->row_count++;
+	shard->row_count++;
 }
 
 static enum slot_state get_slot(const struct nccl_op *op, const struct json_value *ready,
@@ -287,7 +290,37 @@ static void get_channel(struct fields *fields, const struct json_value *row,
 	op->queued = field_check(fields, cells[COLUMN_QUEUED], 0, INT_MAX);
 }
 
-void read_link(struct fleet *fleet, struct fields *fields)
+static void add_channels(struct shard *shard, struct process_state *process,
+			 const struct link_state *channels, size_t count)
+{
+	union {
+		struct idle_channels list;
+		char room[sizeof(struct idle_channels) + MAX_CHANNELS * sizeof(struct idle_channel)];
+	} idle;
+	size_t first_idle = SIZE_MAX;
+
+	idle.list.count = 0;
+	for (const struct link_state *link = channels; link < channels + count; link++) {
+		bool is_idle = link->op.finished && link->motion == MOTION_IDLE;
+
+		if (is_idle && first_idle != SIZE_MAX) {
+			idle.list.items[idle.list.count++] =
+				(struct idle_channel){ link->op.base, link->op.steps,
+						       link->op.channel };
+			continue;
+		}
+		first_idle = is_idle ? process->links.len : first_idle;
+		*vec_push(&process->links) = *link;
+		shard->row_count++;
+	}
+	/* The ranks of a ring have made the same steps, so they share one list. */
+	if (idle.list.count)
+		process->links.items[first_idle].also_idle =
+			pool_bytes(&shard->pool, &idle,
+				   sizeof(idle.list) + idle.list.count * sizeof(*idle.list.items));
+}
+
+void read_link(struct shard *shard, struct fields *fields)
 {
 	const struct json_value *rows[MAX_CHANNELS];
 	size_t count = value_items(field_get(fields, "channels"), rows, MAX_CHANNELS);
@@ -313,27 +346,22 @@ void read_link(struct fleet *fleet, struct fields *fields)
 	};
 
 	field_require(fields, count && count <= MAX_CHANNELS);
-	struct seen_process *process = process_of(fleet, fields);
+	struct seen_process *process = process_of(shard, fields);
 	if (!process)
 		return;
 
-	typeof(process->state.links) *links = &process->state.links;
-	size_t first = links->len;
-	for (size_t i = 0; i < count; i++) {
-		struct link_state *added = vec_push(links);
-
-		*added = link;
-		get_channel(fields, rows[i], added);
-	}
-	if (fields->problem) {
-		links->len = first;
+	struct link_state channels[MAX_CHANNELS];
+	size_t got = 0;
+	do {
+		channels[got] = link;
+		get_channel(fields, rows[got], &channels[got]);
+	} while (++got < count);
+	if (fields->problem)
 		return;
-	}
-	links->items[first].peer_ip = field_copy(fields, "peer_ip");
+	channels->peer_ip = field_pooled(&shard->pool, fields, "peer_ip");
+	add_channels(shard, &process->state, channels, count);
 
 	uint64_t way = (uint64_t)link.op.peer << 2 | link.op.send << 1 | link.op.p2p;
 	count_record(process, ~link.comm, link.op.rank,
-		     (way * MAX_CHANNELS + links->items[first].op.channel) ^ link.op.op_count
-										     << 32);
-	fleet->row_count += count;
+		     (way * MAX_CHANNELS + channels->op.channel) ^ link.op.op_count << 32);
 }

@@ -225,13 +225,13 @@ void write_stacks(const struct snapshot_writer *writer)
 
 /* ---- Reading ---- */
 
-struct call_stack *field_call_stack(struct fleet *fleet, struct fields *fields, const char *key)
+struct call_stack *field_call_stack(struct shard *shard, struct fields *fields, const char *key)
 {
 	if (!field_get(fields, key))
 		return NULL;
 
 	uint64_t run = field_hash(fields, "id"), id = field_hash(fields, key);
-	return fields->problem ? NULL : stack_table_get(&fleet->stacks, run, id);
+	return fields->problem ? NULL : stack_table_get(&shard->stacks, run, id);
 }
 
 static char *copy_cell(const struct json_value *cell)
@@ -264,7 +264,7 @@ void get_stored_frames(struct fields *fields, const struct json_value *rows, fra
 	}
 }
 
-void read_frames(struct fleet *fleet, struct fields *fields)
+void read_frames(struct shard *shard, struct fields *fields)
 {
 	const struct json_value *rows = field_get(fields, "frames");
 	struct stack_part part = {
@@ -283,19 +283,19 @@ void read_frames(struct fleet *fleet, struct fields *fields)
 	if (fields->problem)
 		frames_free(&part.frames);
 	else
-		field_require(fields, stack_table_add(&fleet->stacks, &part));
-	fleet->row_count++;
+		field_require(fields, stack_table_add(&shard->stacks, &part));
+	shard->row_count++;
 }
 
-void read_stack(struct fleet *fleet, struct fields *fields)
+void read_stack(struct shard *shard, struct fields *fields)
 {
 	const struct json_value *cells[TIDS_PER_RECORD];
 	pid_t tids[TIDS_PER_RECORD] = { 0 };
 	size_t count = value_items(field_get(fields, "tids"), cells, TIDS_PER_RECORD);
 	size_t promised = field_number(fields, "threads", 1, MAX_STORED_THREADS);
 	struct thread_stack shared = {
-		.python = field_call_stack(fleet, fields, "python"),
-		.native = field_call_stack(fleet, fields, "native"),
+		.python = field_call_stack(shard, fields, "python"),
+		.native = field_call_stack(shard, fields, "native"),
 		.waits_for = field_optional(fields, "waits_for", INT_MAX, 0),
 		.running = field_flag(fields, "running"),
 		.stillness = field_flag(fields, "slept")   ? THREAD_SLEPT
@@ -303,32 +303,32 @@ void read_stack(struct fleet *fleet, struct fields *fields)
 							   : THREAD_MAY_HAVE_WORKED,
 		.holds_gil = field_flag(fields, "gil"),
 		.torn = field_flag(fields, "torn"),
+		.name = field_pooled(&shard->pool, fields, "name"),
+		.system_call = field_pooled(&shard->pool, fields, "call"),
+		.object = field_pooled(&shard->pool, fields, "object"),
 	};
 
 	field_require(fields, count && count <= TIDS_PER_RECORD);
 	for (size_t i = 0; !fields->problem && i < count; i++)
 		tids[i] = field_check(fields, cells[i], 1, INT_MAX);
 
-	struct seen_process *process = process_of(fleet, fields);
+	struct seen_process *process = process_of(shard, fields);
 	for (size_t i = 0; process && i < count; i++) {
 		struct thread_stack *thread = vec_push(&process->state.stacks);
 
 		*thread = shared;
 		thread->tid = tids[i];
-		thread->name = field_copy(fields, "name");
-		thread->system_call = field_copy(fields, "call");
-		thread->object = field_copy(fields, "object");
 		call_stack_share(shared.python);
 		call_stack_share(shared.native);
 		process->stacks_promised = promised;
-		fleet->row_count++;
+		shard->row_count++;
 	}
 	thread_stack_free(&shared);
 }
 
-void read_stack_note(struct fleet *fleet, struct fields *fields)
+void read_stack_note(struct shard *shard, struct fields *fields)
 {
-	struct seen_process *seen = process_of(fleet, fields);
+	struct seen_process *seen = process_of(shard, fields);
 
 	if (seen && seen->state.stack_notes.len < MAX_STACK_NOTES)
 		notes_add(&seen->state.stack_notes,

@@ -6,7 +6,7 @@
 
 enum { MAX_LIBRARIES = 256 };
 
-static struct run *run_of(struct fleet *fleet, struct fields *fields)
+static struct run *run_of(struct shard *shard, struct fields *fields)
 {
 	uint64_t id = field_hash(fields, "run");
 
@@ -14,15 +14,15 @@ static struct run *run_of(struct fleet *fleet, struct fields *fields)
 	if (fields->problem)
 		return NULL;
 
-	struct run *run = fleet_run(fleet, id);
+	struct run *run = shard_run(shard, id);
 	run->host = run->host ?: field_copy(fields, "host");
 	return run;
 }
 
-struct run *summary_claim(struct fleet *fleet, struct fields *fields)
+struct run *summary_claim(struct shard *shard, struct fields *fields)
 {
 	int number = field_number(fields, "n", 0, INT_MAX);
-	struct run *run = run_of(fleet, fields);
+	struct run *run = run_of(shard, fields);
 
 	if (!run || (number >= 1 && number <= run->in_order))
 		return NULL;
@@ -33,12 +33,12 @@ struct run *summary_claim(struct fleet *fleet, struct fields *fields)
 	return run;
 }
 
-void read_run(struct fleet *fleet, struct fields *fields)
+void read_run(struct shard *shard, struct fields *fields)
 {
 	int64_t promised = field_number(fields, "records", 0, INT_MAX);
 	uint64_t elapsed_ns = field_number(fields, "elapsed", 0, MAX_TOTAL);
 	uint64_t wall_ns = field_number(fields, "end", 0, INT64_MAX);
-	struct run *run = run_of(fleet, fields);
+	struct run *run = run_of(shard, fields);
 
 	if (!run)
 		return;
@@ -118,7 +118,7 @@ static void get_histogram(struct fields *fields, struct histogram *histogram)
 	memcpy(histogram->counts, numbers + 1, histogram->len * sizeof(*numbers));
 }
 
-static const struct library *get_library(struct fleet *fleet, struct fields *fields)
+static const struct library *get_library(struct shard *shard, struct fields *fields)
 {
 	const struct json_value *lacks = field_get(fields, "lacks");
 	const struct library_type *const *type = library_types;
@@ -128,8 +128,6 @@ static const struct library *get_library(struct fleet *fleet, struct fields *fie
 		type++;
 	if (!*type)
 		field_refuse(fields, FIELD_TOO_NEW);
-	if (fleet->libraries.len > MAX_LIBRARIES)
-		field_refuse(fields, "the input has over 256 different libraries");
 	if (fields->problem)
 		return NULL;
 	value_for_each (item, lacks) {
@@ -137,8 +135,15 @@ static const struct library *get_library(struct fleet *fleet, struct fields *fie
 			features &= ~(!strcmp(value_text(item), stored_features[bit]) << bit);
 	}
 
-	const struct library *library = library_get(*type, field_text(fields, "version"), features);
-	hashmap_add(&fleet->libraries, KEY(library));
+	const struct library *library = NULL;
+	pthread_mutex_lock(&shard->fleet->lock);
+	if (shard->fleet->libraries.len > MAX_LIBRARIES) {
+		field_refuse(fields, "the input has over 256 different libraries");
+	} else {
+		library = library_get(*type, field_text(fields, "version"), features);
+		hashmap_add(&shard->fleet->libraries, KEY(library));
+	}
+	pthread_mutex_unlock(&shard->fleet->lock);
 	return library;
 }
 
@@ -151,7 +156,7 @@ static const struct row_type *stored_type(const char *name)
 	return NULL;
 }
 
-void read_totals(struct fleet *fleet, struct fields *fields)
+void read_totals(struct shard *shard, struct fields *fields)
 {
 	const char *kind = field_text(fields, "kind");
 	struct row row = row_new(stored_type(kind));
@@ -176,10 +181,10 @@ void read_totals(struct fleet *fleet, struct fields *fields)
 		row.who.pid = field_number(fields, "pid", 0, INT_MAX);
 		job_from_fields(fields, &row.job);
 		row.trainer = trainer_from_fields(fields);
-		row.library = get_library(fleet, fields);
+		row.library = get_library(shard, fields);
 	}
 
-	struct run *run = summary_claim(fleet, fields);
+	struct run *run = summary_claim(shard, fields);
 	if (!run) {
 		row_free(&row);
 		return;
@@ -195,7 +200,7 @@ static uint32_t microseconds(uint64_t milliseconds)
 	return MIN(milliseconds, INT32_MAX / 1000) * 1000;
 }
 
-void read_timing(struct fleet *fleet, struct fields *fields)
+void read_timing(struct shard *shard, struct fields *fields)
 {
 	struct rank_timing timing = { .who = rank_id_of(NULL, 0) };
 	uint64_t *totals[] = { TIMING_TOTALS(&timing.) }, doubts[3 * MAX_SLOW_COLLECTIVES];
@@ -224,7 +229,7 @@ void read_timing(struct fleet *fleet, struct fields *fields)
 				      timing.untold_ns <= timing.elsewhere_ns);
 	timing.slow_ns = field_optional(fields, "episodes_time", MAX_TOTAL, timing.sampled_ns);
 
-	struct run *run = summary_claim(fleet, fields);
+	struct run *run = summary_claim(shard, fields);
 	if (!run)
 		return;
 	timing.who.host = run->host;
@@ -248,7 +253,7 @@ void read_timing(struct fleet *fleet, struct fields *fields)
 	*vec_push(&run->reading.timings) = timing;
 }
 
-void read_call_sample(struct fleet *fleet, struct fields *fields)
+void read_call_sample(struct shard *shard, struct fields *fields)
 {
 	uint64_t numbers[4 * MAX_CALL_STRETCHES], first = 0, end = 0;
 	size_t count = get_packed(fields, "calls", numbers, ARRAY_LEN(numbers), 4);
@@ -270,7 +275,7 @@ void read_call_sample(struct fleet *fleet, struct fields *fields)
 			(struct call_stretch){ first, packed[1], packed[2], .type = packed[3] };
 	}
 
-	struct run *run = summary_claim(fleet, fields);
+	struct run *run = summary_claim(shard, fields);
 	if (!run) {
 		vec_free(&sample.stretches);
 		return;
@@ -279,13 +284,13 @@ void read_call_sample(struct fleet *fleet, struct fields *fields)
 	*vec_push(&run->reading.call_samples) = sample;
 }
 
-void read_finding(struct fleet *fleet, struct fields *fields)
+void read_finding(struct shard *shard, struct fields *fields)
 {
 	struct finding finding;
 
 	finding_from_fields(fields, &finding);
 
-	struct run *run = summary_claim(fleet, fields);
+	struct run *run = summary_claim(shard, fields);
 	if (!run) {
 		finding_free(&finding);
 		return;
@@ -308,14 +313,14 @@ static struct label code_from_words(const char *text)
 	return text_label("uncoded-%08x", (unsigned)hash);
 }
 
-void read_note(struct fleet *fleet, struct fields *fields)
+void read_note(struct shard *shard, struct fields *fields)
 {
 	const char *text = field_text(fields, "text"), *code = field_text(fields, "code");
 	struct note note = { .pid = field_optional(fields, "pid", INT_MAX, 0) };
 
 	field_require(fields, *text);
 
-	struct run *run = summary_claim(fleet, fields);
+	struct run *run = summary_claim(shard, fields);
 	if (!run)
 		return;
 	note.text = field_copy(fields, "text");

@@ -14,6 +14,7 @@ enum {
 	SHAPE_SIZE = 64,
 	ROW_BYTES = 128, /* the most that a call's row takes besides its two texts */
 	LINE_BYTES = MAX_RECORD_BYTES - 64,
+	USUAL_GROUPS = 64, /* room for more is made only as they come */
 };
 
 /* The places in a call's row. */
@@ -136,13 +137,13 @@ void write_torch(const struct snapshot_writer *writer)
 
 /* ---- Reading ---- */
 
-void read_torch(struct fleet *fleet, struct fields *fields)
+void read_torch(struct shard *shard, struct fields *fields)
 {
 	uint32_t groups = field_number(fields, "groups", 0, MAX_GROUPS);
 
 	field_require(fields, *field_text(fields, "version"));
 
-	struct seen_process *process = process_of(fleet, fields);
+	struct seen_process *process = process_of(shard, fields);
 	if (!process || process->state.torch.version)
 		return;
 
@@ -155,22 +156,12 @@ void read_torch(struct fleet *fleet, struct fields *fields)
 	text_clean_into(torch->problem.code, NOTE_CODE_SIZE, field_text(fields, "problem_code"));
 }
 
-static char *copy_cell(const struct json_value *cell)
-{
-	char clean[SHAPE_SIZE];
-
-	if (!json_is(cell, VALUE_TEXT))
-		return NULL;
-	text_clean_into(clean, sizeof(clean), cell->text);
-	return xstrdup(clean);
-}
-
 static const char *work_state_name(unsigned state)
 {
 	return work_state_names[state];
 }
 
-static struct torch_work get_work(struct fleet *fleet, struct fields *fields,
+static struct torch_work get_work(struct shard *shard, struct fields *fields,
 				  const struct json_value *row, int group_size)
 {
 	const struct json_value *cells[CELL_COUNT] = { 0 };
@@ -182,8 +173,8 @@ static struct torch_work get_work(struct fleet *fleet, struct fields *fields,
 	struct torch_work work = {
 		.number = field_check(fields, cells[CELL_NUMBER], 0, MAX_TOTAL),
 		.state = state == NOT_KNOWN ? WORK_UNTRACKED : state,
-		.name = copy_cell(cells[CELL_NAME]),
-		.shape = copy_cell(cells[CELL_SHAPE]),
+		.name = value_pooled(&shard->pool, cells[CELL_NAME], SHAPE_SIZE),
+		.shape = value_pooled(&shard->pool, cells[CELL_SHAPE], SHAPE_SIZE),
 		.age_ns = field_check(fields, cells[CELL_AGE], 0, MAX_TOTAL),
 		.timeout_ns = field_check(fields, cells[CELL_TIMEOUT], 0, MAX_TOTAL),
 		.overdue = flags & FLAG_OVERDUE,
@@ -198,19 +189,19 @@ static struct torch_work get_work(struct fleet *fleet, struct fields *fields,
 	if (work.direction)
 		work.peer = field_check(fields, cells[CELL_PEER], 0, group_size - 1);
 	if (json_is(cells[CELL_SITE], VALUE_TEXT) && !fields->problem)
-		work.site = stack_table_get(&fleet->stacks, field_hash(fields, "id"),
+		work.site = stack_table_get(&shard->stacks, field_hash(fields, "id"),
 					    strtoull(cells[CELL_SITE]->text, NULL, 16));
 	return work;
 }
 
-void read_group(struct fleet *fleet, struct fields *fields)
+void read_group(struct shard *shard, struct fields *fields)
 {
 	const struct json_value *rows[MAX_LISTED_WORK], *last = field_get(fields, "last");
 	size_t listed = value_items(field_get(fields, "work"), rows, MAX_LISTED_WORK);
 	int64_t pending = field_optional(fields, "pending", UINT32_MAX, NOT_KNOWN);
 	struct process_group group = {
 		.id = field_hash(fields, "group"),
-		.name = field_copy(fields, "name"),
+		.name = field_pooled(&shard->pool, fields, "name"),
 		.size = field_number(fields, "size", 1, MAX_RANKS),
 		.comm = field_get(fields, "comm") ? field_hash(fields, "comm") : 0,
 		.collectives = field_optional(fields, "collectives", MAX_TOTAL, 0),
@@ -228,15 +219,16 @@ void read_group(struct fleet *fleet, struct fields *fields)
 	listed = MIN(listed, MAX_LISTED_WORK);
 	vec_reserve(&group.pending, listed);
 	for (size_t i = 0; i < listed; i++)
-		*vec_push(&group.pending) = get_work(fleet, fields, rows[i], group.size);
+		*vec_push(&group.pending) = get_work(shard, fields, rows[i], group.size);
 	if (last)
-		group.last = get_work(fleet, fields, last, group.size);
+		group.last = get_work(shard, fields, last, group.size);
 
-	struct seen_process *process = process_of(fleet, fields);
+	struct seen_process *process = process_of(shard, fields);
 	if (!process) {
 		process_group_free(&group);
 		return;
 	}
+	vec_reserve(&process->state.torch.groups, MIN(process->state.torch.groups_promised, USUAL_GROUPS));
 	*vec_push(&process->state.torch.groups) = group;
-	fleet->row_count++;
+	shard->row_count++;
 }

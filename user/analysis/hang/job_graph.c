@@ -1,46 +1,115 @@
 #include "analysis/hang/job_graph.h"
 #include "analysis/hang/trainers.h"
+#include "base/parallel.h"
+#include "base/sort_keys.h"
 #include <string.h>
 
-static int compare_members(const void *left, const void *right)
+static void list_processes(struct cluster *cluster)
 {
-	const struct member *a = left, *b = right;
-
-	return COMPARE(a->hash, b->hash) ?: COMPARE(a->rank, b->rank) ?:
-	       COMPARE(a->process->run->id, b->process->run->id) ?: COMPARE(a->process->state.pid, b->process->state.pid);
-}
-
-static void make_members(struct cluster *cluster)
-{
-	size_t count = 0;
-
 	vec_for_each (run, &cluster->fleet->runs) {
 		vec_for_each (process, &(*run)->processes) {
 			if ((*process)->superseded)
 				continue;
 			*vec_push(&cluster->processes) = *process;
-			count += (*process)->state.comms.len;
 			if (!(*process)->state.comms.len && (*process)->state.setup.settings &&
 			    !(*process)->incomplete)
 				*vec_push(&cluster->outsiders) = *process;
 		}
 	}
-	vec_reserve(&cluster->members, count);
-	vec_for_each (process, &cluster->processes) {
-		vec_for_each (state, &(*process)->state.comms) {
-			/*
-			 * NCCL before 2.26 does not count launches. But it hands every collective
-			 * to the proxy, even one without network work, so that count serves.
-			 */
-			uint64_t launches =
-				state->has_launched ? comm_launched(state) : state->proxied;
+}
 
-			*vec_push(&cluster->members) =
-				(struct member){ state, *process, state->key.hash, state->rank,
-						 .launches = launches };
-		}
+static int compare_processes(const void *left, const void *right)
+{
+	const struct seen_process *a = ((const struct process_members *)left)->process,
+				  *b = ((const struct process_members *)right)->process;
+
+	return COMPARE(a->run->id, b->run->id) ?: COMPARE(a->state.pid, b->state.pid);
+}
+
+/* Returns the number of members. */
+static size_t place_processes(struct cluster *cluster)
+{
+	size_t count = 0;
+
+	vec_for_each (process, &cluster->processes) {
+		if ((*process)->state.comms.len)
+			vec_push(&cluster->by_process)->process = *process;
 	}
-	vec_sort(&cluster->members, compare_members);
+	vec_sort(&cluster->by_process, compare_processes);
+	vec_for_each (each, &cluster->by_process)
+		count += each->process->state.comms.len;
+
+	struct member **next = cluster->members_by_gpu = xreallocarray(NULL, count, sizeof(*next));
+	vec_for_each (each, &cluster->by_process) {
+		each->members = next;
+		next += each->process->state.comms.len;
+	}
+	return count;
+}
+
+struct member_making {
+	struct cluster *cluster;
+	sort_key *keys;
+};
+
+static void key_members(void *context, size_t index)
+{
+	const struct member_making *making = context;
+	const struct process_members *own = &making->cluster->by_process.items[index];
+	size_t place = own->members - making->cluster->members_by_gpu;
+
+	vec_for_each (state, &own->process->state.comms) {
+		making->keys[place] = key_append(key_append(state->key.hash, state->rank, RANK_BITS),
+						 place, INDEX_BITS);
+		place++;
+	}
+}
+
+static void fill_members(void *context, size_t index)
+{
+	const struct process_members *own = &((struct cluster *)context)->by_process.items[index];
+	struct member **member = own->members;
+
+	vec_for_each (state, &own->process->state.comms) {
+		/*
+		 * NCCL before 2.26 does not count launches. But it hands every collective to the
+		 * proxy, even one without network work, so that count serves.
+		 */
+		uint64_t launches = state->has_launched ? comm_launched(state) : state->proxied;
+
+		**member++ = (struct member){ state, own->process, state->key.hash, launches,
+					      .rank = state->rank };
+	}
+}
+
+/* Sorted by communicator, rank and process. */
+static void make_members(struct cluster *cluster)
+{
+	size_t count = place_processes(cluster), processes = cluster->by_process.len;
+	struct member_making making = { cluster, xreallocarray(NULL, count, sizeof(sort_key)) };
+
+	parallel_for(processes, PROCESSES_FOR_A_THREAD, key_members, &making);
+	sort_keys(making.keys, count);
+	vec_reserve(&cluster->members, count);
+	cluster->members.len = count;
+	for (size_t i = 0; i < count; i++)
+		cluster->members_by_gpu[(uint32_t)making.keys[i]] = &cluster->members.items[i];
+	free(making.keys);
+	parallel_for(processes, PROCESSES_FOR_A_THREAD, fill_members, cluster);
+}
+
+static void survey_comm(void *comms, size_t index)
+{
+	struct communicator *comm = (struct communicator *)comms + index;
+
+	comm->size = comm->members->state->key.size;
+	comm->order = UINT32_MAX;
+	for_each_member (member, comm) {
+		member->comm = comm;
+		comm->ambiguous |= member->state->key.size != comm->size ||
+				   (member > comm->members && member->rank == member[-1].rank);
+		comm->order = MIN(comm->order, member->state->key.order);
+	}
 }
 
 static void make_comms(struct cluster *cluster)
@@ -53,21 +122,11 @@ static void make_comms(struct cluster *cluster)
 		 */
 		if (!comm || comm->hash != member->hash || !member->hash) {
 			comm = vec_push(&cluster->comms);
-			*comm = (struct communicator){ .hash = member->hash,
-						       .size = member->state->key.size,
-						       .order = member->state->key.order,
-						       .members = member };
-		} else {
-			comm->ambiguous |= member->state->key.size != comm->size ||
-					   member->rank == member[-1].rank;
+			*comm = (struct communicator){ .hash = member->hash, .members = member };
 		}
-		comm->order = MIN(comm->order, member->state->key.order);
 		comm->member_count++;
 	}
-	vec_for_each (each, &cluster->comms) {
-		for_each_member (member, each)
-			member->comm = each;
-	}
+	parallel_for(cluster->comms.len, COMMS_FOR_A_THREAD, survey_comm, cluster->comms.items);
 }
 
 static int compare_rank(const void *rank, const void *member)
@@ -83,99 +142,6 @@ struct member *comm_member(const struct communicator *comm, int rank)
 		       compare_rank);
 }
 
-enum { RANK_BITS = 23, CHANNEL_BITS = 6 };
-_Static_assert(MAX_RANKS < 1 << RANK_BITS && MAX_CHANNELS <= 1 << CHANNEL_BITS, "they must fit");
-
-/* A number for the connection that is the same at both its ends, and unique in its communicator. */
-static uint64_t connection_of(const struct nccl_op *op)
-{
-	uint64_t from = op->send ? op->rank : op->peer, to = op->send ? op->peer : op->rank;
-
-	return ((from << RANK_BITS | to) << 1 | op->p2p) << CHANNEL_BITS | op->channel;
-}
-
-/*
- * A large job has millions of ends. Sorting them through pointers would miss the CPU's cache at
- * every comparison, so the key holds all that the order needs.
- */
-struct end_key {
-	uint64_t hash, place;
-	const struct link_state *link;
-	const struct seen_process *process;
-};
-
-static int compare_end_keys(const void *left, const void *right)
-{
-	const struct end_key *a = left, *b = right;
-
-	return COMPARE(a->hash, b->hash) ?: COMPARE(a->place, b->place);
-}
-
-/*
- * Sorts all links by communicator and connection, with the receive before the send. Of links that
- * came twice, a stuck one is first, and make_ends() keeps that. Returns the number of keys.
- */
-static size_t sort_links(const struct cluster *cluster, struct end_key **keys)
-{
-	size_t count = 0;
-
-	vec_for_each (process, &cluster->processes)
-		count += (*process)->state.links.len;
-
-	struct end_key *next = *keys = xreallocarray(NULL, count, sizeof(*next));
-	vec_for_each (process, &cluster->processes) {
-		vec_for_each (link, &(*process)->state.links) {
-			uint64_t side = connection_of(&link->op) << 1 | link->op.send;
-
-			*next++ = (struct end_key){ link->comm,
-						    side << 1 | (link->motion != MOTION_STUCK),
-						    link, *process };
-		}
-	}
-	qsort(*keys, count, sizeof(**keys), compare_end_keys);
-	return count;
-}
-
-static void make_ends(struct cluster *cluster)
-{
-	struct end_key *keys;
-	size_t count = sort_links(cluster, &keys), next_comm = 0;
-	const struct end_key *last = NULL; /* of the latest end */
-
-	/* Ends point to each other, so the vector must never be reallocated. */
-	vec_reserve(&cluster->ends, count);
-	for (const struct end_key *key = keys; key < keys + count; key++) {
-		const struct nccl_op *op = &key->link->op;
-
-		while (next_comm < cluster->comms.len &&
-		       cluster->comms.items[next_comm].hash < key->hash)
-			next_comm++;
-		if (next_comm == cluster->comms.len)
-			break;
-
-		struct communicator *comm = &cluster->comms.items[next_comm];
-		struct member *member =
-			comm->hash == key->hash ? comm_member(comm, op->rank) : NULL;
-		bool paired =
-			last && last->hash == key->hash && last->place >> 2 == key->place >> 2;
-		if (!member || op->peer >= comm->size ||
-		    (paired && last->link->op.send == op->send))
-			continue;
-
-		struct end *end = vec_push(&cluster->ends);
-		*end = (struct end){ key->link, op, key->process, .member = member,
-				     .peer = comm_member(comm, op->peer) };
-		if (paired) {
-			end->other = end - 1;
-			end[-1].other = end;
-		}
-		comm->ends = comm->ends ?: end;
-		comm->end_count++;
-		last = key;
-	}
-	free(keys);
-}
-
 /*
  * Snapshots of release 0.1.0 have no `order`. In those, a communicator that uses the network counts
  * as made before one that does not.
@@ -189,18 +155,24 @@ static int compare_by_gpu(const void *left, const void *right)
 {
 	const struct member *a = *(struct member *const *)left, *b = *(struct member *const *)right;
 
-	return COMPARE(a->process->run->id, b->process->run->id) ?:
-	       COMPARE(a->process->state.pid, b->process->state.pid) ?: COMPARE(!a->state->key.size, !b->state->key.size) ?: COMPARE(a->state->gpu, b->state->gpu) ?: comm_key_compare(key_of(a->comm, a->state->key.order), key_of(b->comm, b->state->key.order));
+	return COMPARE(!a->state->key.size, !b->state->key.size) ?: COMPARE(a->state->gpu, b->state->gpu) ?: comm_key_compare(key_of(a->comm, a->state->key.order), key_of(b->comm, b->state->key.order));
+}
+
+static void sort_by_gpu(void *processes, size_t index)
+{
+	const struct process_members *own = (struct process_members *)processes + index;
+
+	qsort(own->members, own->process->state.comms.len, sizeof(*own->members), compare_by_gpu);
 }
 
 static void make_gpus(struct cluster *cluster)
 {
-	struct member **sorted = xcalloc(cluster->members.len, sizeof(*sorted));
+	struct member **sorted = cluster->members_by_gpu;
 	struct gpu *gpu = NULL;
 
-	for (size_t i = 0; i < cluster->members.len; i++)
-		sorted[i] = &cluster->members.items[i];
-	qsort(sorted, cluster->members.len, sizeof(*sorted), compare_by_gpu);
+	parallel_for(cluster->by_process.len, PROCESSES_FOR_A_THREAD, sort_by_gpu,
+		     cluster->by_process.items);
+	vec_reserve(&cluster->gpus, cluster->by_process.len);
 	for (size_t i = 0; i < cluster->members.len; i++) {
 		/* A communicator without a size has no GPU yet either, so it joins the last one. */
 		if (!gpu || gpu->process != sorted[i]->process ||
@@ -217,7 +189,6 @@ static void make_gpus(struct cluster *cluster)
 		for (size_t i = 0; i < each->member_count; i++)
 			each->members[i]->gpu = each;
 	}
-	cluster->members_by_gpu = sorted;
 }
 
 struct gpu *gpu_nvlink_group(struct gpu *gpu)
@@ -343,6 +314,7 @@ const struct run *cluster_snapshot_at(const struct cluster *cluster, const char 
 void cluster_build(struct cluster *cluster, const struct fleet *fleet)
 {
 	*cluster = (struct cluster){ .fleet = fleet };
+	list_processes(cluster);
 	make_members(cluster);
 	make_comms(cluster);
 	make_ends(cluster);
@@ -364,6 +336,8 @@ void cluster_free(struct cluster *cluster)
 		vec_for_each (node, &comm->nodes)
 			vec_free(&node->members);
 		vec_free(&comm->nodes);
+		free(comm->ends);
+		free(comm->unfolded);
 	}
 	free(cluster->members_by_gpu);
 	vec_free(&cluster->ips);
@@ -371,7 +345,7 @@ void cluster_free(struct cluster *cluster)
 	vec_free(&cluster->gpus);
 	vec_free(&cluster->trainers);
 	vec_free(&cluster->comms);
-	vec_free(&cluster->ends);
+	vec_free(&cluster->by_process);
 	vec_free(&cluster->members);
 	vec_free(&cluster->processes);
 	vec_free(&cluster->outsiders);

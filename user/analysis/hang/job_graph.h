@@ -18,6 +18,10 @@ struct vertex {
 	uint32_t order, low, next_edge; /* working state of Tarjan's algorithm */
 };
 
+/* For keys that are sorted. */
+enum { RANK_BITS = 23, CHANNEL_BITS = 6, INDEX_BITS = 32 };
+_Static_assert(MAX_RANKS < 1 << RANK_BITS && MAX_CHANNELS <= 1 << CHANNEL_BITS, "they must fit");
+
 /* One GPU in one process. It has one rank in each of its communicators. */
 struct gpu {
 	struct vertex vertex;
@@ -63,24 +67,24 @@ struct member {
 	const struct comm_state *state;
 	const struct seen_process *process;
 	uint64_t hash; /* as in `state`; kept here too, since members are sorted and searched */
-	int rank;
 	uint64_t launches; /* collectives of all kinds */
-
 	struct communicator *comm;
 	struct gpu *gpu;
-	struct node *local;  /* NULL if it is alone on its node */
-	uint64_t oldest_op;  /* the least op_count of its pending collectives, or UINT64_MAX */
-	bool has_collective; /* that is pending; an AllGatherV has no op_count to go by */
-	bool has_all_gather_v;
-	bool has_stuck_end;
-	bool begun; /* its GPU has reached a collective that stands still */
-	/* An end of that collective which its GPU has surely not reached, or NULL. */
+	struct node *local; /* NULL if it is alone on its node */
+	uint64_t oldest_op; /* the least op_count of its pending collectives, or UINT64_MAX */
+	/* An end of a collective that stands still, which its GPU has surely not reached; or NULL. */
 	const struct end *unreached;
 	/* The send of a ring that lacks this rank's first chunk, and has all that come after it. */
 	const struct end *starved_send;
 	const struct member *starved_next; /* the rank to which that chunk would go, on its node */
-	bool is_suspect; /* its node is unblocked, and this may be the GPU that holds it up */
-	bool lags;	 /* it has not launched the collective that others wait in */
+
+	int rank;
+	bool has_collective : 1; /* that is pending; an AllGatherV has no op_count to go by */
+	bool has_all_gather_v : 1;
+	bool has_stuck_end : 1;
+	bool begun : 1;	     /* its GPU has reached a collective that stands still */
+	bool is_suspect : 1; /* its node is unblocked, and this may be the GPU that holds it up */
+	bool lags : 1;	     /* it has not launched the collective that others wait in */
 };
 
 /* One end of a connection on one channel. */
@@ -118,8 +122,13 @@ struct communicator {
 	uint32_t order;		/* as in struct comm_key */
 	struct member *members; /* by rank */
 	size_t member_count;
+	/*
+	 * If all its links are idle and nothing has failed, no rule compares them. Then one end
+	 * stands for all the channels of a record.
+	 */
 	struct end *ends;
 	size_t end_count;
+	struct link_state *unfolded; /* else the links of those further channels */
 	VEC(struct node) nodes;
 	bool is_fragment; /* it and others are being made with one part each of a job's ranks */
 	bool ambiguous;	  /* two processes, or two communicators of one, claim a rank */
@@ -169,6 +178,14 @@ struct host_ip {
 	const struct run *run; /* NULL if hosts with different names have it */
 };
 
+/* A process that has communicators, and its stretch of `members_by_gpu`. */
+struct process_members {
+	const struct seen_process *process;
+	struct member **members;
+};
+
+enum { PROCESSES_FOR_A_THREAD = 512, COMMS_FOR_A_THREAD = 64 };
+
 struct cluster {
 	const struct fleet *fleet;
 	VEC(const struct seen_process *) processes; /* less those that are superseded */
@@ -176,10 +193,10 @@ struct cluster {
 	outsiders;		 /* those that were read, and have no communicator */
 	VEC(struct host_ip) ips; /* sorted */
 	VEC(struct member) members;
-	VEC(struct end) ends;
 	VEC(struct communicator) comms;
 	VEC(struct gpu) gpus;
 	VEC(struct trainer_process) trainers; /* by launch and rank */
+	VEC(struct process_members) by_process; /* by run and pid */
 	struct member **members_by_gpu;
 	VEC(struct job_view) jobs;
 };
@@ -195,6 +212,8 @@ struct member *comm_member(const struct communicator *comm, int rank);
 struct trainer_process *job_trainer(const struct job_view *job, int rank);
 /* The GPU that stands for all of its job. */
 struct gpu *gpu_job(struct gpu *gpu);
+/* ends.c: gives the communicators their ends. */
+void make_ends(struct cluster *cluster);
 /* joining.c: makes one job of ranks that have joined with different unique ids. */
 void join_fragments(struct cluster *cluster);
 struct gpu *gpu_nvlink_group(struct gpu *gpu);
