@@ -166,6 +166,20 @@ class TwoGroups:
         assert read_loss(batch) == total(range(ranks)) * ranks
 
 
+class ManyGroups:
+    """As many groups as a large model's trainer has, each used once, and then a step of the mesh."""
+
+    COUNT = 20
+
+    def __init__(self):
+        self.mesh = get("mesh")
+        for number in range(self.COUNT - 3):  # the default group and the mesh's are the others
+            dist.all_reduce(upload(1), group=dist.new_group(group_desc=f"GROUP_{number}"))
+
+    def step(self):
+        self.mesh.step()
+
+
 class NewGroup:
     """Makes a group of all ranks, uses it once and destroys it."""
 
@@ -263,6 +277,7 @@ WORKLOADS = {
     "mesh": Mesh,
     "metrics": Metrics,
     "two-groups": TwoGroups,
+    "many-groups": ManyGroups,
     "new-group": NewGroup,
     "alone": Alone,
     "pipeline": Pipeline,

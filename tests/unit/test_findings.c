@@ -52,7 +52,7 @@ static finding_list judge(unsigned absent, unsigned visible, bool ring, bool sam
 				.sampled_ns = time,
 				.inside_ns = time * inside / STEP_US,
 				.inside_not_ring_ns = ring ? 0 : time * inside / STEP_US,
-				.slow = { slow[rank], CALLS, CALLS },
+				.slow = { { slow[rank] }, .len = CALLS },
 				.slow_ns = time
 			};
 	}

@@ -51,8 +51,9 @@ static void add_rank(int gpu, uint64_t comm, int rank, int size, int nodes,
 	slow.proven_us = slow.inside_us;
 	slow.outside_us =
 		STEP_US - slow.inside_us - slow.elsewhere_us - slow.untold_us - slow.suspect_us;
+	timing->slow.wide = xcalloc(CALLS, sizeof(slow));
 	for (; nodes > 1 && slow.index < CALLS; slow.index++)
-		*vec_push(&timing->slow) = slow;
+		timing->slow.wide[timing->slow.len++] = slow;
 }
 
 /* A letter for each rank: it waits, is late, is a suspect, is untold, or waits elsewhere. */

@@ -1,12 +1,8 @@
 /* Goes through a communicator's slow collectives one by one, and tallies who was late for each. */
 #include "analysis/late_group.h"
+#include "analysis/passages.h"
 #include "base/quantile.h"
 #include <string.h>
-
-enum {
-	/* A single sample proves no wait, however much time it stands for. */
-	MIN_PROVEN_US = 6000,
-};
 
 /* ---- Tallies ---- */
 
@@ -63,41 +59,6 @@ void late_group_blame(struct late_group *group, struct lateness *verdict, size_t
 }
 
 /* ---- Slow collectives ---- */
-
-/* One rank's way through one. It is a copy of what is needed, since a large job has millions. */
-struct passage {
-	uint64_t index;
-	uint32_t rank; /* in the group */
-	uint32_t outside_us, inside_us, untold_us, suspect_us, elsewhere_us;
-	bool proven;
-};
-
-typedef VEC(struct passage) passage_list;
-
-/* By index, a byte at a time. Indexes lie close together, so this mostly takes one pass. */
-static void sort_passages(passage_list *seen)
-{
-	uint64_t least = UINT64_MAX, most = 0;
-
-	vec_for_each (each, seen) {
-		least = MIN(least, each->index);
-		most = MAX(most, each->index);
-	}
-	for (int shift = 0; seen->len && shift < 64 && (most - least) >> shift; shift += 8) {
-		struct passage *sorted = xreallocarray(NULL, seen->len, sizeof(*sorted));
-		size_t starts[257] = { 0 };
-
-		vec_for_each (each, seen)
-			starts[1 + (uint8_t)((each->index - least) >> shift)]++;
-		for (int byte = 0; byte < 256; byte++)
-			starts[byte + 1] += starts[byte];
-		vec_for_each (each, seen)
-			sorted[starts[(uint8_t)((each->index - least) >> shift)]++] = *each;
-		free(seen->items);
-		seen->items = sorted;
-		seen->capacity = seen->len;
-	}
-}
 
 /* For how long the median rank waited in the collective; 0 unless it is sure to have. */
 static double usual_wait(struct late_group *group, const struct passage *seen, size_t count)
@@ -162,36 +123,38 @@ static size_t judge_collective(struct late_group *group, const struct passage *s
 }
 
 /* A single wait that is longer than all others together is a pause, and says nothing of a habit. */
-static double find_stall(struct late_group *group, const passage_list *seen)
+static double find_stall(struct late_group *group, const struct passage_order *order)
 {
-	double longest = 0, all = 0;
-	uint64_t index = 0;
+	struct collective longest = { 0 };
+	uint32_t most_us = 0;
+	double all_us = 0;
 
-	for (size_t first = 0, end = 0; first < seen->len; first = end) {
-		double wait = 0;
+	/* Most jobs have no wait that is long enough, which is quicker to see rank by rank. */
+	for (size_t rank = 0; rank < group->result.count; rank++) {
+		const struct slow_collectives all = order->of_rank[rank];
 
-		for (; end < seen->len && seen->items[end].index == seen->items[first].index; end++)
-			wait = MAX(wait, (double)seen->items[end].inside_us * NS_PER_US);
-		all += wait;
-		index = wait > longest ? seen->items[first].index : index;
-		longest = MAX(longest, wait);
+		for (size_t place = 0; place < all.len; place++)
+			most_us = MAX(most_us, slow_at(&all, place).inside_us);
+	}
+	for (size_t first = 0; most_us * NS_PER_US >= LEAST_STALL_NS && first < order->len;) {
+		struct collective one = passages_gather(order, first, group->result.count);
+
+		all_us += one.longest_us;
+		longest = one.longest_us > longest.longest_us ? one : longest;
+		first += one.count;
 	}
 
-	bool is_stall = longest >= LEAST_STALL_NS && longest > all / 2;
-	group->stall_index = is_stall ? index : UINT64_MAX;
-	return is_stall ? longest : 0;
+	bool is_stall =
+		longest.longest_us * NS_PER_US >= LEAST_STALL_NS && longest.longest_us > all_us / 2;
+	group->stall_index = is_stall ? longest.index : UINT64_MAX;
+	return is_stall ? longest.longest_us * NS_PER_US : 0;
 }
 
-/* The passages of one collective. */
-struct long_delay {
-	const struct passage *seen;
-	size_t count;
-};
-
-typedef VEC(struct long_delay) long_delay_list;
+typedef VEC(struct collective) collective_list;
 
 /* Those that are rare, and far beyond the rest, are pauses. The others are a habit like any. */
-static void judge_long_delays(struct late_group *group, const long_delay_list *delays)
+static void judge_long_delays(struct late_group *group, const struct passage_order *order,
+			      const collective_list *delays)
 {
 	struct lateness *result = &group->result;
 	bool are_rare =
@@ -199,10 +162,11 @@ static void judge_long_delays(struct late_group *group, const long_delay_list *d
 	double least_ns = PAUSE_TIMES_OTHERS * result->all.longest_ns;
 
 	vec_for_each (each, delays) {
-		size_t late = judge_collective(group, each->seen, each->count, false);
+		size_t count = passages_gather(order, each->first, each->count).count;
+		size_t late = judge_collective(group, order->gathered, count, false);
 		double worst = worst_delay(group, late);
 
-		if (each->seen->index == group->stall_index) {
+		if (each->index == group->stall_index) {
 			late_group_blame(group, &group->pauses,
 					 result->collectives >= MIN_LATE ? late : 0, 1);
 		} else if (are_rare && worst >= least_ns) {
@@ -217,48 +181,27 @@ static void judge_long_delays(struct late_group *group, const long_delay_list *d
 void late_group_judge_collectives(struct late_group *group)
 {
 	struct lateness *result = &group->result;
-	passage_list seen = { 0 };
-	long_delay_list long_delays = { 0 };
+	struct passage_order order = passages_order(result->ranks, result->count);
+	collective_list long_delays = { 0 };
 
 	for (size_t rank = 0; rank < result->count; rank++)
-		seen.capacity += result->ranks[rank]->slow.len;
-	seen.items = xreallocarray(NULL, seen.capacity + 1, sizeof(*seen.items));
-	for (size_t rank = 0; rank < result->count; rank++) {
-		const struct rank_timing *timing = result->ranks[rank];
-
-		for (size_t i = 0; i < timing->slow.len; i++) {
-			const struct slow_collective *slow = &timing->slow.items[i];
-
-			if (!i || slow->index > slow[-1].index)
-				seen.items[seen.len++] = (struct passage){
-					slow->index,	    rank,
-					slow->outside_us,   slow->inside_us,
-					slow->untold_us,    slow->suspect_us,
-					slow->elsewhere_us, slow->proven_us >= MIN_PROVEN_US
-				};
-		}
-		group->scratch[rank] = timing->slow_ns;
-	}
+		group->scratch[rank] = result->ranks[rank]->slow_ns;
 	result->time_ns = padded_median(group->scratch, result->count, result->count);
-	sort_passages(&seen);
-	result->time_ns -= MIN(find_stall(group, &seen), 0.99 * result->time_ns);
-	for (size_t first = 0, end = 0; first < seen.len; first = end) {
-		while (end < seen.len && seen.items[end].index == seen.items[first].index)
-			end++;
 
-		size_t late =
-			end - first <= result->count
-				? judge_collective(group, &seen.items[first], end - first, true)
-				: 0;
+	double stall_ns = find_stall(group, &order);
+	result->time_ns -= MIN(stall_ns, 0.99 * result->time_ns);
+	for (size_t first = 0; first < order.len;) {
+		struct collective one = passages_gather(&order, first, result->count);
+		size_t late = judge_collective(group, order.gathered, one.count, true);
+
 		if (worst_delay(group, late) >= MIN_PAUSE_NS)
-			*vec_push(&long_delays) =
-				(struct long_delay){ &seen.items[first], end - first };
-		else if (seen.items[first].index != group->stall_index)
+			*vec_push(&long_delays) = one;
+		else if (one.index != group->stall_index)
 			late_group_blame(group, result, late, 1);
+		result->collectives = one.index - order.least_index + 1;
+		first += one.count;
 	}
-	if (seen.len)
-		result->collectives = seen.items[seen.len - 1].index - seen.items[0].index + 1;
-	judge_long_delays(group, &long_delays);
+	judge_long_delays(group, &order, &long_delays);
 	vec_free(&long_delays);
-	vec_free(&seen);
+	passages_free(&order);
 }

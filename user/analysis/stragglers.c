@@ -4,6 +4,7 @@
  * communicator within the node, where no wait can be seen.
  */
 #include "analysis/findings.h"
+#include "base/parallel.h"
 #include "analysis/lateness.h"
 #include <string.h>
 
@@ -233,36 +234,31 @@ static void add_gpus(struct inquiry *inquiry, struct comm_ranks comm, struct lat
 	}
 }
 
-/* A communicator with its pauses, which are inquired into only if some communicator has any. */
-struct paused_comm {
-	struct comm_ranks comm;
-	struct lateness by_gpus, by_calls;
+struct judged_comm {
+	struct comm_ranks comm; /* with the observable ranks first */
+	struct late_verdicts by_gpus, by_calls;
 };
-
-/* `ranks` has the observable ones first. */
-static struct paused_comm judge_comm(struct inquiry *inquiry, struct comm_ranks comm,
-				     bool has_groups)
-{
-	struct late_verdicts by_gpus = { 0 }, by_calls = lateness_of_calls(comm.ranks, comm.count);
-	size_t observable = 0;
-
-	while (observable < comm.count && timing_is_observable(comm.ranks[observable]))
-		observable++;
-	if (observable > 1)
-		by_gpus = lateness_of_gpus(comm.ranks, observable);
-	if (has_groups)
-		add_gpus(inquiry, comm, by_gpus.chronic);
-	keep_verdict(inquiry, by_gpus.chronic);
-	keep_verdict(inquiry, by_calls.chronic);
-	return (struct paused_comm){ comm, by_gpus.pauses, by_calls.pauses };
-}
 
 static int compare_timings(const void *left, const void *right)
 {
 	const struct rank_timing *a = *(const struct rank_timing **)left,
 				 *b = *(const struct rank_timing **)right;
 
-	return COMPARE(a->who.comm, b->who.comm) ?: COMPARE(timing_is_observable(b), timing_is_observable(a)) ?: strcmp(a->who.host, b->who.host) ?: COMPARE(a->who.rank, b->who.rank);
+	return COMPARE(timing_is_observable(b), timing_is_observable(a)) ?: strcmp(a->who.host, b->who.host) ?: COMPARE(a->who.rank, b->who.rank);
+}
+
+static void judge_comm(void *comms, size_t index)
+{
+	struct judged_comm *judged = (struct judged_comm *)comms + index;
+	struct comm_ranks comm = judged->comm;
+	size_t observable = 0;
+
+	qsort((void *)comm.ranks, comm.count, sizeof(*comm.ranks), compare_timings);
+	while (observable < comm.count && timing_is_observable(comm.ranks[observable]))
+		observable++;
+	judged->by_calls = lateness_of_calls(comm.ranks, comm.count);
+	if (observable > 1)
+		judged->by_gpus = lateness_of_gpus(comm.ranks, observable);
 }
 
 /* The costliest first. The GPUs' own arrivals measure that best. */
@@ -297,7 +293,7 @@ static void conclude(struct inquiry *inquiry)
 void find_stragglers(const timing_refs *timings, finding_list *findings)
 {
 	struct inquiry chronic = { .findings = findings }, pauses = { .findings = findings };
-	VEC(struct paused_comm) comms = { 0 };
+	VEC(struct judged_comm) comms = { 0 };
 	timing_refs sorted = { 0 };
 	bool has_groups = false, has_pauses = false;
 
@@ -305,23 +301,26 @@ void find_stragglers(const timing_refs *timings, finding_list *findings)
 		*vec_push(&sorted) = *timing;
 		has_groups |= (*timing)->comm_nodes == 1;
 	}
-	vec_sort(&sorted, compare_timings);
-	for (size_t first = 0, end = 0; first < sorted.len; first = end) {
-		while (end < sorted.len &&
-		       sorted.items[end]->who.comm == sorted.items[first]->who.comm)
-			end++;
-
-		struct paused_comm comm = judge_comm(
-			&chronic, (struct comm_ranks){ &sorted.items[first], end - first },
-			has_groups);
-		has_pauses |= comm.by_gpus.has_culprits || comm.by_calls.has_culprits;
-		*vec_push(&comms) = comm;
+	timings_sort(&sorted);
+	vec_for_each (timing, &sorted) {
+		if (timing == sorted.items || timing[-1]->who.comm != (*timing)->who.comm)
+			vec_push(&comms)->comm.ranks = timing;
+		comms.items[comms.len - 1].comm.count++;
 	}
+	parallel_for(comms.len, COMMS_FOR_A_THREAD, judge_comm, comms.items);
+	vec_for_each (each, &comms) {
+		if (has_groups)
+			add_gpus(&chronic, each->comm, each->by_gpus.chronic);
+		keep_verdict(&chronic, each->by_gpus.chronic);
+		keep_verdict(&chronic, each->by_calls.chronic);
+		has_pauses |= each->by_gpus.pauses.has_culprits || each->by_calls.pauses.has_culprits;
+	}
+	/* Pauses are inquired into only if some communicator has any. */
 	vec_for_each (each, &comms) {
 		if (has_pauses && has_groups)
-			add_gpus(&pauses, each->comm, each->by_gpus);
-		keep_verdict(&pauses, each->by_gpus);
-		keep_verdict(&pauses, each->by_calls);
+			add_gpus(&pauses, each->comm, each->by_gpus.pauses);
+		keep_verdict(&pauses, each->by_gpus.pauses);
+		keep_verdict(&pauses, each->by_calls.pauses);
 	}
 	conclude(&chronic);
 	conclude(&pauses);

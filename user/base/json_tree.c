@@ -10,7 +10,7 @@ void tree_clear(struct json_tree *tree, size_t bytes)
 		tree->bytes = bytes;
 		tree->start.values = xreallocarray(NULL, bytes / 2 + MAX_JSON_DEPTH + 1,
 						   sizeof(*tree->start.values));
-		tree->start.texts = xreallocarray(NULL, bytes + 1, 1);
+		tree->start.texts = xcalloc(bytes + READABLE_TEXT, 1);
 	}
 	tree->unused = tree->start;
 }
@@ -34,27 +34,27 @@ void tree_free(struct json_tree *tree)
 	*tree = (struct json_tree){ 0 };
 }
 
-const struct json_value *value_find(const struct json_value *object, const char *key, uint16_t hash)
+void member_index_make(struct member_index *index, const struct json_value *object)
 {
-	const struct json_value *last = object + object->descendants;
+	uint64_t unseen = object->key_bits;
 
-	for (const struct json_value *member = object + 1; member <= last; member++) {
-		if (member->key_hash == hash && !strcmp(member->key, key))
-			return member;
-		/* As a branch, this lets the CPU read ahead through a run of plain values. */
-		if (__builtin_expect(member->descendants, 0))
-			member += member->descendants;
+	value_for_each (member, object) {
+		if (unseen & key_bit(member->key_hash))
+			index->first[key_place(member->key_hash)] = member - object;
+		unseen &= ~key_bit(member->key_hash);
 	}
-	return NULL;
 }
 
 size_t value_items(const struct json_value *array, const struct json_value **items, size_t most)
 {
 	size_t count = 0;
 
-	value_for_each (item, array) {
-		if (array->kind == VALUE_ARRAY && count++ < most)
-			items[count - 1] = item;
+	if (!json_is(array, VALUE_ARRAY))
+		return 0;
+	for (const struct json_value *item = array + 1, *end = item + array->descendants; item < end;
+	     item += 1 + item->descendants, count++) {
+		if (count < most)
+			items[count] = item;
 	}
 	return count;
 }

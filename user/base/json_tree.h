@@ -7,6 +7,9 @@
 #include "base/json_value.h"
 #include <string.h>
 
+/* This many bytes can be read at any key or text of a tree, however short that is. */
+enum { READABLE_TEXT = 64 };
+
 /* All zeros is an empty one. */
 struct json_tree {
 	struct json_parser *parser;
@@ -32,19 +35,38 @@ static inline bool json_is(const struct json_value *value, enum value_kind kind)
 	return value && value->kind == kind;
 }
 
-/* The search of value_member(). */
-const struct json_value *value_find(const struct json_value *object, const char *key,
-				    uint16_t hash);
+/* Where the search for each key_bit() of an object starts: at the first member that has it. */
+struct member_index {
+	uint32_t first[64];
+};
 
-/* NULL if there is none. Most fields of a record are optional, and cost one test when absent. */
+void member_index_make(struct member_index *index, const struct json_value *object);
+
+/*
+ * NULL if there is none. `index` may be NULL, and the key must be shorter than READABLE_TEXT.
+ * A job has hundreds of millions of fields, so this is
+ * inline: for a literal key, a member that is absent costs one test.
+ */
+static ALWAYS_INLINE const struct json_value *
+value_member_by(const struct json_value *object, const struct member_index *index, const char *key)
+{
+	size_t length = strlen(key);
+	uint16_t hash = key_hash(key, length);
+
+	if (!json_is(object, VALUE_OBJECT) || !(object->key_bits & key_bit(hash)))
+		return NULL;
+	for (const struct json_value *member = object + (index ? index->first[key_place(hash)] : 1);
+	     member <= object + object->descendants; member += 1 + member->descendants) {
+		if (member->key_hash == hash && !memcmp(member->key, key, length + 1))
+			return member;
+	}
+	return NULL;
+}
+
 static ALWAYS_INLINE const struct json_value *value_member(const struct json_value *object,
 							   const char *key)
 {
-	uint16_t hash = key_hash(key, strlen(key));
-
-	return json_is(object, VALUE_OBJECT) && object->key_bits & key_bit(hash)
-		       ? value_find(object, key, hash)
-		       : NULL;
+	return value_member_by(object, NULL, key);
 }
 
 /* Puts the first `most` in `items`, and gives the number of all; 0 if it is no array. */

@@ -37,9 +37,14 @@ static inline uint16_t key_hash(const char *key, size_t length)
 	return (ends | (uint32_t)length << 24) * 0x9e3779b1 >> 16;
 }
 
+static inline unsigned key_place(uint16_t hash)
+{
+	return hash >> 10;
+}
+
 static inline uint64_t key_bit(uint16_t hash)
 {
-	return UINT64_C(1) << (hash >> 10);
+	return UINT64_C(1) << key_place(hash);
 }
 
 enum { MAX_JSON_DEPTH = 32 };

@@ -72,6 +72,11 @@ static void sort_range(struct sort_range range)
 
 void sort_keys(sort_key *keys, size_t count)
 {
+	if (count <= FEW_KEYS) {
+		sort_few(keys, count);
+		return;
+	}
+
 	sort_key *spare = xreallocarray(NULL, count / 2, sizeof(*spare));
 
 	sort_range((struct sort_range){ keys, spare, count,

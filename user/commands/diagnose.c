@@ -165,7 +165,8 @@ static bool read_node(const struct diagnose_options *chosen, struct fleet *fleet
 int command_diagnose(int argc, char **argv)
 {
 	struct diagnose_options chosen = { .wait_ns = DEFAULT_WAIT_SECONDS * NS_PER_SEC };
-	struct fleet fleet = { .kind = RUN_OF_SNAPSHOT };
+	/* It is left to the exit: freeing a large one would take a tenth of the time. */
+	static struct fleet fleet = { .kind = RUN_OF_SNAPSHOT };
 	struct input input = fleet_input(&fleet);
 	int status = EXIT_ERROR;
 	bool all_read = true;
@@ -176,7 +177,6 @@ int command_diagnose(int argc, char **argv)
 		     ? load_files(&chosen.files, chosen.target.job, &input, &fleet, &all_read)
 		     : read_node(&chosen, &fleet)))
 		status = judge_and_print(&fleet, &input, &chosen);
-	fleet_free(&fleet);
 	input_free(&input);
 	vec_free(&chosen.files);
 	vec_free(&chosen.target.pids);

@@ -133,13 +133,6 @@ static bool merge(struct merged_run *run, const path_list *paths, const char *jo
 	return !error && run->report.hosts;
 }
 
-static void merged_free(struct merged_run *run)
-{
-	report_free(&run->report);
-	fleet_free(&run->fleet);
-	input_free(&run->input);
-}
-
 static bool compare(struct comparison *comparison, struct merged_run *baseline,
 		    const struct merged_run *run, const struct report_options *options)
 {
@@ -179,7 +172,8 @@ int command_report(int argc, char **argv)
 					  .args_doc = "FILE|DIR...",
 					  .doc = help };
 	struct report_options options = { 0 };
-	struct merged_run run = { 0 }, baseline = { .all_read = true };
+	/* These are left to the exit: freeing large ones would take a tenth of the time. */
+	static struct merged_run run, baseline = { .all_read = true };
 	struct comparison comparison = { 0 };
 	int status = EXIT_ERROR;
 
@@ -190,8 +184,6 @@ int command_report(int argc, char **argv)
 	if (status == EXIT_OK && !(run.all_read && baseline.all_read))
 		status = EXIT_ERROR;
 	comparison_free(&comparison);
-	merged_free(&baseline);
-	merged_free(&run);
 	vec_free(&options.files);
 	vec_free(&options.baselines);
 	vec_free(&options.selection.named);

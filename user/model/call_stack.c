@@ -112,6 +112,43 @@ void thread_stacks_sort(thread_stack_list *threads, pid_t pid)
 	threads->len = kept;
 }
 
+static bool same_stack(const struct call_stack *a, const struct call_stack *b)
+{
+	return a && b ? a->id == b->id && call_stack_equal(a, b) : a == b;
+}
+
+bool threads_are_alike(const struct thread_stack *a, const struct thread_stack *b)
+{
+	return same_stack(a->python, b->python) && same_stack(a->native, b->native) &&
+	       a->waits_for == b->waits_for && a->running == b->running &&
+	       a->stillness == b->stillness && a->holds_gil == b->holds_gil && a->torn == b->torn &&
+	       same_text(a->system_call, b->system_call);
+}
+
+size_t thread_stacks_abridge(thread_stack_list *threads)
+{
+	struct hashmap awaited = { 0 };
+	size_t kept = 0, count = threads->len;
+
+	vec_for_each (thread, threads)
+		hashmap_add(&awaited, KEY(thread->waits_for));
+	vec_for_each (thread, threads) {
+		bool may_go = !thread->python && !thread->running &&
+			      !hashmap_get(&awaited, KEY(thread->tid));
+		bool is_repeat = false;
+
+		for (size_t i = 1; may_go && !is_repeat && i < kept; i++)
+			is_repeat = threads_are_alike(&threads->items[i], thread);
+		if (is_repeat)
+			thread_stack_free(thread);
+		else
+			threads->items[kept++] = *thread;
+	}
+	threads->len = kept;
+	hashmap_free(&awaited, NULL);
+	return count - kept;
+}
+
 void thread_stacks_free(thread_stack_list *threads)
 {
 	vec_for_each (thread, threads)

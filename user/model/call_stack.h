@@ -60,4 +60,11 @@ bool call_stack_equal(const struct call_stack *a, const struct call_stack *b);
 void thread_stack_free(struct thread_stack *thread);
 /* Puts the main thread first and the others by tid. Of two with one tid, the first is kept. */
 void thread_stacks_sort(thread_stack_list *threads, pid_t pid);
+/* Whether they have the same stacks and state. Their names and objects are not compared. */
+bool threads_are_alike(const struct thread_stack *a, const struct thread_stack *b);
+/*
+ * Of threads that sleep alike outside Python, keeps the first, and any that another waits for.
+ * Returns how many it has dropped. The main thread must be first.
+ */
+size_t thread_stacks_abridge(thread_stack_list *threads);
 void thread_stacks_free(thread_stack_list *threads);

@@ -159,17 +159,9 @@ static bool tie(const struct hashmap *libraries, uint64_t parent, pid_t *pid)
 	return library;
 }
 
-static bool tie_row(const struct hashmap *libraries, struct row *row)
+static int compare_parents(const void *a, const void *b)
 {
-	const struct row *library = hashmap_get(libraries, KEY(row->parent));
-
-	if (!row_has_process(row))
-		return libraries->len;
-	if (library) {
-		row->job = library->job;
-		row->library = library->library;
-	}
-	return tie(libraries, row->parent, &row->who.pid);
+	return COMPARE(((const struct row *)a)->parent, ((const struct row *)b)->parent);
 }
 
 static bool has_pid(const struct hashmap *pids, const char *job, pid_t pid)
@@ -191,23 +183,20 @@ void run_number_ranks(struct run *run)
 	}
 }
 
-/* Stored rows and timings name only their library's row, which has the process and the job. */
+/* Stored timings and the like name only their library's row, which has the process and the job. */
 static void tie_rows(struct run *run, const char *job, const struct hashmap *chosen)
 {
 	struct reading *reading = &run->reading;
 	struct hashmap libraries = { 0 }, pids = { 0 };
 
+	KEEP_IF(&reading->rows, !job || hashmap_get(chosen, KEY(item)), row_free(item));
+	vec_sort(&reading->rows, compare_parents);
 	vec_for_each (row, &reading->rows) {
-		if (row->type != &library_rows || (job && !hashmap_get(chosen, KEY(row))))
-			continue;
-
-		void **copy = hashmap_slot(&libraries, KEY(row->parent));
-		*copy = memcpy(*copy ?: xcalloc(1, sizeof(*row)), row, sizeof(*row));
+		*hashmap_slot(&libraries, KEY(row->parent)) = row;
 		hashmap_add(&pids, KEY(row->who.pid));
 	}
-	KEEP_IF(&reading->rows, tie_row(&libraries, item), row_free(item));
 	KEEP_IF(&reading->timings, tie(&libraries, item->parent, &item->who.pid),
-		vec_free(&item->slow));
+		free(item->slow.wide));
 	KEEP_IF(&reading->links, tie(&libraries, item->parent, &item->pid), (void)0);
 	KEEP_IF(&reading->steps, tie(&libraries, item->parent, &item->pid), vec_free(&item->spans));
 	KEEP_IF(&reading->profiles, tie(&libraries, item->parent, &item->pid), profile_free(item));
@@ -220,7 +209,7 @@ static void tie_rows(struct run *run, const char *job, const struct hashmap *cho
 	run_number_ranks(run);
 	run->traced = pids.len;
 	run->complete = run->in_order + (int64_t)run->others.len + 1 == run->promised;
-	hashmap_free(&libraries, free);
+	hashmap_free(&libraries, NULL);
 	hashmap_free(&pids, NULL);
 }
 
@@ -233,8 +222,7 @@ static void supersede_traces(struct run **runs, size_t count)
 		struct run *run = *each;
 
 		vec_for_each (row, &run->reading.rows)
-			run->superseded |= row->type == &library_rows &&
-					   hashmap_get(&taken, KEY(row->who.pid));
+			run->superseded |= hashmap_get(&taken, KEY(row->who.pid)) != NULL;
 		if (run->superseded) {
 			reading_free(&run->reading);
 			findings_free(&run->findings);

@@ -58,7 +58,7 @@ struct run {
 
 typedef VEC(struct run *) run_list;
 
-enum { FLEET_SHARDS = 64, RUNS_FOR_A_THREAD = 64 };
+enum { FLEET_SHARDS = 64 };
 
 struct fleet {
 	enum run_kind kind; /* that is wanted; records of the other are only counted */

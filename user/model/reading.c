@@ -14,6 +14,50 @@ const struct row *reading_find(const struct reading *reading, uint64_t id)
 	return vec_search(&reading->rows, &id, compare_u64);
 }
 
+static int compare_parent(const void *parent, const void *row)
+{
+	return COMPARE(*(const uint64_t *)parent, ((const struct row *)row)->parent);
+}
+
+/* A stored row names only its library's row, which is gone if it was lost or is of another job. */
+static bool tie_to_library(const struct reading *reading, struct row *row)
+{
+	const struct row *library = vec_search(&reading->rows, &row->parent, compare_parent);
+
+	if (!row_has_process(row))
+		return reading->rows.len;
+	if (!library)
+		return false;
+	row->library = library->library;
+	row->who.pid = library->who.pid;
+	rank_id_set_trainer(&row->who, &library->trainer);
+	return true;
+}
+
+const struct row *reading_next_row(struct row_cursor *cursor)
+{
+	const struct reading *reading = cursor->reading;
+
+	if (cursor->index < reading->rows.len)
+		return &reading->rows.items[cursor->index++];
+	while (rows_unpack(&reading->packed, &cursor->packed_place, &cursor->unpacked)) {
+		if (tie_to_library(reading, &cursor->unpacked))
+			return &cursor->unpacked;
+	}
+	return NULL;
+}
+
+void reading_trim(struct reading *reading)
+{
+	vec_trim(&reading->rows);
+	vec_trim(&reading->packed);
+	vec_trim(&reading->timings);
+	vec_trim(&reading->links);
+	vec_trim(&reading->call_samples);
+	vec_for_each (series, &reading->steps)
+		vec_trim(&series->spans);
+}
+
 struct row *reading_add_row(struct reading *reading, const struct row *row)
 {
 	struct row *copy = vec_push(&reading->rows);
@@ -219,7 +263,7 @@ void reading_free(struct reading *reading)
 	vec_for_each (row, &reading->rows)
 		row_free(row);
 	vec_for_each (timing, &reading->timings)
-		vec_free(&timing->slow);
+		free(timing->slow.wide);
 	vec_for_each (history, &reading->histories)
 		vec_free(&history->collectives);
 	vec_for_each (sample, &reading->call_samples)
@@ -234,6 +278,7 @@ void reading_free(struct reading *reading)
 		settings_release(each->settings);
 	vec_for_each (figure, &reading->given)
 		free(figure->remark);
+	packed_rows_free(&reading->packed);
 	notes_free(&reading->notes);
 	hashmap_free(&reading->group_of_comm, free);
 	free(reading->rows.items);

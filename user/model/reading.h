@@ -6,6 +6,7 @@
 #include "base/hashmap.h"
 #include "model/calls.h"
 #include "model/note.h"
+#include "model/packed_rows.h"
 #include "model/profile.h"
 #include "model/settings.h"
 #include "model/steps.h"
@@ -44,6 +45,8 @@ struct reading {
 	uint64_t elapsed_ns; /* since tracing began; in a difference, since the earlier reading */
 	uint64_t wall_ns;
 	VEC(struct row) rows;
+	/* Of a stored trace, `rows` has only the libraries' own, by parent, and this the others. */
+	packed_rows packed;
 	note_list notes;
 	timing_list timings; /* one for each rank of each communicator */
 	link_end_list links;
@@ -74,6 +77,20 @@ struct window_event {
 	uint64_t time_ns;
 };
 
+/* Starts as all zeros but for the reading. */
+struct row_cursor {
+	const struct reading *reading;
+	size_t index, packed_place;
+	struct row unpacked;
+};
+
+/* Goes through all rows, the packed ones too. Such a one has no `job`, and lasts until the next. */
+const struct row *reading_next_row(struct row_cursor *cursor);
+#define reading_for_each_row(row, of)                                            \
+	for (struct row_cursor cursor_ = { .reading = (of) }; cursor_.reading; \
+	     cursor_.reading = NULL)                                             \
+		for (const struct row *(row); ((row) = reading_next_row(&cursor_));)
+
 const struct row *reading_find(const struct reading *reading, uint64_t id);
 /* Adds a copy, and gives its address, which lasts until the next is added. */
 struct row *reading_add_row(struct reading *reading, const struct row *row);
@@ -101,5 +118,7 @@ void reading_identify(const struct reading *reading, struct rank_id *who);
 /* What happened between two readings. Rows that had ended before the first are left out. */
 void reading_subtract(struct reading *difference, const struct reading *later,
 		      const struct reading *earlier);
+/* Gives back the room that it does not use. */
+void reading_trim(struct reading *reading);
 /* Leaves it empty and ready for use. */
 void reading_free(struct reading *reading);

@@ -29,6 +29,54 @@ enum { MIN_SAMPLES = 20 };
 
 typedef VEC(struct slow_collective) slow_collective_list;
 
+/*
+ * Those of one timing, by index. A large job's trace has hundreds of millions, in whole
+ * milliseconds. So where they fit, they are kept in 16 bits a number.
+ */
+struct slow_collectives {
+	union {
+		struct slow_collective *wide;
+		uint16_t *narrow; /* a row of `columns` for each */
+	};
+	uint64_t first_index; /* from which the narrow ones count */
+	uint32_t len;
+	uint8_t columns; /* 0 if they are wide */
+};
+
+enum {
+	SLOW_INDEX,
+	SLOW_OUTSIDE,
+	SLOW_INSIDE,
+	SLOW_PROVEN,
+	SLOW_SURE_COLUMNS,
+	SLOW_UNTOLD = SLOW_SURE_COLUMNS,
+	SLOW_SUSPECT,
+	SLOW_ELSEWHERE,
+	SLOW_COLUMNS
+};
+
+/*
+ * From stored numbers: a row of SLOW_SURE_COLUMNS for each, whose index counts from the one before,
+ * and a row of the other columns in `doubts`, unless that is NULL.
+ */
+struct slow_collectives slow_from_stored(const uint64_t *sure, const uint64_t *doubts, size_t count);
+
+static ALWAYS_INLINE struct slow_collective slow_at(const struct slow_collectives *all, size_t place)
+{
+	if (!all->columns)
+		return all->wide[place];
+
+	const uint16_t *row = all->narrow + place * all->columns;
+	bool has_doubts = all->columns == SLOW_COLUMNS;
+	return (struct slow_collective){ all->first_index + row[SLOW_INDEX],
+					 .outside_us = 1000 * row[SLOW_OUTSIDE],
+					 .inside_us = 1000 * row[SLOW_INSIDE],
+					 .proven_us = 1000 * row[SLOW_PROVEN],
+					 .untold_us = has_doubts ? 1000 * row[SLOW_UNTOLD] : 0,
+					 .suspect_us = has_doubts ? 1000 * row[SLOW_SUSPECT] : 0,
+					 .elsewhere_us = has_doubts ? 1000 * row[SLOW_ELSEWHERE] : 0 };
+}
+
 /* The latest slow collectives of one rank's row, oldest first. */
 struct slow_history {
 	uint64_t row;
@@ -56,12 +104,16 @@ struct rank_timing {
 	uint64_t unlaunched_ns, queued_ns;
 	/* Bytes of its calls, and what those put on the bus by nccl-tests' factors; or 0. */
 	uint64_t payload, bus_bytes;
-	slow_collective_list slow; /* by index */
+	struct slow_collectives slow; /* which it owns */
 	uint64_t slow_ns;	   /* the last part of sampled_ns, from which they all are kept */
 	uint64_t slow_until_ns;	   /* the end of that part, on the count that began_ns is on */
 };
 
 typedef VEC(struct rank_timing) timing_list;
+typedef VEC(const struct rank_timing *) timing_refs;
+
+/* By communicator and rank. Equal ones keep their order. */
+void timings_sort(timing_refs *timings);
 
 static inline struct comm_key timing_comm_key(const struct rank_timing *timing)
 {

@@ -17,6 +17,7 @@ enum { MAX_FIELD_TEXT = 1024 };
 struct fields {
 	const struct json_value *record;
 	const char *problem;
+	const struct member_index *index; /* or NULL */
 };
 
 static inline void field_refuse(struct fields *fields, const char *problem)
@@ -32,7 +33,7 @@ static inline void field_require(struct fields *fields, bool holds)
 
 static ALWAYS_INLINE const struct json_value *field_get(const struct fields *fields, const char *key)
 {
-	return value_member(fields->record, key);
+	return value_member_by(fields->record, fields->index, key);
 }
 
 /* `min` if it is refused. */
@@ -81,15 +82,19 @@ static ALWAYS_INLINE const char *field_text(const struct fields *fields, const c
 }
 
 /* A new, cleaned string; NULL if it is not there. */
-static inline char *field_copy(const struct fields *fields, const char *key)
+static inline char *value_copy(const struct json_value *value)
 {
-	const struct json_value *value = field_get(fields, key);
 	char clean[MAX_FIELD_TEXT];
 
 	if (!json_is(value, VALUE_TEXT))
 		return NULL;
 	text_clean_into(clean, sizeof(clean), value->text);
 	return xstrdup(clean);
+}
+
+static ALWAYS_INLINE char *field_copy(const struct fields *fields, const char *key)
+{
+	return value_copy(field_get(fields, key));
 }
 
 /* A pool's cleaned copy of at most `size` bytes; NULL if the value is no text. */
@@ -131,14 +136,14 @@ static inline int number_named(const char *text, const char *(*name_of)(unsigned
 	return NOT_KNOWN;
 }
 
-/* False unless the text is 16 hex digits. */
-bool parse_hash(const char *text, uint64_t *hash);
+/* False unless the value is a text of 16 hex digits. */
+bool parse_hash(const struct json_value *value, uint64_t *hash);
 
 /* 0 if it is refused. */
 static ALWAYS_INLINE uint64_t field_hash(struct fields *fields, const char *key)
 {
 	uint64_t hash = 0;
 
-	field_require(fields, parse_hash(field_text(fields, key), &hash));
+	field_require(fields, parse_hash(field_get(fields, key), &hash));
 	return hash;
 }

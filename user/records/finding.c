@@ -356,7 +356,7 @@ static void get_mismatch(struct fields *figures, struct mismatch *mismatch)
 	mismatch->calls = field_optional(figures, "calls", INT64_MAX, 0);
 	value_items(field_get(figures, "variants"), variants, ARRAY_LEN(variants));
 	for (size_t i = 0; i < ARRAY_LEN(variants); i++) {
-		struct fields each = { variants[i], figures->problem };
+		struct fields each = { variants[i], .problem = figures->problem };
 		struct variant *variant = &mismatch->variants[i];
 
 		variant->first = rank_id_of(NULL, 0);
@@ -384,7 +384,7 @@ static void get_straggler(struct fields *figures, struct straggler_evidence *str
 
 static void get_starvation(struct fields *figures, struct starvation_evidence *starvation)
 {
-	struct fields who = { field_get(figures, "rival"), NULL };
+	struct fields who = { .record = field_get(figures, "rival") };
 	struct preemptor *preemptor = &starvation->preemptor;
 
 	starvation->by_quota = !strcmp(field_text(figures, "cause"), "quota");
@@ -416,7 +416,7 @@ void finding_from_fields(struct fields *fields, struct finding *finding)
 	if (strcmp(name, finding_name(finding->kind)) != 0)
 		field_refuse(fields, *name ? FIELD_TOO_NEW : FIELD_MALFORMED);
 	value_for_each (each, culprits) {
-		struct fields culprit = { each, fields->problem };
+		struct fields culprit = { each, .problem = fields->problem };
 		struct rank_id who = rank_id_of(NULL, field_optional(&culprit, "pid", INT_MAX, 0));
 
 		who.comm = finding->comm;
@@ -429,7 +429,7 @@ void finding_from_fields(struct fields *fields, struct finding *finding)
 		MAX(finding->culprits.count,
 		    (size_t)field_optional(fields, "culprit_count", MAX_RANKS, 0));
 
-	struct fields figures = { field_get(fields, "figures"), fields->problem };
+	struct fields figures = { field_get(fields, "figures"), .problem = fields->problem };
 	if (finding->kind == FINDING_CALL_MISMATCH)
 		get_mismatch(&figures, &finding->mismatch);
 	else if (finding->kind == FINDING_STRAGGLER)

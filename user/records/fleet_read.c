@@ -93,6 +93,10 @@ static const char *add_record(void *context, const struct record *record)
 		return fleet->kind == RUN_OF_TRACE ? FIELD_TOO_NEW : NULL;
 	if (shard_is_full(shard))
 		return "the input has more than 4 million processes or 33 million links";
+
+	struct member_index index;
+	member_index_make(&index, fields.record);
+	fields.index = &index;
 	shard->position = record->position;
 	type->read(shard, &fields);
 	return fields.problem;

@@ -78,8 +78,8 @@ static unsigned state_named(const char *text, const char *const *names, unsigned
 void read_port(struct shard *shard, struct fields *fields)
 {
 	size_t index = field_number(fields, "index", 0, MAX_PORTS - 1);
-	struct fields counters = { field_get(fields, "counters"), NULL };
-	struct fields pairs = { field_get(fields, "queue_pairs"), NULL };
+	struct fields counters = { .record = field_get(fields, "counters") };
+	struct fields pairs = { .record = field_get(fields, "queue_pairs") };
 	struct port_state port = {
 		.number = field_optional(fields, "number", MAX_PORT_NUMBER, 0),
 		.logical = state_named(field_text(fields, "state"), logical_state_names,
@@ -112,7 +112,7 @@ void read_port(struct shard *shard, struct fields *fields)
 static void get_xids(struct fields *fields, struct gpu_state *gpu)
 {
 	value_for_each (each, field_get(fields, "xids")) {
-		struct fields members = { each, fields->problem };
+		struct fields members = { each, .problem = fields->problem };
 
 		if (gpu->xids.len == MAX_XIDS)
 			return;

@@ -1,6 +1,7 @@
 #include "records/parts.h"
 #include "model/nccl.h"
 #include "model/row_type.h"
+#include <endian.h>
 
 const char *const stored_features[] = { "edges", "operations", "collectives", "counter-api" };
 
@@ -15,31 +16,47 @@ const enum total stored_totals[] = {
 
 static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 static uint8_t places[256]; /* of each character in `digits`, from 1 */
-static uint8_t hex_places[256]; /* likewise, of a hex digit in either case */
 
 __attribute__((constructor)) static void find_places(void)
 {
 	for (int i = 0; digits[i]; i++)
 		places[(unsigned char)digits[i]] = i + 1;
-	for (int i = 0; i < 16; i++)
-		hex_places[(int)"0123456789abcdef"[i]] = hex_places[(int)"0123456789ABCDEF"[i]] = i + 1;
 }
 
-/* Most records have three, and strtoull() would take a fifth of the time of reading one. */
-bool parse_hash(const char *text, uint64_t *hash)
+#define IN_EACH_BYTE(value) (UINT64_C(0x0101010101010101) * (value))
+
+/* The top bit of each byte that lies in the range. No byte may have its top bit set. */
+static uint64_t bytes_between(uint64_t bytes, char first, char last)
 {
-	uint64_t value = 0;
+	return (bytes + IN_EACH_BYTE(128 - first)) & ~(bytes + IN_EACH_BYTE(127 - last)) &
+	       IN_EACH_BYTE(128);
+}
 
-	for (int i = 0; i < 16; i++) {
-		unsigned place = hex_places[(unsigned char)text[i]];
+/* All eight at once: most records have three hashes, and strtoull() would double their cost. */
+static bool parse_8_hex_digits(const char *text, uint64_t *number)
+{
+	uint64_t bytes;
 
-		if (!place)
-			return false;
-		value = value << 4 | (place - 1);
-	}
-	if (text[16])
+	memcpy(&bytes, text, sizeof(bytes));
+	bytes = be64toh(bytes);
+
+	uint64_t letters = bytes_between(bytes | IN_EACH_BYTE(' '), 'a', 'f');
+	uint64_t value = (bytes & IN_EACH_BYTE(15)) + 9 * (letters >> 7);
+	value = (value | value >> 4) & UINT64_C(0x00ff00ff00ff00ff);
+	value = (value | value >> 8) & UINT64_C(0x0000ffff0000ffff);
+	*number = (uint32_t)(value | value >> 16);
+	return !(bytes & IN_EACH_BYTE(128)) &&
+	       (letters | bytes_between(bytes, '0', '9')) == IN_EACH_BYTE(128);
+}
+
+bool parse_hash(const struct json_value *value, uint64_t *hash)
+{
+	uint64_t high, low;
+
+	if (!json_is(value, VALUE_TEXT) || !parse_8_hex_digits(value->text, &high) ||
+	    !parse_8_hex_digits(value->text + 8, &low) || value->text[16])
 		return false;
-	*hash = value;
+	*hash = high << 32 | low;
 	return true;
 }
 

@@ -376,7 +376,7 @@ static const char *origin_name(unsigned origin)
 
 static struct sent_signal get_signal(struct fields *of_end, const char *key)
 {
-	struct fields fields = { field_get(of_end, key), NULL };
+	struct fields fields = { .record = field_get(of_end, key) };
 	struct sent_signal signal = { 0 };
 
 	if (!fields.record)

@@ -156,7 +156,7 @@ static void get_counts(struct fields *fields, struct comm_state *comm)
 
 static struct proxy_state get_proxy(struct fields *of_comm)
 {
-	struct fields fields = { field_get(of_comm, "proxy"), NULL };
+	struct fields fields = { .record = field_get(of_comm, "proxy") };
 
 	if (!fields.record)
 		return (struct proxy_state){ 0 };
@@ -178,7 +178,7 @@ static struct proxy_state get_proxy(struct fields *of_comm)
 
 static struct gpu_progress get_progress(struct fields *of_comm)
 {
-	struct fields fields = { field_get(of_comm, "progress"), NULL };
+	struct fields fields = { .record = field_get(of_comm, "progress") };
 
 	if (!fields.record)
 		return (struct gpu_progress){ 0 };

@@ -19,6 +19,7 @@ enum {
 };
 
 enum { TIDS_PER_RECORD = 12, MAX_STORED_THREADS = 1 << 16, MAX_STACK_NOTES = 8 };
+enum { USUAL_THREADS = 128 }; /* room for more is made only as they come */
 
 /* The places in a row of "frames". A Python frame's ends before the module. */
 enum { FRAME_FUNCTION, FRAME_FILE, FRAME_LINE, FRAME_MODULE, FRAME_COLUMNS };
@@ -159,61 +160,57 @@ void write_call_stack(const struct snapshot_writer *writer, struct json *record,
 	json_put_hash(record, key, id);
 }
 
-static bool same_stack(const struct call_stack *a, const struct call_stack *b)
-{
-	return a && b ? call_stack_equal(a, b) : a == b;
-}
-
 static bool share_a_record(const struct thread_stack *a, const struct thread_stack *b)
 {
-	return same_stack(a->python, b->python) && same_stack(a->native, b->native) &&
-	       a->waits_for == b->waits_for && a->running == b->running &&
-	       a->stillness == b->stillness && a->holds_gil == b->holds_gil && a->torn == b->torn &&
-	       !strcmp(a->name ?: "", b->name ?: "") &&
-	       !strcmp(a->system_call ?: "", b->system_call ?: "") &&
+	return threads_are_alike(a, b) && !strcmp(a->name ?: "", b->name ?: "") &&
 	       !strcmp(a->object ?: "", b->object ?: "");
 }
 
-static void write_threads(const struct snapshot_writer *writer, const struct thread_stack *threads,
-			  size_t count)
+/* Writes the thread, and marks those after it that go into the same record. */
+static void write_threads(const struct snapshot_writer *writer, size_t first, bool *is_written)
 {
+	const thread_stack_list *all = &writer->process->stacks;
+	const struct thread_stack *thread = &all->items[first];
 	struct json *record = start_record(writer, "stack");
 
 	json_begin_array(record, "tids");
-	for (size_t i = 0; i < count; i++)
-		json_put_int(record, NULL, threads[i].tid);
+	for (size_t i = first, count = 0; i < all->len && count < TIDS_PER_RECORD; i++) {
+		if (is_written[i] || !share_a_record(thread, &all->items[i]))
+			continue;
+		json_put_int(record, NULL, all->items[i].tid);
+		is_written[i] = true;
+		count++;
+	}
 	json_end(record);
 	json_put_int(record, "threads", MIN(writer->process->stacks.len, MAX_STORED_THREADS));
-	if (threads->name)
-		put_fitted(record, "name", threads->name, NAME_BYTES);
-	write_call_stack(writer, record, "python", threads->python);
-	write_call_stack(writer, record, "native", threads->native);
-	json_put_flag(record, "running", threads->running);
-	json_put_flag(record, "slept", threads->stillness == THREAD_SLEPT);
-	json_put_flag(record, "dozed", threads->stillness == THREAD_DOZED);
-	json_put_flag(record, "gil", threads->holds_gil);
-	json_put_flag(record, "torn", threads->torn);
-	put_nonzero(record, "waits_for", threads->waits_for);
-	if (threads->system_call)
-		put_fitted(record, "call", threads->system_call, CALL_BYTES);
-	if (threads->object)
-		put_fitted(record, "object", threads->object, OBJECT_BYTES);
+	if (thread->name)
+		put_fitted(record, "name", thread->name, NAME_BYTES);
+	write_call_stack(writer, record, "python", thread->python);
+	write_call_stack(writer, record, "native", thread->native);
+	json_put_flag(record, "running", thread->running);
+	json_put_flag(record, "slept", thread->stillness == THREAD_SLEPT);
+	json_put_flag(record, "dozed", thread->stillness == THREAD_DOZED);
+	json_put_flag(record, "gil", thread->holds_gil);
+	json_put_flag(record, "torn", thread->torn);
+	put_nonzero(record, "waits_for", thread->waits_for);
+	if (thread->system_call)
+		put_fitted(record, "call", thread->system_call, CALL_BYTES);
+	if (thread->object)
+		put_fitted(record, "object", thread->object, OBJECT_BYTES);
 	writer->sink(writer->context, record);
 }
 
 void write_stacks(const struct snapshot_writer *writer)
 {
 	const struct process_state *process = writer->process;
-	const struct thread_stack *threads = process->stacks.items;
+	bool *is_written = xcalloc(process->stacks.len, sizeof(*is_written));
 
-	/* The threads of a pool were started one after the other, and wait in one place. */
-	for (size_t first = 0, count; first < process->stacks.len; first += count) {
-		count = 1;
-		while (first + count < process->stacks.len && count < TIDS_PER_RECORD &&
-		       share_a_record(&threads[first], &threads[first + count]))
-			count++;
-		write_threads(writer, &threads[first], count);
+	/* Each communicator has threads of its own, which wait where those of the others do. */
+	for (size_t i = 0; i < process->stacks.len; i++) {
+		if (!is_written[i])
+			write_threads(writer, i, is_written);
 	}
+	free(is_written);
 	vec_for_each (note, &process->stack_notes) {
 		struct json *record = start_record(writer, "stack_note");
 
@@ -234,16 +231,6 @@ struct call_stack *field_call_stack(struct shard *shard, struct fields *fields, 
 	return fields->problem ? NULL : stack_table_get(&shard->stacks, run, id);
 }
 
-static char *copy_cell(const struct json_value *cell)
-{
-	char clean[MAX_FIELD_TEXT];
-
-	if (!json_is(cell, VALUE_TEXT))
-		return NULL;
-	text_clean_into(clean, sizeof(clean), cell->text);
-	return xstrdup(clean);
-}
-
 void get_stored_frames(struct fields *fields, const struct json_value *rows, frame_list *frames)
 {
 	size_t count = value_items(rows, NULL, 0);
@@ -256,10 +243,10 @@ void get_stored_frames(struct fields *fields, const struct json_value *rows, fra
 
 		value_items(row, cells, FRAME_COLUMNS);
 		*vec_push(frames) = (struct stack_frame){
-			.function = copy_cell(cells[FRAME_FUNCTION]),
-			.file = copy_cell(cells[FRAME_FILE]),
+			.function = value_copy(cells[FRAME_FUNCTION]),
+			.file = value_copy(cells[FRAME_FILE]),
 			.line = field_check(fields, cells[FRAME_LINE], 0, INT_MAX),
-			.module = copy_cell(cells[FRAME_MODULE]),
+			.module = value_copy(cells[FRAME_MODULE]),
 		};
 	}
 }
@@ -313,6 +300,8 @@ void read_stack(struct shard *shard, struct fields *fields)
 		tids[i] = field_check(fields, cells[i], 1, INT_MAX);
 
 	struct seen_process *process = process_of(shard, fields);
+	if (process)
+		vec_reserve(&process->state.stacks, MIN(promised, USUAL_THREADS));
 	for (size_t i = 0; process && i < count; i++) {
 		struct thread_stack *thread = vec_push(&process->state.stacks);
 

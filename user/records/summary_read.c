@@ -30,6 +30,9 @@ struct run *summary_claim(struct shard *shard, struct fields *fields)
 		run->in_order++;
 	else if (!hashmap_add(&run->others, KEY(number)))
 		return NULL;
+	/* Its last record is mostly a note, so this leaves little room unused. */
+	if (run->in_order + (int64_t)run->others.len + 1 == run->promised)
+		reading_trim(&run->reading);
 	return run;
 }
 
@@ -190,21 +193,19 @@ void read_totals(struct shard *shard, struct fields *fields)
 		return;
 	}
 	row.who.host = run->host;
-	*vec_push(&run->reading.rows) = row;
+	if (row.type == &library_rows)
+		*vec_push(&run->reading.rows) = row;
+	else
+		rows_pack(&run->reading.packed, &row);
 }
 
 /* ---- Evidence ---- */
-
-static uint32_t microseconds(uint64_t milliseconds)
-{
-	return MIN(milliseconds, INT32_MAX / 1000) * 1000;
-}
 
 void read_timing(struct shard *shard, struct fields *fields)
 {
 	struct rank_timing timing = { .who = rank_id_of(NULL, 0) };
 	uint64_t *totals[] = { TIMING_TOTALS(&timing.) }, doubts[3 * MAX_SLOW_COLLECTIVES];
-	uint64_t numbers[4 * MAX_SLOW_COLLECTIVES], seen[ARRAY_LEN(totals)] = { 0 }, index = 0;
+	uint64_t numbers[4 * MAX_SLOW_COLLECTIVES], seen[ARRAY_LEN(totals)] = { 0 };
 	size_t count = get_packed(fields, "episodes", numbers, ARRAY_LEN(numbers), 4);
 	size_t doubted = get_packed(fields, "doubts", doubts, ARRAY_LEN(doubts), 3);
 
@@ -238,18 +239,7 @@ void read_timing(struct shard *shard, struct fields *fields)
 	if (group && *group)
 		reading_name_group(&run->reading, timing.who.comm, group);
 	free(group);
-	vec_reserve(&timing.slow, count);
-	for (const uint64_t *packed = numbers; packed < numbers + 4 * count; packed += 4)
-		timing.slow.items[timing.slow.len++] =
-			(struct slow_collective){ .index = index += packed[0],
-						  .outside_us = microseconds(packed[1]),
-						  .inside_us = microseconds(packed[2]),
-						  .proven_us = microseconds(packed[3]) };
-	for (size_t i = 0; i < doubted; i++) {
-		timing.slow.items[i].untold_us = microseconds(doubts[3 * i]);
-		timing.slow.items[i].suspect_us = microseconds(doubts[3 * i + 1]);
-		timing.slow.items[i].elsewhere_us = microseconds(doubts[3 * i + 2]);
-	}
+	timing.slow = slow_from_stored(numbers, doubted ? doubts : NULL, count);
 	*vec_push(&run->reading.timings) = timing;
 }
 

@@ -140,8 +140,10 @@ static char *pack_slow(char *end, const struct slow_collective *slow, uint64_t p
 
 static bool has_doubts(const struct rank_timing *timing)
 {
-	vec_for_each (slow, &timing->slow) {
-		if (slow->untold_us || slow->suspect_us || slow->elsewhere_us)
+	for (size_t i = 0; i < timing->slow.len; i++) {
+		struct slow_collective slow = slow_at(&timing->slow, i);
+
+		if (slow.untold_us || slow.suspect_us || slow.elsewhere_us)
 			return true;
 	}
 	return false;
@@ -158,7 +160,7 @@ static char *pack_doubts(char *end, const struct slow_collective *slow)
 static void put_slow(struct json *record, const struct rank_timing *timing)
 {
 	char text[MAX_SLOW_TEXT + 14 * MAX_PACKED_NUMBER], *end = text;
-	const struct slow_collective *slow = timing->slow.items;
+	const struct slow_collective *slow = timing->slow.wide; /* as a live one's are */
 	size_t first = timing->slow.len - 1;
 	bool doubts = has_doubts(timing);
 	/* A group's name takes its place in the line, at worst with every byte escaped. */

@@ -188,9 +188,10 @@ static struct torch_work get_work(struct shard *shard, struct fields *fields,
 	field_require(fields, state != NOT_KNOWN);
 	if (work.direction)
 		work.peer = field_check(fields, cells[CELL_PEER], 0, group_size - 1);
-	if (json_is(cells[CELL_SITE], VALUE_TEXT) && !fields->problem)
-		work.site = stack_table_get(&shard->stacks, field_hash(fields, "id"),
-					    strtoull(cells[CELL_SITE]->text, NULL, 16));
+
+	uint64_t site;
+	if (parse_hash(cells[CELL_SITE], &site) && !fields->problem)
+		work.site = stack_table_get(&shard->stacks, field_hash(fields, "id"), site);
 	return work;
 }
 

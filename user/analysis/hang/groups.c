@@ -1,4 +1,8 @@
 #include "analysis/hang/groups.h"
+#include "base/sort_keys.h"
+
+/* A key has no room for these. Two groups of one size would have to agree in all the other 49. */
+enum { ID_BITS_UNSORTED = 15 };
 
 /* After an abort the calls may be gone from the list, but the last one made is still known. */
 static const struct torch_work *standing_work(const struct process_group *group,
@@ -17,15 +21,16 @@ static const struct torch_work *standing_work(const struct process_group *group,
 	return snapshot->elapsed_ns && oldest->age_ns >= snapshot->elapsed_ns ? oldest : NULL;
 }
 
-static int compare_members(const void *left, const void *right)
+/* The largest group first, then the default one; and within a group by rank. */
+static sort_key key_of_member(const struct process_group *group, size_t index)
 {
-	const struct group_member *a = left, *b = right;
+	sort_key key = key_append(MAX_RANKS - group->size, !group->is_default, 1);
 
-	return COMPARE(b->state->size, a->state->size) ?: COMPARE(b->state->is_default, a->state->is_default) ?:
-	       COMPARE(a->id, b->id) ?: COMPARE(a->state->rank, b->state->rank) ?: COMPARE(a->trainer->rank, b->trainer->rank);
+	key = key_append(key_append(key, group->id >> ID_BITS_UNSORTED, 64 - ID_BITS_UNSORTED), group->rank, RANK_BITS);
+	return key_append(key, index, INDEX_BITS);
 }
 
-static void add_members(struct job_groups *groups, struct trainer_process *trainer)
+static void survey_trainer(struct trainer_process *trainer)
 {
 	const struct torch_state *torch = &trainer->process->state.torch;
 
@@ -34,11 +39,41 @@ static void add_members(struct job_groups *groups, struct trainer_process *train
 		trainer->is_tracked &= group->tracks_work;
 		trainer->has_pending |= group->pending_count > 0;
 		trainer->moved |= group->moved && !group->aborted;
-		*vec_push(&groups->members) =
-			(struct group_member){ group, trainer, .id = group->id,
-					       .work = standing_work(group,
-								     trainer->process->run) };
 	}
+}
+
+static void add_members(struct job_groups *groups, const struct job_view *job)
+{
+	size_t count = 0, index = 0;
+
+	vec_for_each (trainer, &job->trainers)
+		count += (*trainer)->process->state.torch.groups.len;
+
+	sort_key *keys = xreallocarray(NULL, count, sizeof(*keys));
+	uint32_t *places = xreallocarray(NULL, count, sizeof(*places));
+	vec_for_each (trainer, &job->trainers) {
+		survey_trainer(*trainer);
+		vec_for_each (group, &(*trainer)->process->state.torch.groups) {
+			keys[index] = key_of_member(group, index);
+			index++;
+		}
+	}
+	sort_keys(keys, count);
+	for (size_t place = 0; place < count; place++)
+		places[(uint32_t)keys[place]] = place;
+	free(keys);
+	vec_reserve(&groups->members, count);
+	groups->members.len = count;
+	index = 0;
+	vec_for_each (each, &job->trainers) {
+		const struct seen_process *process = (*each)->process;
+
+		vec_for_each (group, &process->state.torch.groups)
+			groups->members.items[places[index++]] =
+				(struct group_member){ group, *each, .id = group->id,
+						       .work = standing_work(group, process->run) };
+	}
+	free(places);
 }
 
 static bool is_better_waiter(const struct torch_work *work, const struct torch_work *best)
@@ -88,9 +123,7 @@ void groups_build(struct job_groups *groups, const struct job_view *job)
 	struct group_view *group = NULL;
 
 	*groups = (struct job_groups){ 0 };
-	vec_for_each (trainer, &job->trainers)
-		add_members(groups, *trainer);
-	vec_sort(&groups->members, compare_members);
+	add_members(groups, job);
 	vec_for_each (member, &groups->members) {
 		if (!group || group->members->id != member->id) {
 			group = vec_push(&groups->groups);

@@ -165,6 +165,17 @@ static void sort_by_gpu(void *processes, size_t index)
 	qsort(own->members, own->process->state.comms.len, sizeof(*own->members), compare_by_gpu);
 }
 
+static void survey_gpu(void *gpus, size_t index)
+{
+	struct gpu *gpu = (struct gpu *)gpus + index;
+
+	gpu->vertex.gpu = gpu->job = gpu->nvlink_group = gpu;
+	for (size_t i = 0; i < gpu->member_count; i++) {
+		gpu->members[i]->gpu = gpu;
+		gpu->is_initializing |= gpu->members[i]->state->phase == PHASE_INITIALIZING;
+	}
+}
+
 static void make_gpus(struct cluster *cluster)
 {
 	struct member **sorted = cluster->members_by_gpu;
@@ -184,11 +195,7 @@ static void make_gpus(struct cluster *cluster)
 		}
 		gpu->member_count++;
 	}
-	vec_for_each (each, &cluster->gpus) {
-		each->vertex.gpu = each->job = each->nvlink_group = each;
-		for (size_t i = 0; i < each->member_count; i++)
-			each->members[i]->gpu = each;
-	}
+	parallel_for(cluster->gpus.len, PROCESSES_FOR_A_THREAD, survey_gpu, cluster->gpus.items);
 }
 
 struct gpu *gpu_nvlink_group(struct gpu *gpu)

@@ -36,6 +36,7 @@ struct gpu {
 	 */
 	struct gpu *job, *nvlink_group;
 
+	bool is_initializing; /* one of its communicators is */
 	bool waiting; /* it has work that stood still */
 	/* It has provably begun an operation, and waits there for another rank. */
 	bool blocked_inside;
@@ -183,8 +184,6 @@ struct process_members {
 	const struct seen_process *process;
 	struct member **members;
 };
-
-enum { PROCESSES_FOR_A_THREAD = 512, COMMS_FOR_A_THREAD = 64 };
 
 struct cluster {
 	const struct fleet *fleet;

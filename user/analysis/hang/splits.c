@@ -7,7 +7,7 @@ static const struct member *child_of(const struct member *member)
 {
 	const struct gpu *gpu = member->gpu;
 
-	for (size_t i = 0; i < gpu->member_count; i++) {
+	for (size_t i = 0; gpu->is_initializing && i < gpu->member_count; i++) {
 		const struct comm_state *child = gpu->members[i]->state;
 		/* Release 0.1.0 recorded no parent. The largest is the likeliest. */
 		bool is_guess = !member->state->key.order && !child->key.size &&

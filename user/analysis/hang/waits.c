@@ -3,6 +3,7 @@
  * gives the rules in words.
  */
 #include "analysis/hang/waits.h"
+#include "base/sort_keys.h"
 
 /* Far above any algorithm's ends on one channel of one node; it bounds the work on bad input. */
 enum { MAX_WORK_ENDS = 1024 };
@@ -219,21 +220,22 @@ static void add_channel(wait_list *edges, struct channel_work *work)
 	}
 }
 
-/* Ends compare as equal if they are of one channel's work. */
-static int compare_channels(const struct end *a, const struct end *b)
-{
-	bool by_node = !a->op->p2p && a->member->local && b->member->local;
+enum { OP_COUNT_BITS = 61 };
 
-	return COMPARE(a->op->p2p, b->op->p2p) ?: COMPARE(a->op->channel, b->op->channel) ?:
-	       COMPARE(!a->member->local, !b->member->local) ?:
-	       (by_node ? COMPARE(a->member->state->node, b->member->state->node) : COMPARE(a->op->rank, b->op->rank));
+/* Ends have the same if they are of one channel's work. */
+static uint64_t channel_key(const struct end *end)
+{
+	const struct nccl_op *op = end->op;
+	bool by_node = !op->p2p && end->member->local;
+	sort_key key = key_append(op->p2p, op->channel, CHANNEL_BITS);
+
+	key = key_append(key, !end->member->local, 1);
+	return key_append(key, by_node ? end->member->state->node : op->rank, RANK_BITS);
 }
 
-static int compare_channel_ends(const void *left, const void *right)
+static uint64_t channel_in(sort_key key)
 {
-	const struct end *a = *(struct end *const *)left, *b = *(struct end *const *)right;
-
-	return compare_channels(a, b) ?: COMPARE(a->op->op_count, b->op->op_count) ?: COMPARE(a, b);
+	return key >> (OP_COUNT_BITS + INDEX_BITS);
 }
 
 /*
@@ -259,23 +261,28 @@ static bool is_due(const struct end *end)
  */
 static void add_channels(wait_list *edges, struct communicator *comm)
 {
-	VEC(struct end *) due = { 0 };
+	VEC(sort_key) due = { 0 };
 
 	for_each_end (end, comm) {
 		if (is_due(end))
-			*vec_push(&due) = end;
+			*vec_push(&due) = key_append(
+				key_append(channel_key(end), end->op->op_count, OP_COUNT_BITS),
+				end - comm->ends, INDEX_BITS);
 	}
-	vec_sort(&due, compare_channel_ends);
+	sort_keys(due.items, due.len);
 	for (size_t first = 0, next; first < due.len; first = next) {
-		struct channel_work work = { .ends = due.items + first };
+		struct end *ends[MAX_WORK_ENDS];
+		struct channel_work work = { .ends = ends };
 
 		for (next = first;
-		     next < due.len && !compare_channels(due.items[first], due.items[next]);
+		     next < due.len && channel_in(due.items[next]) == channel_in(due.items[first]);
 		     next++) {
-			const struct nccl_op *op = due.items[next]->op;
+			struct end *end = &comm->ends[(uint32_t)due.items[next]];
 
-			work.count += work.count < MAX_WORK_ENDS &&
-				      (!op->p2p || op->op_count == work.ends[0]->op->op_count);
+			if (!work.count ||
+			    (work.count < MAX_WORK_ENDS &&
+			     (!end->op->p2p || end->op->op_count == ends[0]->op->op_count)))
+				ends[work.count++] = end;
 		}
 		add_channel(edges, &work);
 	}

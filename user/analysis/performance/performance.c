@@ -20,6 +20,11 @@ struct traced_gpu *performance_gpu(const struct performance *performance, const 
 	return hashmap_get(&performance->gpu_of_key, KEY(key));
 }
 
+/* Of the proxy row of a process that has waited most for a CPU. */
+struct proxy_wait {
+	uint64_t runnable_ns, accounted_ns;
+};
+
 static void add_processes(struct traced_gpu *gpus, size_t count)
 {
 	const struct reading *reading = gpus->reading;
@@ -27,25 +32,26 @@ static void add_processes(struct traced_gpu *gpus, size_t count)
 
 	vec_for_each (profile, &reading->profiles)
 		*hashmap_slot(&profiles, KEY(profile->pid)) = profile;
-	vec_for_each (row, &reading->rows) {
-		const struct row **most =
-			row->type == &proxy_rows && row->seen[TOTAL_ACCOUNTED]
-				? (void *)hashmap_slot(&proxies, KEY(row->who.pid))
-				: NULL;
+	reading_for_each_row (row, reading) {
+		struct proxy_wait wait = { row->seen[TOTAL_RUNNABLE], row->seen[TOTAL_ACCOUNTED] };
 
-		if (most && (!*most || row->seen[TOTAL_RUNNABLE] > (*most)->seen[TOTAL_RUNNABLE]))
-			*most = row;
+		if (row->type != &proxy_rows || !wait.accounted_ns)
+			continue;
+
+		struct proxy_wait **most = (void *)hashmap_slot(&proxies, KEY(row->who.pid));
+		*most = *most ?: xcalloc(1, sizeof(**most));
+		if (!(*most)->accounted_ns || wait.runnable_ns > (*most)->runnable_ns)
+			**most = wait;
 	}
 	for (struct traced_gpu *gpu = gpus; gpu < gpus + count; gpu++) {
-		const struct row *proxy = hashmap_get(&proxies, KEY(gpu->timing->who.pid));
+		const struct proxy_wait *proxy = hashmap_get(&proxies, KEY(gpu->timing->who.pid));
 
 		gpu->profile = hashmap_get(&profiles, KEY(gpu->timing->who.pid));
 		if (proxy)
-			gpu->runnable =
-				(double)proxy->seen[TOTAL_RUNNABLE] / proxy->seen[TOTAL_ACCOUNTED];
+			gpu->runnable = (double)proxy->runnable_ns / proxy->accounted_ns;
 	}
 	hashmap_free(&profiles, NULL);
-	hashmap_free(&proxies, NULL);
+	hashmap_free(&proxies, free);
 }
 
 static void add_gpus(struct performance *performance, const reading_refs *readings)
@@ -82,19 +88,11 @@ static void add_gpus(struct performance *performance, const reading_refs *readin
 
 /* ---- Communicators and jobs ---- */
 
-static int compare_ranks(const void *left, const void *right)
-{
-	const struct rank_id *a = &(*(const struct rank_timing **)left)->who,
-			     *b = &(*(const struct rank_timing **)right)->who;
-
-	return COMPARE(a->comm, b->comm) ?: COMPARE(a->rank, b->rank);
-}
-
 static void add_comms(struct performance *performance)
 {
-	const timing_refs *timings = &performance->timings;
+	timing_refs *timings = &performance->timings;
 
-	vec_sort(timings, compare_ranks);
+	timings_sort(timings);
 	for (size_t first = 0, end = 0; first < timings->len; first = end) {
 		struct traced_gpu *one = performance_gpu(performance, &timings->items[first]->who);
 

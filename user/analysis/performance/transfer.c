@@ -5,6 +5,7 @@
  */
 #include "analysis/lateness.h"
 #include "analysis/performance/performance.h"
+#include "base/parallel.h"
 #include "base/quantile.h"
 #include <math.h>
 
@@ -50,10 +51,12 @@ static struct last_arrivals find_last_arrivals(const timing_refs *ranks)
 	uint64_t end = 0;
 
 	vec_for_each (rank, ranks) {
-		vec_for_each (slow, &(*rank)->slow) {
-			last.first_index = MIN(last.first_index, slow->index);
-			end = MAX(end, slow->index + 1);
-		}
+		const struct slow_collectives *all = &(*rank)->slow;
+
+		if (!all->len)
+			continue;
+		last.first_index = MIN(last.first_index, slow_at(all, 0).index);
+		end = MAX(end, slow_at(all, all->len - 1).index + 1);
 	}
 	/* The work stays in proportion to the input, however far apart the numbers lie. */
 	last.first_index =
@@ -62,12 +65,13 @@ static struct last_arrivals find_last_arrivals(const timing_refs *ranks)
 	for (uint64_t index = last.first_index; index < end; index++)
 		*vec_push(&last.inside_us) = UINT32_MAX;
 	vec_for_each (rank, ranks) {
-		vec_for_each (slow, &(*rank)->slow) {
-			uint64_t at = slow->index - last.first_index;
+		for (size_t i = 0; i < (*rank)->slow.len; i++) {
+			struct slow_collective slow = slow_at(&(*rank)->slow, i);
+			uint64_t at = slow.index - last.first_index;
 
-			if (at < last.inside_us.len && is_clear(slow))
+			if (at < last.inside_us.len && is_clear(&slow))
 				last.inside_us.items[at] =
-					MIN(last.inside_us.items[at], slow->inside_us);
+					MIN(last.inside_us.items[at], slow.inside_us);
 		}
 	}
 	return last;
@@ -78,15 +82,17 @@ static double share_after_waits(const struct rank_timing *timing, const struct l
 {
 	double period_us = (double)timing->sampled_ns / timing->samples / NS_PER_US, waited_ns = 0;
 	double time_ns = timing->slow_ns;
+	bool has_stall = timing_has_stall(timing);
 
-	vec_for_each (slow, &timing->slow) {
-		uint64_t at = slow->index - last->first_index;
+	for (size_t i = 0; i < timing->slow.len; i++) {
+		struct slow_collective slow = slow_at(&timing->slow, i);
+		uint64_t at = slow.index - last->first_index;
 		double wait_us = at < last->inside_us.len
-					 ? (double)slow->inside_us - last->inside_us.items[at]
+					 ? (double)slow.inside_us - last->inside_us.items[at]
 					 : 0;
-		double whole_ns = ((double)slow->inside_us + slow->outside_us) * NS_PER_US;
+		double whole_ns = ((double)slow.inside_us + slow.outside_us) * NS_PER_US;
 
-		if (timing_has_stall(timing) && whole_ns >= 0.9 * timing->stall_ns)
+		if (has_stall && whole_ns >= 0.9 * timing->stall_ns)
 			time_ns -= timing->stall_ns;
 		else if (wait_us > (LEAST_WAIT_SAMPLES - 0.5) * period_us)
 			waited_ns += wait_us * NS_PER_US;
@@ -179,16 +185,27 @@ static void add_lateness(const struct performance *performance, const struct tra
 	}
 }
 
-static void work_out_comm(const struct performance *performance, struct traced_comm *comm)
+static bool is_worked_out(const struct traced_comm *comm)
 {
-	timing_refs ranks = clearest_ranks(comm);
+	for (size_t i = 0; comm->ranks[0]->comm_size > 1 && i < comm->count; i++) {
+		if (is_used(comm->ranks[i]))
+			return true;
+	}
+	return false;
+}
 
+static void work_out_comm(void *comms, size_t index)
+{
+	struct traced_comm *comm = (struct traced_comm *)comms + index;
+
+	if (!is_worked_out(comm))
+		return;
+
+	timing_refs ranks = clearest_ranks(comm);
 	comm->is_told = ranks.len;
 	comm->is_whole = comm->count >= (1 - MAX_UNSEEN) * comm->ranks[0]->comm_size;
-	if (comm->is_told) {
+	if (comm->is_told)
 		divide(comm, &ranks);
-		add_lateness(performance, comm);
-	}
 	comm->why_no_busbw = work_out_busbw(comm, &ranks);
 	vec_free(&ranks);
 }
@@ -284,15 +301,15 @@ void transfers_work_out(struct performance *performance)
 	vec_for_each (job, &performance->jobs)
 		(*job)->why_undivided =
 			"no collective was seen to begin and end: that takes the network";
+	parallel_for(performance->comms.len, COMMS_FOR_A_THREAD, work_out_comm,
+		     performance->comms.items);
 	vec_for_each (comm, &performance->comms) {
-		struct traced_job *job = performance_gpu(performance, &comm->ranks[0]->who)->job;
-		bool any_used = false;
-
-		for (size_t i = 0; i < comm->count; i++)
-			any_used |= is_used(comm->ranks[i]);
-		if (!any_used || comm->ranks[0]->comm_size < 2)
+		if (!is_worked_out(comm))
 			continue;
-		work_out_comm(performance, comm);
+
+		struct traced_job *job = performance_gpu(performance, &comm->ranks[0]->who)->job;
+		if (comm->is_told)
+			add_lateness(performance, comm);
 		comm->class = class_of(performance, &classes, comm->ranks[0], job);
 		add_to_class(comm->class, comm);
 		add_to_job(job, comm);

@@ -1,5 +1,6 @@
 /* Compares ranks. One rank is one GPU in one process, with all its communicators and proxies. */
 #include "analysis/report/report.h"
+#include "base/quantile.h"
 #include "model/nccl_rows.h"
 #include <math.h>
 #include <string.h>
@@ -69,8 +70,9 @@ static void add_ranks(compared_ranks *ranks, const struct run *run, const struct
 	VEC(struct row) proxies = { 0 }; /* the sum for each of the run's ranks */
 	size_t first = ranks->len;
 
-	vec_for_each (row, &run->reading.rows) {
-		*hashmap_slot(&job_of_pid, KEY(row->who.pid)) = &row->job;
+	vec_for_each (library, &run->reading.rows)
+		*hashmap_slot(&job_of_pid, KEY(library->who.pid)) = &library->job;
+	reading_for_each_row (row, &run->reading) {
 		if (row->type != &proxy_rows)
 			continue;
 
@@ -105,15 +107,12 @@ static void add_ranks(compared_ranks *ranks, const struct run *run, const struct
 	hashmap_free(&job_of_pid, NULL);
 }
 
-static int compare_values(const void *a, const void *b)
+/* It reorders the values. */
+static double median_of(double *values, size_t count)
 {
-	return COMPARE(*(const double *)a, *(const double *)b);
-}
+	double upper = select_value(values, count, count / 2);
 
-static double sort_for_median(double *values, size_t count)
-{
-	qsort(values, count, sizeof(*values), compare_values);
-	return (values[(count - 1) / 2] + values[count / 2]) / 2;
+	return count % 2 ? upper : (select_value(values, count / 2, count / 2 - 1) + upper) / 2;
 }
 
 static size_t collect(const struct compared_rank *ranks, size_t count, size_t which, double *values)
@@ -134,10 +133,10 @@ static void judge_peers(struct compared_rank *ranks, size_t count, const struct 
 
 	if (known < MIN_PEERS)
 		return;
-	double median = sort_for_median(values, known);
+	double median = median_of(values, known);
 	for (size_t i = 0; i < known; i++)
 		values[i] = fabs(values[i] - median);
-	double least = MIN_DEVIATIONS * DEVIATION_PER_MEDIAN * sort_for_median(values, known);
+	double least = MIN_DEVIATIONS * DEVIATION_PER_MEDIAN * median_of(values, known);
 	least = MAX(least,
 		    *spreads[which].unit == '%' ? MIN_POINTS : MAX(1, MIN_RATE_SHARE * median));
 
@@ -190,9 +189,12 @@ void report_add_spread(struct report *report, const struct fleet *fleet)
 		spread->ranks = collect(ranks.items, ranks.len, which, values);
 		if (!spread->ranks)
 			continue;
-		spread->median = sort_for_median(values, spread->ranks);
-		spread->min = values[0];
-		spread->max = values[spread->ranks - 1];
+		spread->median = median_of(values, spread->ranks);
+		spread->min = spread->max = spread->median;
+		for (size_t i = 0; i < spread->ranks; i++) {
+			spread->min = MIN(spread->min, values[i]);
+			spread->max = MAX(spread->max, values[i]);
+		}
 		/* Ranks of different jobs, or stages of a pipeline, may well differ. */
 		for (size_t first = 0, end = 0; first < ranks.len; first = end) {
 			while (end < ranks.len &&

@@ -1,5 +1,6 @@
 /* Adds the nodes up. Ratios are left to the counters, which divide these sums. */
 #include "analysis/report/report.h"
+#include "base/parallel.h"
 #include "base/text.h"
 #include "model/nccl_rows.h"
 #include <errno.h>
@@ -75,28 +76,34 @@ static void add_row(struct sums *sums, const struct row *row)
 	sum->seen[TOTAL_LOST] = lost;
 }
 
-static int add_totals(struct report *report, const struct fleet *fleet, const timing_refs *timings)
+static void add_job_name(name_list *names, const char *name)
 {
-	struct sums sums = { .reading = &report->reading };
-	struct row launches = row_new(&rank_rows);
+	if (*name && (!names->len || strcmp(names->items[names->len - 1], name) != 0))
+		*vec_push(names) = name;
+}
 
+static void add_totals(struct sums *sums, const struct fleet *fleet, name_list *jobs)
+{
 	vec_for_each (run, &fleet->runs) {
-		vec_for_each (row, &(*run)->reading.rows) {
-			add_row(&sums, row);
-			if (row->type == &library_rows && *job_name(&row->job))
-				*vec_push(&report->jobs) = job_name(&row->job);
+		reading_for_each_row (row, &(*run)->reading) {
+			add_row(sums, row);
+			if (row->type == &library_rows)
+				add_job_name(jobs, job_name(&row->job));
 		}
 	}
+	names_sort(jobs);
+}
+
+static void add_launches(struct sums *sums, const timing_refs *timings)
+{
+	struct row launches = row_new(&rank_rows);
+
 	vec_for_each (timing, timings) {
 		launches.seen[TOTAL_LAUNCHED] += (*timing)->launched;
-		sums.overflowed |= launches.seen[TOTAL_LAUNCHED] > MAX_SUM;
+		sums->overflowed |= launches.seen[TOTAL_LAUNCHED] > MAX_SUM;
 	}
 	if (timings->len)
-		add_row(&sums, &launches);
-	hashmap_free(&sums.index_of_key, NULL);
-	hashmap_free(&sums.bounds_of_type, free);
-	names_sort(&report->jobs);
-	return sums.overflowed ? -EOVERFLOW : 0;
+		add_row(sums, &launches);
 }
 
 /* Pods of one job have different ids, so only Slurm's show that there are several. */
@@ -122,7 +129,7 @@ static uint64_t traffic_ns(const struct fleet *fleet)
 	double bytes = 0, rate = 0;
 
 	vec_for_each (run, &fleet->runs) {
-		vec_for_each (row, &(*run)->reading.rows) {
+		reading_for_each_row (row, &(*run)->reading) {
 			if (row->type == &peer_rows && (*run)->elapsed_ns) {
 				bytes += row_value(row, TOTAL_BYTES);
 				rate += (double)row_value(row, TOTAL_BYTES) / (*run)->elapsed_ns;
@@ -132,7 +139,7 @@ static uint64_t traffic_ns(const struct fleet *fleet)
 	return rate ? bytes / rate : 0;
 }
 
-static void add_runs(struct report *report, const struct fleet *fleet)
+static void add_runs(struct report *report, const struct fleet *fleet, uint64_t traffic_ns)
 {
 	uint64_t shortest = UINT64_MAX, longest = 0, first_end = UINT64_MAX, last_start = 0;
 	struct reading *reading = &report->reading;
@@ -160,7 +167,7 @@ static void add_runs(struct report *report, const struct fleet *fleet)
 		last_start = MAX(last_start, run->wall_ns - MIN(run->wall_ns, run->elapsed_ns));
 		reading->wall_ns = MAX(reading->wall_ns, run->wall_ns);
 	}
-	reading->elapsed_ns = traffic_ns(fleet) ?: elapsed_ns / MAX(timed, 1);
+	reading->elapsed_ns = traffic_ns ?: elapsed_ns / MAX(timed, 1);
 
 	if (repeats)
 		NOTE(&reading->notes, 0, "runs-repeated",
@@ -178,6 +185,33 @@ static void add_runs(struct report *report, const struct fleet *fleet)
 		     text_duration(shortest).text, text_duration(longest).text);
 }
 
+/* These share nothing that they change, so they are made side by side. */
+enum { PART_PERFORMANCE, PART_SPREAD, PART_TOTALS, PART_COUNT };
+
+struct report_making {
+	struct report *report;
+	const struct fleet *fleet;
+	const reading_refs *readings;
+	struct sums sums;
+	uint64_t traffic_ns;
+};
+
+static void make_part(void *context, size_t part)
+{
+	struct report_making *making = context;
+	struct report *report = making->report;
+
+	if (part == PART_PERFORMANCE) {
+		performance_make(&report->performance, making->readings);
+	} else if (part == PART_SPREAD) {
+		report_add_spread(report, making->fleet);
+	} else {
+		making->sums.reading = &report->reading;
+		add_totals(&making->sums, making->fleet, &report->jobs);
+		making->traffic_ns = traffic_ns(making->fleet);
+	}
+}
+
 int report_make(struct report *report, struct fleet *fleet)
 {
 	reading_refs readings = { 0 };
@@ -185,17 +219,20 @@ int report_make(struct report *report, struct fleet *fleet)
 	*report = (struct report){ 0 };
 	vec_for_each (run, &fleet->runs)
 		*vec_push(&readings) = &(*run)->reading;
-	performance_make(&report->performance, &readings);
 
-	int error = add_totals(report, fleet, &report->performance.timings);
-	add_runs(report, fleet);
+	struct report_making making = { report, fleet, .readings = &readings };
+	parallel_for(PART_COUNT, fleet->runs.len > RUNS_FOR_A_THREAD ? 1 : PART_COUNT, make_part,
+		     &making);
+	add_launches(&making.sums, &report->performance.timings);
+	add_runs(report, fleet, making.traffic_ns);
 	performance_give(&report->performance, &report->reading);
-	report_add_spread(report, fleet);
 	report_add_missing(report, fleet);
 	report_add_findings(report, fleet);
 	report_add_notes(report, fleet);
 	vec_free(&readings);
-	return error;
+	hashmap_free(&making.sums.index_of_key, NULL);
+	hashmap_free(&making.sums.bounds_of_type, free);
+	return making.sums.overflowed ? -EOVERFLOW : 0;
 }
 
 void report_free(struct report *report)
