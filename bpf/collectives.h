@@ -1,5 +1,6 @@
 /* Calls of the public collectives and of send and receive. */
 #pragma once
+#include "bpf/fields.h"
 #include "bpf/keyed_stats.h"
 
 static const struct signature {
@@ -50,21 +51,46 @@ static __always_inline void add_op_count(struct timeline_work *work, const struc
 		work->counts |= COUNTS_OPERATIONS;
 }
 
+/* A communicator keeps them for life, so the stats of its own calls remember where they are. */
+static __always_inline __u64 shared_resources(const struct hit *hit, struct keyed_stats *stats,
+					      __u64 comm)
+{
+	__u64 shared;
+
+	if (stats && stats->comm == comm && stats->shared)
+		return stats->shared;
+	read_field(&shared, hit->control, comm, COMM_SHARED);
+	if (stats && stats->key.comm) {
+		stats->comm = comm;
+		stats->shared = shared;
+	}
+	return shared;
+}
+
+/* As in output(). Asking how full the ring is costs a helper, so only some calls do. */
+static __always_inline __u64 wakeup_for_call(struct thread_slot *thread)
+{
+	enum { CALLS_FOR_A_LOOK = 32 };
+
+	return ++thread->calls % CALLS_FOR_A_LOOK ||
+			       bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA) < EVENT_RING_BYTES / 4
+		       ? BPF_RB_NO_WAKEUP
+		       : BPF_RB_FORCE_WAKEUP;
+}
+
 /* Sends the call out with its place in the communicator's order, for the ranks to be compared. */
 static __always_inline void report_call(const struct hit *hit, struct timeline_work *work,
-					__u64 comm, __u64 count)
+					struct keyed_stats *stats, __u64 comm, __u64 count)
 {
 	const struct stats_key *key = &work->key;
 	struct call_event call;
 	__u8 function = numbered_function(key->collective);
-	__u64 shared;
 	__u32 graph_plans;
 
 	__builtin_memset(&call, 0, sizeof(call));
 	if (function == UNKNOWN_NUMBER ||
 	    !read_field(&call.launched, hit->control, comm + 8 * function, COMM_SEQUENCE) ||
-	    !read_field(&shared, hit->control, comm, COMM_SHARED) ||
-	    !read_field(&graph_plans, hit->control, shared, SHARED_GRAPH_PLANS))
+	    !read_field(&graph_plans, hit->control, shared_resources(hit, stats, comm), SHARED_GRAPH_PLANS))
 		return;
 	call.event = (struct event){ EVENT_CALL, key->tracee, key->comm };
 	call.count = count;
@@ -72,7 +98,7 @@ static __always_inline void report_call(const struct hit *hit, struct timeline_w
 	call.function = function;
 	call.type = key->type;
 	call.graphed = graph_plans != 0;
-	if (output(&events, EVENT_RING_BYTES, &call, sizeof(call)))
+	if (bpf_ringbuf_output(&events, &call, sizeof(call), wakeup_for_call(hit->thread)))
 		count_loss(hit->control, LOSS_RING);
 	if (timeline_bytes) {
 		work->launched = call.launched;
@@ -127,9 +153,11 @@ static __noinline void on_collective(const struct hit *hit)
 	key->collective = collective == COLLECTIVE_BCAST ? COLLECTIVE_BROADCAST : collective;
 	key->type = type < UNKNOWN_NUMBER ? type : UNKNOWN_NUMBER;
 	key->peer = -1;
-	if (read_field(&key->rank, hit->control, comm, COMM_RANK)) {
-		read_field(&key->comm, hit->control, comm, COMM_HASH);
-		read_field(&ranks, hit->control, comm, COMM_RANKS);
+
+	struct object identity = object_copy(hit, comm, SPAN_COMM);
+	if (take_field(&key->rank, &identity, COMM_RANK)) {
+		take_field(&key->comm, &identity, COMM_HASH);
+		take_field(&ranks, &identity, COMM_RANKS);
 	} else {
 		key->rank = -1;
 	}
@@ -152,7 +180,7 @@ static __noinline void on_collective(const struct hit *hit)
 		count_in(stats);
 	}
 	if (count && ranks > 1) /* NCCL launches nothing for the others */
-		report_call(hit, &work, comm, count);
+		report_call(hit, &work, stats, comm, count);
 	if (timeline_bytes) {
 		work.event.time_ns = bpf_ktime_get_ns();
 		work.event.window = hit->window;

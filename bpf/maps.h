@@ -59,6 +59,7 @@ struct hit {
 	const struct site *site;
 	struct control *control;
 	struct thread_slot *thread;
+	struct span_copy *copy; /* only for operations and calls */
 	__u32 window;
 };
 
@@ -132,12 +133,3 @@ static __always_inline __u64 argument(const struct pt_regs *registers, __u64 ind
 			    (void *)(STACK_ARGUMENTS(registers) + 8 * index));
 	return value;
 }
-
-/* Reads a member of one of NCCL's structures. False, with zeros, if absent or unreadable. */
-#define read_field(to, control, object, field)                                                 \
-	({                                                                                     \
-		__u32 offset_ = (control)->offsets[AT_##field];                                \
-		*(to) = 0;                                                                     \
-		offset_ != NO_OFFSET &&                                                        \
-			!bpf_probe_read_user(to, sizeof(*(to)), (void *)((object) + offset_)); \
-	})

@@ -1,5 +1,6 @@
 /* Network operations: one for each channel, peer and direction, from posted to finished. */
 #pragma once
+#include "bpf/fields.h"
 #include "bpf/keyed_stats.h"
 
 /* The first values of ncclPattern_t, and others that are the same in every version. */
@@ -26,23 +27,32 @@ static __always_inline __u64 sub_address(const struct control *control, __u64 ar
 static __noinline void on_op_posted(const struct hit *hit)
 {
 	const struct control *control = hit->control;
-	__u64 op = argument(hit->registers, 0), loop, chunk;
+	__u64 loop, chunk;
 	struct pending_key key = { .args = argument(hit->registers, 1),
 				   .tracee = hit->site->tracee };
 	struct pending pending = { .window = hit->window };
 
-	if (!control->sub_size || !read_field(&key.connection, control, op, POST_CONNECTION))
+	if (!control->sub_size)
 		return;
-	if (read_field(&pending.share, control, op, POST_CHANNEL_SIZE) && pending.share &&
-	    read_field(&loop, control, op, POST_LOOP_SIZE) &&
-	    read_field(&chunk, control, op, POST_CHUNK_SIZE) && chunk)
+
+	struct object op = object_copy(hit, argument(hit->registers, 0), SPAN_POST);
+	if (!take_field(&key.connection, &op, POST_CONNECTION))
+		return;
+	if (take_field(&pending.share, &op, POST_CHANNEL_SIZE) && pending.share &&
+	    take_field(&loop, &op, POST_LOOP_SIZE) && take_field(&chunk, &op, POST_CHUNK_SIZE) && chunk)
 		pending.chunks = loop / chunk;
 	if (control->transferred_grows)
 		read_field(&pending.transferred, control,
 			   sub_address(control, key.args, argument(hit->registers, 2)),
 			   SUB_TRANSFERRED);
 	pending.posted_ns = bpf_ktime_get_ns();
-	bpf_map_update_elem(&pending_ops, &key, &pending, BPF_ANY);
+
+	/* NCCL reuses its records, and an update of this kind of map costs three look-ups. */
+	struct pending *known = bpf_map_lookup_elem(&pending_ops, &key);
+	if (known)
+		*known = pending;
+	else
+		bpf_map_update_elem(&pending_ops, &key, &pending, BPF_ANY);
 }
 
 /* NCCL keeps no byte count, so the payload follows from the channel's share and the pattern. */
@@ -58,19 +68,19 @@ static __always_inline __u64 collective_bytes(const struct pending *pending, __u
 }
 
 /* Every step but the last is full. LL sends a flag for each word of data. */
-static __always_inline __u64 send_recv_bytes(const struct control *control, __u64 sub,
+static __always_inline __u64 send_recv_bytes(const struct object *sub,
 					     const struct pending *pending, __u8 protocol)
 {
 	__u64 bytes, transferred;
 	__u32 steps, registered;
 
-	if (!read_field(&bytes, control, sub, SUB_BYTES) ||
-	    !read_field(&steps, control, sub, SUB_STEPS))
+	if (!take_field(&bytes, sub, SUB_BYTES) ||
+	    !take_field(&steps, sub, SUB_STEPS))
 		return NO_SIZE;
-	if (steps > 1 && !(read_field(&registered, control, sub, SUB_REGISTERED) && registered)) {
-		if (!read_field(&transferred, control, sub, SUB_TRANSFERRED))
+	if (steps > 1 && !(take_field(&registered, sub, SUB_REGISTERED) && registered)) {
+		if (!take_field(&transferred, sub, SUB_TRANSFERRED))
 			return NO_SIZE;
-		if (!control->transferred_grows)
+		if (!sub->control->transferred_grows)
 			bytes = (steps - 1) * bytes + transferred;
 		else if (pending->posted_ns)
 			bytes = transferred - pending->transferred;
@@ -80,13 +90,32 @@ static __always_inline __u64 send_recv_bytes(const struct control *control, __u6
 	return protocol == PROTOCOL_LL ? bytes / 2 : bytes;
 }
 
-static __always_inline __u8 algorithm_of(const struct control *control, __u64 args, __u8 pattern)
+static __always_inline __u8 algorithm_of(const struct object *args, __u8 pattern)
 {
 	__u8 algorithm;
 
 	if (pattern <= PATTERN_LAST_TREE)
 		return pattern <= PATTERN_LAST_PIPELINE ? NCCL_RING : NCCL_TREE;
-	return read_field(&algorithm, control, args, ARGS_ALGORITHM) ? algorithm : UNKNOWN_NUMBER;
+	return take_field(&algorithm, args, ARGS_ALGORITHM) ? algorithm : UNKNOWN_NUMBER;
+}
+
+/* Fills in what all of an operation's subs have in common. False if it cannot be read. */
+static __always_inline int describe_op(const struct hit *hit, __u64 address,
+				       struct timeline_work *work, __u8 *pattern)
+{
+	struct object args = object_copy(hit, address, SPAN_ARGS);
+	__u64 op_count;
+
+	if (!take_field(&op_count, &args, ARGS_OP_COUNT))
+		return 0;
+	take_field(&work->key.protocol, &args, ARGS_PROTOCOL);
+	take_field(pattern, &args, ARGS_PATTERN);
+	work->key.algorithm = op_count & 1 ? ALGORITHM_SEND_RECV : algorithm_of(&args, *pattern);
+	work->op_count = op_count >> 1;
+	work->counts = op_count & 1 ? 0 : COUNTS_OPERATIONS;
+	if (timeline_bytes && !take_field(&work->function, &args, ARGS_FUNCTION))
+		work->function = UNKNOWN_NUMBER;
+	return 1;
 }
 
 static __noinline void on_op_done(const struct hit *hit)
@@ -95,18 +124,20 @@ static __noinline void on_op_done(const struct hit *hit)
 	struct timeline_work work = { .event.type = TIMELINE_OP, .event.window = hit->window };
 	struct pending_key id = { .args = argument(hit->registers, 1),
 				  .tracee = hit->site->tracee };
-	__u64 sub = sub_address(control, id.args, argument(hit->registers, 0)), op_count;
 	struct stats_key *key = &work.key;
 	struct pending pending = { 0 };
-	__u8 pattern;
+	__u8 pattern = 0;
 
 	hit->thread->ops++;
 	if (!control->sub_size)
 		return;
 	work.event.time_ns = bpf_ktime_get_ns();
-	if (!read_field(&id.connection, control, sub, SUB_CONNECTION) ||
-	    !read_field(&key->send, control, id.connection, CONNECTION_SEND) ||
-	    !read_field(&op_count, control, id.args, ARGS_OP_COUNT)) {
+
+	int is_described = describe_op(hit, id.args, &work, &pattern);
+	struct object sub = object_copy(
+		hit, sub_address(control, id.args, argument(hit->registers, 0)), SPAN_SUB);
+	if (!is_described || !take_field(&id.connection, &sub, SUB_CONNECTION) ||
+	    !read_field(&key->send, control, id.connection, CONNECTION_SEND)) {
 		count_loss(hit->control, LOSS_UNREADABLE);
 		return;
 	}
@@ -117,19 +148,12 @@ static __noinline void on_op_done(const struct hit *hit)
 	}
 
 	key->kind = KEY_PEER;
-	if (!read_field(&key->peer, control, sub, SUB_PEER))
+	if (!take_field(&key->peer, &sub, SUB_PEER))
 		key->peer = -1;
-	if (!read_field(&key->rank, control, sub, SUB_RANK))
+	if (!take_field(&key->rank, &sub, SUB_RANK))
 		key->rank = -1;
-	read_field(&key->protocol, control, id.args, ARGS_PROTOCOL);
-	if (op_count & 1) {
-		key->algorithm = ALGORITHM_SEND_RECV;
-		work.bytes = send_recv_bytes(control, sub, &pending, key->protocol);
-	} else {
-		read_field(&pattern, control, id.args, ARGS_PATTERN);
-		key->algorithm = algorithm_of(control, id.args, pattern);
-		work.bytes = collective_bytes(&pending, pattern);
-	}
+	work.bytes = work.counts & COUNTS_OPERATIONS ? collective_bytes(&pending, pattern)
+						     : send_recv_bytes(&sub, &pending, key->protocol);
 
 	struct keyed_stats *stats = stats_for(hit, key, PEER_DETAIL);
 	if (stats) {
@@ -140,17 +164,11 @@ static __noinline void on_op_done(const struct hit *hit)
 		count_in(stats);
 	}
 	if (timeline_bytes) {
-		__u8 function;
 		__u32 channel;
 
 		work.posted_ns = pending.posted_ns;
-		read_field(&channel, control, sub, SUB_CHANNEL);
+		take_field(&channel, &sub, SUB_CHANNEL);
 		work.channel = channel;
-		work.op_count = op_count >> 1;
-		work.counts = op_count & 1 ? 0 : COUNTS_OPERATIONS;
-		work.function = read_field(&function, control, id.args, ARGS_FUNCTION)
-					? function
-					: UNKNOWN_NUMBER;
 		emit_timeline(hit->thread, hit->control, &work.event, sizeof(work));
 	}
 }

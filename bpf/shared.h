@@ -29,6 +29,22 @@ struct site {
 	__u32 cost_ns; /* of one hit */
 };
 
+/*
+ * The tracer also puts each site at a place that follows from its key, unless another is there.
+ * That saves most hits the look-up in a hash map.
+ */
+enum { QUICK_SITE_BITS = 13 };
+
+struct quick_site {
+	struct site_key key; /* its pid is set last, and is 0 while the place is free */
+	struct site site;
+};
+
+static inline __u32 quick_place(const struct site_key *key)
+{
+	return (key->address + (key->pid << 32)) * 0x9e3779b97f4a7c15ULL >> (64 - QUICK_SITE_BITS);
+}
+
 /* The members of NCCL's structures that the programs read; each is a FIELD_ of its backend. */
 #define PROBED_FIELDS(X)        \
 	X(COMM_HASH)            \
@@ -69,6 +85,14 @@ enum probed_field {
 
 #define NO_OFFSET 0xffffffffU
 
+/* The bytes of a structure that hold the members which one kind of hit always reads. */
+enum probed_span { SPAN_COMM, SPAN_POST, SPAN_ARGS, SPAN_SUB, SPAN_COUNT };
+enum { MAX_SPAN = 504 };
+
+struct span_of_members {
+	__u32 start, size;
+};
+
 /* Why a hit, or some of what it would have told, is not counted. */
 enum loss {
 	LOSS_RING,	 /* a ring was full; counts stay exact */
@@ -84,6 +108,7 @@ struct control {
 	/* Names the open window, uniquely. While it is 0, hits are only charged for. */
 	__u32 window;
 	__u32 offsets[AT_COUNT];
+	struct span_of_members spans[SPAN_COUNT];
 	__u32 sub_size;		 /* of ncclProxySubArgs; 0 where operations cannot be read */
 	__u32 transferred_grows; /* before 2.27 transSize sums all steps; then it is the last */
 	__u64 own_code, own_code_size; /* calls from there are the library's, and not counted */
@@ -113,6 +138,8 @@ struct thread_slot {
 	__u64 started_ns, exited_ns;
 	/* The scheduler's totals, which vanish with the thread. */
 	__u64 exit_cpu_ns, exit_runnable_ns, exit_timeslices;
+	__u32 calls; /* that were sent out */
+	__u32 kernel_tid; /* 0 once it has exited */
 	__u32 pid, tid;	   /* tid is set last: non-zero marks a slot in use */
 	__u16 owner;	   /* 1 + the tracee whose edges drive the clock, or 0 */
 	__u8 dropped;	   /* a timeline event of it was lost since the last */
@@ -154,6 +181,7 @@ struct keyed_stats {
 	/* Of sends and receives: the latest, and the latest that came after CALL_PAUSE_NS without
 	 * one. */
 	__u64 called_ns, resumed_ns;
+	__u64 comm, shared; /* of calls: the latest ncclComm, and its shared resources */
 	__u64 ready; /* set once the key is */
 	__u32 buckets[BUCKETS];
 };

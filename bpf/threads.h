@@ -7,13 +7,22 @@ ARRAY(slots, struct thread_slot, MAX_THREADS);
 HASH(slot_of_thread, BPF_MAP_TYPE_HASH, __u32, __u32, MAX_THREADS); /* by the kernel's own id */
 FREE_LIST(free_slots, MAX_THREADS);
 
+/* The slot of the thread that last had these low bits in its id. That is quicker than the map. */
+__u16 likely_slots[4 * MAX_THREADS];
+
 static __always_inline struct thread_slot *find_slot(__u32 kernel_tid, __u32 *index)
 {
-	__u32 *found = bpf_map_lookup_elem(&slot_of_thread, &kernel_tid);
+	__u16 *likely = &likely_slots[kernel_tid % (4 * MAX_THREADS)];
 
+	*index = *likely;
+	struct thread_slot *thread = bpf_map_lookup_elem(&slots, index);
+	if (thread && thread->kernel_tid == kernel_tid && kernel_tid)
+		return thread;
+
+	__u32 *found = bpf_map_lookup_elem(&slot_of_thread, &kernel_tid);
 	if (!found)
 		return NULL;
-	*index = *found;
+	*likely = *index = *found;
 	return bpf_map_lookup_elem(&slots, index);
 }
 
@@ -29,6 +38,7 @@ static __always_inline struct thread_slot *add_slot(__u32 kernel_tid, __u32 pid,
 		bpf_map_push_elem(&free_slots, index, BPF_ANY);
 		return NULL;
 	}
+	thread->kernel_tid = kernel_tid;
 	thread->pid = pid;
 	thread->started_ns = BPF_CORE_READ(task, start_time);
 	thread->alarm_ns = ALARM_NS;
@@ -93,6 +103,7 @@ int on_thread_exit(void *context __attribute__((unused)))
 	if (!thread)
 		return 0;
 	bpf_map_delete_elem(&slot_of_thread, &kernel_tid);
+	thread->kernel_tid = 0;
 
 	__u32 tracee = thread->owner - 1;
 	struct control *control = bpf_map_lookup_elem(&controls, &tracee);

@@ -16,6 +16,17 @@ char LICENSE[] SEC("license") = "Dual BSD/GPL";
  * that uses BPF_F_NO_PREALLOC with a WARNING, which panics a node that has panic_on_warn.
  */
 HASH(sites, BPF_MAP_TYPE_HASH, struct site_key, struct site, MAX_SITE_ENTRIES);
+ARRAY(quick_sites, struct quick_site, 1 << QUICK_SITE_BITS);
+
+static __always_inline const struct site *find_site(const struct site_key *key)
+{
+	__u32 place = quick_place(key);
+	const struct quick_site *quick = bpf_map_lookup_elem(&quick_sites, &place);
+
+	if (quick && quick->key.pid == key->pid && quick->key.address == key->address && key->pid)
+		return &quick->site;
+	return bpf_map_lookup_elem(&sites, key);
+}
 
 /*
  * These have frames of their own, which would otherwise add up: a chain of calls has 512 bytes of
@@ -46,9 +57,11 @@ static __always_inline void dispatch(const struct hit *hit, __u32 slot)
 		wake_tracer(EVENT_PROXY_START, hit->site->tracee, argument(hit->registers, 0));
 		break;
 	default: {
-		struct hit copy = *hit; /* so that the other roles keep theirs in registers */
+		struct hit large = *hit; /* so that the other roles keep theirs in registers */
 
-		dispatch_large(&copy, slot);
+		large.copy = bpf_map_lookup_elem(&span_copies, &slot);
+		if (large.copy)
+			dispatch_large(&large, slot);
 	}
 	}
 }
@@ -62,7 +75,7 @@ int on_probe(struct pt_regs *registers)
 		.address = INSTRUCTION_POINTER(registers),
 		.pid = thread ? thread->pid : visible_pid((void *)bpf_get_current_task()),
 	};
-	const struct site *site = bpf_map_lookup_elem(&sites, &key);
+	const struct site *site = find_site(&key);
 
 	if (!site)
 		return 0;
@@ -83,7 +96,7 @@ int on_probe(struct pt_regs *registers)
 		thread->alarm_ns = thread->spent_ns + ALARM_NS;
 		wake_tracer(EVENT_ALARM, tracee, index);
 	}
-	struct hit hit = { registers, site, control, thread, control->window };
+	struct hit hit = { registers, site, control, thread, .window = control->window };
 	if (hit.window)
 		dispatch(&hit, index);
 	return 0;

@@ -43,6 +43,8 @@ def costs() -> list[Row]:
         (counted, _), (streamed, _) = traced(stack, False), traced(stack, True)
         cases = {
             "floor": (empty, "edges", EDGES, 1),
+            "operation floor": (empty, "operations", EDGES // 2, 2),
+            "call floor": (empty, "calls", EDGES // 2, 1),
             "edge": (counted, "edges", EDGES, 1),
             "operation": (counted, "operations", EDGES // 2, 2),
             "call": (counted, "calls", EDGES // 2, 1),
@@ -60,17 +62,17 @@ def costs() -> list[Row]:
         ]
 
     def ratio(title: str, name: str, limit: float | None = None, base: str = "floor") -> Row:
-        cost = statistics.median(each[name] for each in rounds)
+        cost, least = (statistics.median(each[n] for each in rounds) for n in (name, base))
         value = statistics.median(each[name] / each[base] for each in rounds)
-        return Row(title, value, "x", limit, f"{cost:,.0f} ns")
+        return Row(title, value, "x", limit, f"{cost:,.0f} against {least:,.0f} ns")
 
     return [
         Row("the floor: an empty uprobe", statistics.median(r["floor"] for r in rounds), "ns"),
-        ratio("an edge, over the floor", "edge", 1.3),
-        ratio("an operation event, over the floor", "operation"),
-        ratio("a collective call, over the floor", "call"),
+        ratio("an edge, over the floor", "edge", 1.1),
+        ratio("an operation event, over the floor", "operation", 1.5, "operation floor"),
+        ratio("a collective call, over the floor", "call", 1.5, "call floor"),
         ratio("an edge with --trace, over the floor", "timeline edge", 2),
-        ratio("an operation event with --trace, over the floor", "timeline operation", 3.5),
+        ratio("an operation event with --trace, over the floor", "timeline operation", 3.5, "operation floor"),
         ratio("bpftrace on the hook's entry, over an edge", "bpftrace", base="edge"),
     ]
 

@@ -58,7 +58,7 @@ struct Work {
 
 static thread_local Work work;
 static ncclSharedResources shared;
-static thread_local ncclComm comm = { 0, 0x5717e71c, 0, 2, {}, &shared };
+static thread_local ncclComm comm = { 0, 0x5717e71c, 0, 2, {}, {}, &shared };
 
 static int64_t read_clock(clockid_t clock = CLOCK_MONOTONIC)
 {

@@ -20,7 +20,10 @@ struct ncclProxySubArgs {
 	ncclProxyConnection *connection;
 	int reg, channelId, nsteps;
 	long nbytes;
-	int peer, rank;
+	int peer;
+	char requests[224]; /* as in NCCL, so that a probe has as far to read */
+	int rank;
+	char handles[168];
 	long transSize;
 };
 
@@ -48,6 +51,7 @@ struct ncclSharedResources {
 struct ncclComm {
 	long startMagic, commHash;
 	int rank, nRanks;
+	char topology[1024]; /* as in NCCL, no one read gets these and those that follow */
 	long seqNumber[5];
 	ncclSharedResources *sharedRes;
 };

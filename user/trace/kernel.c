@@ -61,6 +61,7 @@ static int load(struct kernel *kernel, bool governed, uint32_t timeline_bytes)
 	if (error)
 		return error;
 	if (!(kernel->controls = map_array(bpf->maps.controls)) ||
+	    !(kernel->quick_sites = map_array(bpf->maps.quick_sites)) ||
 	    !(kernel->slots = map_array(bpf->maps.slots)) ||
 	    !(kernel->keyed_stats = map_array(bpf->maps.keyed_stats)) ||
 	    !(bpf->links.on_thread_exit = bpf_program__attach(bpf->progs.on_thread_exit)))
@@ -80,6 +81,23 @@ int kernel_load(struct kernel *kernel, bool governed, uint32_t timeline_bytes)
 	return error;
 }
 
+static bool is_quick_site(const struct quick_site *quick, const struct site_key *key)
+{
+	return quick->key.pid == key->pid && quick->key.address == key->address;
+}
+
+static void add_quick_site(const struct kernel *kernel, const struct site_key *key,
+			   const struct site *site)
+{
+	struct quick_site *quick = &kernel->quick_sites[quick_place(key)];
+
+	if (quick->key.pid && !is_quick_site(quick, key))
+		return;
+	quick->site = *site;
+	quick->key.address = key->address;
+	__atomic_store_n(&quick->key.pid, key->pid, __ATOMIC_RELEASE);
+}
+
 int kernel_add_sites(const struct kernel *kernel, const struct uprobes *uprobes, uint32_t tracee)
 {
 	vec_for_each (site, &uprobes->sites) {
@@ -92,6 +110,7 @@ int kernel_add_sites(const struct kernel *kernel, const struct uprobes *uprobes,
 		if (bpf_map_update_elem(bpf_map__fd(kernel->bpf->maps.sites), &key, &meaning,
 					BPF_ANY))
 			return -errno;
+		add_quick_site(kernel, &key, &meaning);
 	}
 	return 0;
 }
@@ -100,7 +119,10 @@ void kernel_remove_sites(const struct kernel *kernel, const struct uprobes *upro
 {
 	vec_for_each (site, &uprobes->sites) {
 		struct site_key key = { uprobes->bias + site->address, uprobes->pid };
+		struct quick_site *quick = &kernel->quick_sites[quick_place(&key)];
 
+		if (is_quick_site(quick, &key))
+			__atomic_store_n(&quick->key.pid, 0, __ATOMIC_SEQ_CST);
 		bpf_map_delete_elem(bpf_map__fd(kernel->bpf->maps.sites), &key);
 	}
 }

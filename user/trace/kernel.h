@@ -18,6 +18,7 @@ struct kernel {
 	struct tracer_bpf *bpf;
 	bool multi;
 	struct control *controls;
+	struct quick_site *quick_sites;
 	struct thread_slot *slots;
 	struct keyed_stats *keyed_stats;
 	/* What one edge costs the thread, on an instruction that is emulated and on one stepped. */

@@ -12,6 +12,38 @@ static const uint64_t COARSE_FOR_NS = NS_PER_SEC / 2;
 
 struct call_log node_calls;
 
+/* From the first of these members to the last that is within reach. */
+static struct span_of_members span_of(const struct field *fields, const enum nccl_field *ids,
+				      size_t count)
+{
+	uint32_t start = UINT32_MAX, size = 0;
+
+	for (size_t i = 0; i < count; i++)
+		start = fields[ids[i]].size ? MIN(start, fields[ids[i]].offset) : start;
+	for (size_t i = 0; i < count; i++) {
+		const struct field *field = &fields[ids[i]];
+
+		if (field->size && field->offset + field->size - start <= MAX_SPAN)
+			size = MAX(size, field->offset + field->size - start);
+	}
+	return (struct span_of_members){ size ? start : 0, size };
+}
+
+#define SPAN_OF(fields, ...)                                    \
+	span_of(fields, (const enum nccl_field[]){ __VA_ARGS__ }, \
+		ARRAY_LEN(((const enum nccl_field[]){ __VA_ARGS__ })))
+
+static void set_spans(struct span_of_members *spans, const struct field *fields)
+{
+	spans[SPAN_COMM] = SPAN_OF(fields, FIELD_COMM_HASH, FIELD_COMM_RANK, FIELD_COMM_RANKS);
+	spans[SPAN_POST] = SPAN_OF(fields, FIELD_POST_CONNECTION, FIELD_POST_CHANNEL_SIZE,
+				   FIELD_POST_CHUNK_SIZE, FIELD_POST_LOOP_SIZE);
+	spans[SPAN_ARGS] = SPAN_OF(fields, FIELD_ARGS_OP_COUNT, FIELD_ARGS_PATTERN, FIELD_ARGS_FUNCTION,
+				   FIELD_ARGS_PROTOCOL, FIELD_ARGS_ALGORITHM);
+	spans[SPAN_SUB] = SPAN_OF(fields, FIELD_SUB_CONNECTION, FIELD_SUB_PEER, FIELD_SUB_RANK,
+				  FIELD_SUB_STEPS, FIELD_SUB_BYTES);
+}
+
 void set_offsets(struct tracee *tracee, bool usable)
 {
 	static const enum nccl_field ids[AT_COUNT] = {
@@ -25,6 +57,7 @@ void set_offsets(struct tracee *tracee, bool usable)
 
 	control->sub_size = usable && fields[FIELD_ARGS_SUBS].size ? fields[FIELD_SUB].size : 0;
 	control->transferred_grows = image->version_code < LAST_STEP_VERSION;
+	set_spans(control->spans, fields);
 	for (int i = 0; i < AT_COUNT; i++)
 		control->offsets[i] =
 			usable && fields[ids[i]].size ? fields[ids[i]].offset : NO_OFFSET;
