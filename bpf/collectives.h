@@ -90,7 +90,8 @@ static __always_inline void report_call(const struct hit *hit, struct timeline_w
 	__builtin_memset(&call, 0, sizeof(call));
 	if (function == UNKNOWN_NUMBER ||
 	    !read_field(&call.launched, hit->control, comm + 8 * function, COMM_SEQUENCE) ||
-	    !read_field(&graph_plans, hit->control, shared_resources(hit, stats, comm), SHARED_GRAPH_PLANS))
+	    !read_field(&graph_plans, hit->control, shared_resources(hit, stats, comm),
+			SHARED_GRAPH_PLANS))
 		return;
 	call.event = (struct event){ EVENT_CALL, key->tracee, key->comm };
 	call.count = count;

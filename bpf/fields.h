@@ -52,14 +52,14 @@ static __always_inline struct object object_copy(const struct hit *hit, __u64 ad
 	})
 
 /* The same for a struct object, from its copy if that has the member. */
-#define take_field(to, object, field)                                                     \
-	({                                                                                \
+#define take_field(to, object, field)                                                          \
+	({                                                                                     \
 		__u64 at_ = (__u32)((object)->control->offsets[AT_##field] - (object)->start); \
-		int found_ = 1;                                                           \
-		barrier_var(at_);                                                         \
-		if (at_ < MAX_SPAN && at_ + sizeof(*(to)) <= (object)->size)              \
-			*(to) = *(const typeof(*(to)) *)((object)->copy->bytes + at_);    \
-		else                                                                      \
-			found_ = read_field(to, (object)->control, (object)->address, field); \
-		found_;                                                                   \
+		int found_ = 1;                                                                \
+		barrier_var(at_);                                                              \
+		if (at_ < MAX_SPAN && at_ + sizeof(*(to)) <= (object)->size)                   \
+			*(to) = *(const typeof(*(to)) *)((object)->copy->bytes + at_);         \
+		else                                                                           \
+			found_ = read_field(to, (object)->control, (object)->address, field);  \
+		found_;                                                                        \
 	})

@@ -39,7 +39,8 @@ static __noinline void on_op_posted(const struct hit *hit)
 	if (!take_field(&key.connection, &op, POST_CONNECTION))
 		return;
 	if (take_field(&pending.share, &op, POST_CHANNEL_SIZE) && pending.share &&
-	    take_field(&loop, &op, POST_LOOP_SIZE) && take_field(&chunk, &op, POST_CHUNK_SIZE) && chunk)
+	    take_field(&loop, &op, POST_LOOP_SIZE) && take_field(&chunk, &op, POST_CHUNK_SIZE) &&
+	    chunk)
 		pending.chunks = loop / chunk;
 	if (control->transferred_grows)
 		read_field(&pending.transferred, control,
@@ -74,8 +75,7 @@ static __always_inline __u64 send_recv_bytes(const struct object *sub,
 	__u64 bytes, transferred;
 	__u32 steps, registered;
 
-	if (!take_field(&bytes, sub, SUB_BYTES) ||
-	    !take_field(&steps, sub, SUB_STEPS))
+	if (!take_field(&bytes, sub, SUB_BYTES) || !take_field(&steps, sub, SUB_STEPS))
 		return NO_SIZE;
 	if (steps > 1 && !(take_field(&registered, sub, SUB_REGISTERED) && registered)) {
 		if (!take_field(&transferred, sub, SUB_TRANSFERRED))
@@ -152,8 +152,9 @@ static __noinline void on_op_done(const struct hit *hit)
 		key->peer = -1;
 	if (!take_field(&key->rank, &sub, SUB_RANK))
 		key->rank = -1;
-	work.bytes = work.counts & COUNTS_OPERATIONS ? collective_bytes(&pending, pattern)
-						     : send_recv_bytes(&sub, &pending, key->protocol);
+	work.bytes = work.counts & COUNTS_OPERATIONS
+			     ? collective_bytes(&pending, pattern)
+			     : send_recv_bytes(&sub, &pending, key->protocol);
 
 	struct keyed_stats *stats = stats_for(hit, key, PEER_DETAIL);
 	if (stats) {

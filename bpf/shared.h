@@ -138,8 +138,8 @@ struct thread_slot {
 	__u64 started_ns, exited_ns;
 	/* The scheduler's totals, which vanish with the thread. */
 	__u64 exit_cpu_ns, exit_runnable_ns, exit_timeslices;
-	__u32 calls; /* that were sent out */
-	__u32 kernel_tid; /* 0 once it has exited */
+	__u32 calls;	   /* that were sent out */
+	__u32 kernel_tid;  /* 0 once it has exited */
 	__u32 pid, tid;	   /* tid is set last: non-zero marks a slot in use */
 	__u16 owner;	   /* 1 + the tracee whose edges drive the clock, or 0 */
 	__u8 dropped;	   /* a timeline event of it was lost since the last */
@@ -182,7 +182,7 @@ struct keyed_stats {
 	 * one. */
 	__u64 called_ns, resumed_ns;
 	__u64 comm, shared; /* of calls: the latest ncclComm, and its shared resources */
-	__u64 ready; /* set once the key is */
+	__u64 ready;	    /* set once the key is */
 	__u32 buckets[BUCKETS];
 };
 

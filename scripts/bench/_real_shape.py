@@ -37,7 +37,9 @@ class RealRank:
     def call(self, key: str) -> list[object]:
         """A row of one of its groups: "work" for a pending call, or "last"."""
         rows = [r[key] for r in self.records if r["type"] == "group" and key in r]
-        row: list[object] = rows[0][0] if key == "work" else max(rows, key=lambda row: row[1] == "completed")
+        row: list[object] = (
+            rows[0][0] if key == "work" else max(rows, key=lambda row: row[1] == "completed")
+        )
         return row
 
 

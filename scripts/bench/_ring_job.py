@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from cluster import CHUNK_STEPS, GPUS, Cluster, address
 
@@ -60,3 +61,9 @@ def move(text: str, like: int, node: int, nodes: int, strides: dict[str, int]) -
         return match[1] + ",".join(map(str, [steps + 2 * added * GPUS * CHUNK, *counters]))
 
     return STUCK.sub(lengthen, NUMBERS.sub(renumber, text))
+
+
+def write_ring_job(path: Path, ranks: int) -> None:
+    with path.open("w") as file:
+        for lines in ring_job(ranks):
+            file.writelines(lines)

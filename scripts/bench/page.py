@@ -12,7 +12,7 @@ from cluster import GPUS, stack_lines
 from fleet import TracedJob
 from stack_snapshots import LOADING, WAITING, Frames
 
-from bench.diagnose import CULPRIT, REPEATED, write_job
+from bench._ring_job import CULPRIT, REPEATED, write_ring_job
 from bench.table import Row
 
 RANKS = 100_000
@@ -27,11 +27,11 @@ def write_hang(path: Path, varied: bool) -> None:
         return LOADING if gpu == CULPRIT else own * varied + WAITING
 
     def pid_of(gpu: int) -> int:
-        """write_job() repeats one node's pids on all further nodes but the last."""
+        """write_ring_job() repeats one node's pids on all further nodes but the last."""
         like = min(gpu // GPUS, REPEATED) + (gpu >= RANKS - GPUS)
         return 1000 + like * GPUS + gpu % GPUS
 
-    write_job(path, RANKS)
+    write_ring_job(path, RANKS)
     with path.open("a") as file:
         file.writelines(stack_lines(RANKS // GPUS, place, pid_of))
 

@@ -72,7 +72,12 @@ def costs() -> list[Row]:
         ratio("an operation event, over the floor", "operation", 1.5, "operation floor"),
         ratio("a collective call, over the floor", "call", 1.5, "call floor"),
         ratio("an edge with --trace, over the floor", "timeline edge", 2),
-        ratio("an operation event with --trace, over the floor", "timeline operation", 3.5, "operation floor"),
+        ratio(
+            "an operation event with --trace, over the floor",
+            "timeline operation",
+            3.5,
+            "operation floor",
+        ),
         ratio("bpftrace on the hook's entry, over an edge", "bpftrace", base="edge"),
     ]
 

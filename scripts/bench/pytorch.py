@@ -7,7 +7,7 @@ from tool import NCCLBPF
 from torch_rig import Job
 
 from bench._python_stacks import milliseconds
-from bench.diagnose import measure
+from bench._scaling import measure
 from bench.table import Row
 
 RANKS = 8
@@ -27,13 +27,13 @@ def run() -> list[Row]:
     whole, spied = (statistics.median(times) for times in zip(*rounds, strict=True))
     # The culprit's Python, the others' native wait, and PyTorch's name for their group.
     wanted = planted.frame["function"], "cudaStreamSynchronize", "mesh_tp"
-    lacking = [name for _, _, output in runs for name in wanted if name not in output]
-    beyond = 1000 * (statistics.median(seconds for seconds, _, _ in runs) - WAIT_SECONDS)
-    peak = max(mebibytes for _, mebibytes, _ in runs) * 2**20 / 1e6
+    lacking = [name for run in runs for name in wanted if name not in run.output]
+    beyond = 1000 * (statistics.median(run.seconds for run in runs) - WAIT_SECONDS)
+    peak = max(run.mebibytes for run in runs) * 2**20 / 1e6
     return [
         Row(f"snapshot of {RANKS} PyTorch ranks, beyond the wait", beyond, "msec", 500),
         Row("  its peak memory", peak, "MB", 100),
-        Row("  its size", len(runs[0][2]) / 1000, "kB"),
+        Row("  its size", len(runs[0].output) / 1000, "kB"),
         Row("  stacks or groups that it lacked", len(lacking), "", 0, " ".join(set(lacking))),
         Row(
             "`stacks` on them, with native frames, against py-spy on each",

@@ -1,6 +1,5 @@
-"""Merging 16,384 and 163,840 ranks, made by repeating a real 8-rank node's output."""
+"""Merging 131,072 ranks, made by repeating a real 8-rank node's output."""
 
-import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -9,23 +8,25 @@ import wheels
 from fleet import Node
 from rig import SOCKET_RING, Job
 from tool import NCCLBPF, Record, records
-from tracing import attach, select, total
+from tracing import select, total
 
-from bench._scaling import Run, scaling
+from bench._release import VERSION, released_program
+from bench._scaling import Run, Usage, against_release, growth, measure
 from bench.table import Row
 
-RANKS = 16_384
+RANKS = 131_072
 NODE_RANKS = 8
 ABSENT_NODE = 5
 
 
-def trace_node() -> list[Record]:
+def trace_node(program: Path) -> list[Record]:
     """Ten seconds of three communicators a rank, slow enough for each collective to be sampled."""
     options: Record = {"comms": ["world", "tensor", "data"], "ops": ["AllReduce", "AllGather"]}
     library = wheels.nccl_library(wheels.DEFAULT)
     with Job(library, ranks=NODE_RANKS, env={"SLURM_JOB_ID": "1"}, **options, **SOCKET_RING) as job:
         job.wait_for(3)
-        return attach("-p", job.pid, "-d", 10)
+        command = [str(program), "attach", "-j", "-p", str(job.pid), "-d", "10"]
+        return without_findings(records(subprocess.check_output(command, text=True)))
 
 
 def without_findings(traced: list[Record]) -> list[Record]:
@@ -38,33 +39,28 @@ def without_findings(traced: list[Record]) -> list[Record]:
     return kept
 
 
-def merge(path: Path) -> tuple[float, float, list[Record]]:
-    """Gives CPU seconds (it has one thread), peak MiB and the output."""
-    with tempfile.TemporaryFile("w+") as output:
-        process = subprocess.Popen([NCCLBPF, "report", "-j", path], stdout=output)
-        _, process.returncode, usage = os.wait4(process.pid, 0)
-        output.seek(0)
-        merged = [record for line in output if '"verdict"' not in line for record in records(line)]
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, merged
-
-
 def reporting(path: Path, traced: list[Record], ranks: int) -> Run:
     node, nodes = Node(traced), ranks // NODE_RANKS
     with path.open("w") as file:
         file.writelines(node.text(n, nodes) for n in range(nodes) if n != ABSENT_NODE)
 
-    def once() -> tuple[float, float]:
-        seconds, memory, merged = merge(path)
+    def once(program: Path) -> Usage:
+        usage = measure("report", "-j", path, program=program)
+        merged = records(usage.output)
         assert total(merged, "proxy.ops") == (nodes - 1) * total(traced, "proxy.ops")
         first = ABSENT_NODE * NODE_RANKS
         assert [gap["ranks"] for gap in select(merged, "missing")] == [[[first, first + 7]]]
-        return seconds, memory
+        return usage
 
     return once
 
 
 def run() -> list[Row]:
-    traced = without_findings(trace_node())
+    """The targets are for a file of which both programs read every record."""
+    older, newer = trace_node(released_program()), trace_node(NCCLBPF)
     with tempfile.TemporaryDirectory() as folder:
-        small, large = (reporting(Path(folder, str(n)), traced, n) for n in (RANKS, 10 * RANKS))
-        return scaling(f"report on {RANKS:,} ranks, CPU time", 2, small, large)
+        small, large = Path(folder, "small"), Path(folder, "large")
+        rows = against_release(f"report on {VERSION}'s traces", reporting(large, older, RANKS))
+        whole = reporting(large, newer, RANKS)
+        rows += against_release("on today's, which it reads in part", whole, has_targets=False)
+        return rows + growth(reporting(small, newer, RANKS // 80 * NODE_RANKS), whole)

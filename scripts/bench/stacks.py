@@ -1,13 +1,14 @@
 """Reading Python stacks, against py-spy; merging those of 10,240 and 102,400 made-up ranks."""
 
+import statistics
 import tempfile
 from pathlib import Path
 
 from stack_snapshots import LOADING, WAITING, lines
+from tool import NCCLBPF
 
 from bench._python_stacks import against_py_spy
-from bench._scaling import Run, scaling
-from bench.diagnose import measure
+from bench._scaling import Run, Usage, growth, measure
 from bench.table import Row
 
 RANKS = 10_240
@@ -19,10 +20,11 @@ def merging(folder: str, ranks: int) -> Run:
     with path.open("w") as file:
         file.writelines(lines(ranks, lambda rank: LOADING if rank == CULPRIT else WAITING))
 
-    def once() -> tuple[float, float]:
-        seconds, memory, output = measure("stacks", path)
+    def once(program: Path) -> Usage:
+        usage = measure("stacks", path, program=program)
+        output = usage.output
         assert f"+- {ranks - 1:,} ranks" in output and f"+- rank {CULPRIT} " in output, output
-        return seconds, memory
+        return usage
 
     return once
 
@@ -30,4 +32,6 @@ def merging(folder: str, ranks: int) -> Run:
 def run() -> list[Row]:
     with tempfile.TemporaryDirectory() as folder:
         small, large = merging(folder, RANKS), merging(folder, 10 * RANKS)
-        return against_py_spy() + scaling(f"stacks of {RANKS:,} ranks", 0.5, small, large)
+        seconds = statistics.median(small(NCCLBPF).seconds for _ in range(5))
+        merged = Row(f"stacks of {RANKS:,} ranks", seconds, "sec", 0.5)
+        return [*against_py_spy(), merged, *growth(small, large)]

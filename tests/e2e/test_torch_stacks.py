@@ -21,3 +21,24 @@ def test_a_rank_that_waits_for_its_loader_stands_apart_and_the_loader_has_the_fi
     assert "_next_data" in [frame["function"] for frame in culprit["stack"]]
     assert (loader["ranks"], loader["loaders"], loader["system_call"]) == ("3", True, "read")
     assert planted.frame in culprit["stack"] + loader["stack"]
+
+
+def test_a_brief_snapshot_has_every_place_and_the_same_verdict_in_fewer_threads(torch_job):
+    def look(*options):
+        pids = ",".join(map(str, torch_job.pids))
+        text = run("snapshot", "--wait=2", "-p", pids, *options).stdout
+        (verdict,) = records(run("diagnose", "-j", "-", input=text, status=3).stdout, "verdict")
+        stacks = records(text, "stack")
+        asleep = {(s["pid"], s.get("native")) for s in stacks if s.get("slept")}
+        return verdict, asleep, sum(len(s["tids"]) for s in stacks), text
+
+    with torch_job.fault("sleep", rank=3, workload="mesh") as planted:
+        whole, whole_places, whole_threads, _ = look()
+        brief, brief_places, brief_threads, text = look("--brief")
+    (culprit,) = brief["culprits"]
+    assert (brief["verdict"], culprit["pid"]) == (whole["verdict"], planted.pid)
+    assert planted.frame in culprit["stack"]
+    natives = {(s["pid"], s.get("native")) for s in records(text, "stack")}
+    assert brief_places and whole_places <= natives
+    assert brief_threads < whole_threads
+    assert "--brief left out" in run("stacks", "--all", "-", input=text).stdout

@@ -185,10 +185,22 @@ static int record_state(uint8_t *handle, int state, const size_t *size)
 	return 0;
 }
 
+enum { ALL_EVENTS = EVENT_COLL | EVENT_P2P | EVENT_OP | EVENT_STEP | EVENT_CTRL };
+
+/* NCCL has one for the process, and reads it at every call. */
+static int *event_mask;
+
+/* For the benchmark, which compares stretches of one run. No call may be under way. */
+__attribute__((visibility("default"))) void switch_plugin(bool is_on)
+{
+	*event_mask = is_on ? ALL_EVENTS : 0;
+}
+
 static int init(struct comm **comm, int *mask)
 {
+	event_mask = mask;
 	*comm = allocate(sizeof(**comm));
-	*mask = EVENT_COLL | EVENT_P2P | EVENT_OP | EVENT_STEP | EVENT_CTRL;
+	*mask = ALL_EVENTS;
 	return 0;
 }
 

@@ -152,3 +152,10 @@ class Paced:
 def take_steps():
     taken, steps[:] = steps[:], []
     return taken
+
+
+@harness.request
+def switch_plugin(is_on):
+    getenv = ctypes.CDLL(None).getenv  # the rig sets it after Python has made its copy
+    getenv.restype = ctypes.c_char_p
+    ctypes.CDLL(getenv(b"NCCL_PROFILER_PLUGIN").decode()).switch_plugin(ctypes.c_bool(is_on))

@@ -8,7 +8,6 @@ void findings_sort(finding_list *findings);
 /* The findings that compare no ranks' times: mismatches and starved proxies. */
 void find_in_rows(const struct reading *reading, finding_list *findings);
 
-
 /* Takes ranks of any hosts and communicators. It finds pauses too. */
 void find_stragglers(const timing_refs *timings, finding_list *findings);
 /* Gives such a finding its summary and advice anew. `group` is its communicator's, or NULL. */

@@ -71,7 +71,8 @@ struct passage_order passages_order(const struct rank_timing *const *ranks, size
 		const struct slow_collectives all = order.of_rank[rank] = ranks[rank]->slow;
 
 		range.least = all.len ? MIN(range.least, slow_at(&all, 0).index) : range.least;
-		range.most = all.len ? MAX(range.most, slow_at(&all, all.len - 1).index) : range.most;
+		range.most =
+			all.len ? MAX(range.most, slow_at(&all, all.len - 1).index) : range.most;
 	}
 	order.least_index = range.least;
 	deal_by_rank(&order, count, &range, starts, NULL);
@@ -106,11 +107,13 @@ struct collective passages_gather(const struct passage_order *order, size_t firs
 		if (slow.index != one.index)
 			break;
 		one.longest_us = MAX(one.longest_us, slow.inside_us);
-		order->gathered[one.count] =
-			(struct passage){ ref >> PLACE_BITS, slow.outside_us,
-					  slow.inside_us,    slow.untold_us,
-					  slow.suspect_us,   slow.elsewhere_us,
-					  slow.proven_us >= MIN_PROVEN_US };
+		order->gathered[one.count] = (struct passage){ ref >> PLACE_BITS,
+							       slow.outside_us,
+							       slow.inside_us,
+							       slow.untold_us,
+							       slow.suspect_us,
+							       slow.elsewhere_us,
+							       slow.proven_us >= MIN_PROVEN_US };
 	}
 	return one;
 }

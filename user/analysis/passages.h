@@ -12,7 +12,8 @@ struct passage {
 	bool proven;
 };
 
-/* The passages of all ranks, by collective. A large job has tens of millions, so each is a number. */
+/* The passages of all ranks, by collective. A large job has tens of millions, so each is a number.
+ */
 struct passage_order {
 	struct slow_collectives *of_rank;
 	uint32_t *refs; /* a rank, and then the place among its slow collectives */

@@ -4,8 +4,8 @@
  * communicator within the node, where no wait can be seen.
  */
 #include "analysis/findings.h"
-#include "base/parallel.h"
 #include "analysis/lateness.h"
+#include "base/parallel.h"
 #include <string.h>
 
 /* A GPU is late by its own fault if it is later than its neighbours by this factor. */
@@ -313,7 +313,8 @@ void find_stragglers(const timing_refs *timings, finding_list *findings)
 			add_gpus(&chronic, each->comm, each->by_gpus.chronic);
 		keep_verdict(&chronic, each->by_gpus.chronic);
 		keep_verdict(&chronic, each->by_calls.chronic);
-		has_pauses |= each->by_gpus.pauses.has_culprits || each->by_calls.pauses.has_culprits;
+		has_pauses |=
+			each->by_gpus.pauses.has_culprits || each->by_calls.pauses.has_culprits;
 	}
 	/* Pauses are inquired into only if some communicator has any. */
 	vec_for_each (each, &comms) {

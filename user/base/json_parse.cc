@@ -17,8 +17,9 @@ using boost::json::error_code;
 using boost::json::string_view;
 
 /* Each event returns whether the parser is to go on. */
-class value_writer {
-public:
+class value_writer
+{
+      public:
 	static constexpr size_t max_object_size = SIZE_MAX, max_array_size = SIZE_MAX,
 				max_key_size = SIZE_MAX, max_string_size = SIZE_MAX;
 
@@ -139,7 +140,7 @@ public:
 		return true;
 	}
 
-private:
+      private:
 	json_value *parents[MAX_JSON_DEPTH + 1] = {};
 	size_t depth = 0;
 	const char *key = ""; /* of the next value */

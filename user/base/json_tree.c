@@ -51,8 +51,8 @@ size_t value_items(const struct json_value *array, const struct json_value **ite
 
 	if (!json_is(array, VALUE_ARRAY))
 		return 0;
-	for (const struct json_value *item = array + 1, *end = item + array->descendants; item < end;
-	     item += 1 + item->descendants, count++) {
+	for (const struct json_value *item = array + 1, *end = item + array->descendants;
+	     item < end; item += 1 + item->descendants, count++) {
 		if (count < most)
 			items[count] = item;
 	}

@@ -54,7 +54,8 @@ static void sort_range(struct sort_range range)
 	size_t half = range.count / 2;
 	struct sort_range halves[] = {
 		{ range.keys, range.spare, half, range.threads / 2 },
-		{ range.keys + half, range.spare + half / 2, range.count - half, range.threads / 2 },
+		{ range.keys + half, range.spare + half / 2, range.count - half,
+		  range.threads / 2 },
 	};
 
 	if (range.count <= FEW_KEYS) {

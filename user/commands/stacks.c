@@ -109,7 +109,8 @@ static bool read_node(const struct stacks_options *chosen, struct fleet *fleet)
 int command_stacks(int argc, char **argv)
 {
 	struct stacks_options chosen = { 0 };
-	struct fleet fleet = { .kind = RUN_OF_SNAPSHOT };
+	/* It is left to the exit: freeing a large one would take a tenth of the time. */
+	static struct fleet fleet = { .kind = RUN_OF_SNAPSHOT };
 	struct input input = fleet_input(&fleet);
 	int status = EXIT_ERROR;
 	bool all_read = true;
@@ -120,7 +121,6 @@ int command_stacks(int argc, char **argv)
 		    ? load_files(&chosen.files, chosen.target.job, &input, &fleet, &all_read)
 		    : read_node(&chosen, &fleet))
 		status = merge_and_print(&fleet, &input, &chosen);
-	fleet_free(&fleet);
 	input_free(&input);
 	vec_free(&chosen.files);
 	vec_free(&chosen.target.pids);

@@ -28,7 +28,7 @@ struct seen_process {
 struct run {
 	enum run_kind kind;
 	uint64_t id;
-	uint64_t position; /* in the input, of its first record */
+	uint64_t position;   /* in the input, of its first record */
 	char *host;	     /* NULL if every record that names it was lost */
 	bool has_header;     /* its first record came, which has the next three */
 	uint64_t wall_ns;    /* when it ended */
@@ -69,9 +69,9 @@ struct fleet {
 	struct shard *shards;
 	atomic_size_t process_count, row_count; /* for the limits on input */
 	struct stack_set stacks;
-	pthread_mutex_t lock;	    /* guards the next two */
+	pthread_mutex_t lock; /* guards the next two */
 	struct hashmap libraries;
-	struct hashmap settings;    /* by id */
+	struct hashmap settings; /* by id */
 
 	VEC(char *) counting_hosts; /* that printed counters; with repeats */
 	bool has_other_runs;	    /* of the kind that is not wanted */

@@ -29,8 +29,8 @@ bool rows_unpack(const packed_rows *packed, size_t *place, struct row *row)
 	memset(row, 0, sizeof(*row));
 	for (size_t i = 0; i < MASK_WORDS; i++) {
 		for (uint64_t mask = masks[i]; mask; mask &= mask - 1)
-			memcpy((char *)row + (64 * i + __builtin_ctzll(mask)) * sizeof(*next), next++,
-			       sizeof(*next));
+			memcpy((char *)row + (64 * i + __builtin_ctzll(mask)) * sizeof(*next),
+			       next++, sizeof(*next));
 	}
 	*place = next - packed->items;
 	return true;

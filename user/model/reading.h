@@ -86,9 +86,9 @@ struct row_cursor {
 
 /* Goes through all rows, the packed ones too. Such a one has no `job`, and lasts until the next. */
 const struct row *reading_next_row(struct row_cursor *cursor);
-#define reading_for_each_row(row, of)                                            \
+#define reading_for_each_row(row, of)                                          \
 	for (struct row_cursor cursor_ = { .reading = (of) }; cursor_.reading; \
-	     cursor_.reading = NULL)                                             \
+	     cursor_.reading = NULL)                                           \
 		for (const struct row *(row); ((row) = reading_next_row(&cursor_));)
 
 const struct row *reading_find(const struct reading *reading, uint64_t id);

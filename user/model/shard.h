@@ -10,8 +10,8 @@ struct shard {
 	struct fleet *fleet; /* of which a thread may touch only what its `lock` guards */
 	run_list runs;
 	struct hashmap runs_by_id, processes_by_id;
-	struct seen_process *latest; /* of the last record, which the next is likely to be of */
-	uint64_t position;	     /* in the input, of the record that is being read */
+	struct seen_process *latest;	 /* of the last record, which the next is likely to be of */
+	uint64_t position;		 /* in the input, of the record that is being read */
 	size_t process_count, row_count; /* that the fleet's counts do not have yet */
 	struct stack_table stacks;
 	struct pool pool;

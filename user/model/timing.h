@@ -59,9 +59,11 @@ enum {
  * From stored numbers: a row of SLOW_SURE_COLUMNS for each, whose index counts from the one before,
  * and a row of the other columns in `doubts`, unless that is NULL.
  */
-struct slow_collectives slow_from_stored(const uint64_t *sure, const uint64_t *doubts, size_t count);
+struct slow_collectives slow_from_stored(const uint64_t *sure, const uint64_t *doubts,
+					 size_t count);
 
-static ALWAYS_INLINE struct slow_collective slow_at(const struct slow_collectives *all, size_t place)
+static ALWAYS_INLINE struct slow_collective slow_at(const struct slow_collectives *all,
+						    size_t place)
 {
 	if (!all->columns)
 		return all->wide[place];
@@ -74,7 +76,8 @@ static ALWAYS_INLINE struct slow_collective slow_at(const struct slow_collective
 					 .proven_us = 1000 * row[SLOW_PROVEN],
 					 .untold_us = has_doubts ? 1000 * row[SLOW_UNTOLD] : 0,
 					 .suspect_us = has_doubts ? 1000 * row[SLOW_SUSPECT] : 0,
-					 .elsewhere_us = has_doubts ? 1000 * row[SLOW_ELSEWHERE] : 0 };
+					 .elsewhere_us =
+						 has_doubts ? 1000 * row[SLOW_ELSEWHERE] : 0 };
 }
 
 /* The latest slow collectives of one rank's row, oldest first. */
@@ -105,8 +108,8 @@ struct rank_timing {
 	/* Bytes of its calls, and what those put on the bus by nccl-tests' factors; or 0. */
 	uint64_t payload, bus_bytes;
 	struct slow_collectives slow; /* which it owns */
-	uint64_t slow_ns;	   /* the last part of sampled_ns, from which they all are kept */
-	uint64_t slow_until_ns;	   /* the end of that part, on the count that began_ns is on */
+	uint64_t slow_ns;	/* the last part of sampled_ns, from which they all are kept */
+	uint64_t slow_until_ns; /* the end of that part, on the count that began_ns is on */
 };
 
 typedef VEC(struct rank_timing) timing_list;

@@ -12,7 +12,8 @@ static void add_slow_collectives(struct rank_timing *timing, const struct slow_h
 
 	if (history->collectives.len == MAX_SLOW_COLLECTIVES)
 		since = MAX(since, history->collectives.items[0].began_ns);
-	timing->slow.wide = xreallocarray(NULL, history->collectives.len, sizeof(*timing->slow.wide));
+	timing->slow.wide =
+		xreallocarray(NULL, history->collectives.len, sizeof(*timing->slow.wide));
 	vec_for_each (collective, &history->collectives) {
 		if (collective->began_ns >= since)
 			timing->slow.wide[timing->slow.len++] = *collective;

@@ -31,7 +31,8 @@ static inline void field_require(struct fields *fields, bool holds)
 		field_refuse(fields, FIELD_MALFORMED);
 }
 
-static ALWAYS_INLINE const struct json_value *field_get(const struct fields *fields, const char *key)
+static ALWAYS_INLINE const struct json_value *field_get(const struct fields *fields,
+							const char *key)
 {
 	return value_member_by(fields->record, fields->index, key);
 }
@@ -46,14 +47,15 @@ static inline int64_t field_check(struct fields *fields, const struct json_value
 	return min;
 }
 
-static ALWAYS_INLINE int64_t field_number(struct fields *fields, const char *key, int64_t min, int64_t max)
+static ALWAYS_INLINE int64_t field_number(struct fields *fields, const char *key, int64_t min,
+					  int64_t max)
 {
 	return field_check(fields, field_get(fields, key), min, max);
 }
 
 /* From 0 to `max`; `otherwise` if it is null or not there. */
 static ALWAYS_INLINE int64_t field_optional(struct fields *fields, const char *key, int64_t max,
-				     int64_t otherwise)
+					    int64_t otherwise)
 {
 	const struct json_value *value = field_get(fields, key);
 
@@ -61,7 +63,8 @@ static ALWAYS_INLINE int64_t field_optional(struct fields *fields, const char *k
 }
 
 /* `otherwise` if it is no number. */
-static ALWAYS_INLINE double field_real(const struct fields *fields, const char *key, double otherwise)
+static ALWAYS_INLINE double field_real(const struct fields *fields, const char *key,
+				       double otherwise)
 {
 	const struct json_value *value = field_get(fields, key);
 

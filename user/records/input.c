@@ -58,8 +58,8 @@ static bool take_message(struct input *input, const char *line)
 	return true;
 }
 
-void input_other_line(struct input *input, const char *file_name, uint64_t number,
-		      const char *text, size_t length)
+void input_other_line(struct input *input, const char *file_name, uint64_t number, const char *text,
+		      size_t length)
 {
 	char line[MAX_MESSAGE];
 

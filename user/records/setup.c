@@ -116,7 +116,8 @@ void write_setup(const struct snapshot_writer *writer)
  */
 static struct settings *fleet_settings(struct shard *shard, uint64_t id)
 {
-	struct settings **settings = (struct settings **)hashmap_slot(&shard->fleet->settings, KEY(id));
+	struct settings **settings =
+		(struct settings **)hashmap_slot(&shard->fleet->settings, KEY(id));
 
 	if (!*settings) {
 		*settings = settings_new();

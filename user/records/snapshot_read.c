@@ -7,7 +7,8 @@ enum { MAX_IPS = 64, IP_SIZE = 64, NCCL_NAMES = 16 };
 #define MAX_COUNT (INT64_MAX / 8) /* so that sums of a few cannot overflow */
 
 /* 0 if it is not there. */
-static ALWAYS_INLINE int64_t optional(struct fields *fields, const char *key, int64_t min, int64_t max)
+static ALWAYS_INLINE int64_t optional(struct fields *fields, const char *key, int64_t min,
+				      int64_t max)
 {
 	const struct json_value *value = field_get(fields, key);
 
@@ -295,7 +296,8 @@ static void add_channels(struct shard *shard, struct process_state *process,
 {
 	union {
 		struct idle_channels list;
-		char room[sizeof(struct idle_channels) + MAX_CHANNELS * sizeof(struct idle_channel)];
+		char room[sizeof(struct idle_channels) +
+			  MAX_CHANNELS * sizeof(struct idle_channel)];
 	} idle;
 	size_t first_idle = SIZE_MAX;
 

@@ -229,7 +229,8 @@ void read_group(struct shard *shard, struct fields *fields)
 		process_group_free(&group);
 		return;
 	}
-	vec_reserve(&process->state.torch.groups, MIN(process->state.torch.groups_promised, USUAL_GROUPS));
+	vec_reserve(&process->state.torch.groups,
+		    MIN(process->state.torch.groups_promised, USUAL_GROUPS));
 	*vec_push(&process->state.torch.groups) = group;
 	shard->row_count++;
 }

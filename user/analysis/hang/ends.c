@@ -27,7 +27,8 @@ static int compare_to_comm(const void *hash, const void *comm)
 	return COMPARE(*(const uint64_t *)hash, ((const struct communicator *)comm)->hash);
 }
 
-/* The process nearly always has a rank in it. Its members are still in the order of their hashes. */
+/* The process nearly always has a rank in it. Its members are still in the order of their hashes.
+ */
 static struct communicator *comm_of(const struct cluster *cluster,
 				    const struct process_members *own, uint64_t hash)
 {

@@ -26,7 +26,8 @@ static sort_key key_of_member(const struct process_group *group, size_t index)
 {
 	sort_key key = key_append(MAX_RANKS - group->size, !group->is_default, 1);
 
-	key = key_append(key_append(key, group->id >> ID_BITS_UNSORTED, 64 - ID_BITS_UNSORTED), group->rank, RANK_BITS);
+	key = key_append(key_append(key, group->id >> ID_BITS_UNSORTED, 64 - ID_BITS_UNSORTED),
+			 group->rank, RANK_BITS);
 	return key_append(key, index, INDEX_BITS);
 }
 

@@ -59,8 +59,8 @@ static void key_members(void *context, size_t index)
 	size_t place = own->members - making->cluster->members_by_gpu;
 
 	vec_for_each (state, &own->process->state.comms) {
-		making->keys[place] = key_append(key_append(state->key.hash, state->rank, RANK_BITS),
-						 place, INDEX_BITS);
+		making->keys[place] = key_append(
+			key_append(state->key.hash, state->rank, RANK_BITS), place, INDEX_BITS);
 		place++;
 	}
 }

@@ -37,7 +37,7 @@ struct gpu {
 	struct gpu *job, *nvlink_group;
 
 	bool is_initializing; /* one of its communicators is */
-	bool waiting; /* it has work that stood still */
+	bool waiting;	      /* it has work that stood still */
 	/* It has provably begun an operation, and waits there for another rank. */
 	bool blocked_inside;
 	bool busy; /* it makes progress with some work */
@@ -67,13 +67,14 @@ struct gpu {
 struct member {
 	const struct comm_state *state;
 	const struct seen_process *process;
-	uint64_t hash; /* as in `state`; kept here too, since members are sorted and searched */
+	uint64_t hash;	   /* as in `state`; kept here too, since members are sorted and searched */
 	uint64_t launches; /* collectives of all kinds */
 	struct communicator *comm;
 	struct gpu *gpu;
 	struct node *local; /* NULL if it is alone on its node */
 	uint64_t oldest_op; /* the least op_count of its pending collectives, or UINT64_MAX */
-	/* An end of a collective that stands still, which its GPU has surely not reached; or NULL. */
+	/* An end of a collective that stands still, which its GPU has surely not reached; or NULL.
+	 */
 	const struct end *unreached;
 	/* The send of a ring that lacks this rank's first chunk, and has all that come after it. */
 	const struct end *starved_send;
@@ -194,7 +195,7 @@ struct cluster {
 	VEC(struct member) members;
 	VEC(struct communicator) comms;
 	VEC(struct gpu) gpus;
-	VEC(struct trainer_process) trainers; /* by launch and rank */
+	VEC(struct trainer_process) trainers;	/* by launch and rank */
 	VEC(struct process_members) by_process; /* by run and pid */
 	struct member **members_by_gpu;
 	VEC(struct job_view) jobs;

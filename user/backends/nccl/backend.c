@@ -29,7 +29,7 @@ static struct span_of_members span_of(const struct field *fields, const enum ncc
 	return (struct span_of_members){ size ? start : 0, size };
 }
 
-#define SPAN_OF(fields, ...)                                    \
+#define SPAN_OF(fields, ...)                                      \
 	span_of(fields, (const enum nccl_field[]){ __VA_ARGS__ }, \
 		ARRAY_LEN(((const enum nccl_field[]){ __VA_ARGS__ })))
 
@@ -38,8 +38,8 @@ static void set_spans(struct span_of_members *spans, const struct field *fields)
 	spans[SPAN_COMM] = SPAN_OF(fields, FIELD_COMM_HASH, FIELD_COMM_RANK, FIELD_COMM_RANKS);
 	spans[SPAN_POST] = SPAN_OF(fields, FIELD_POST_CONNECTION, FIELD_POST_CHANNEL_SIZE,
 				   FIELD_POST_CHUNK_SIZE, FIELD_POST_LOOP_SIZE);
-	spans[SPAN_ARGS] = SPAN_OF(fields, FIELD_ARGS_OP_COUNT, FIELD_ARGS_PATTERN, FIELD_ARGS_FUNCTION,
-				   FIELD_ARGS_PROTOCOL, FIELD_ARGS_ALGORITHM);
+	spans[SPAN_ARGS] = SPAN_OF(fields, FIELD_ARGS_OP_COUNT, FIELD_ARGS_PATTERN,
+				   FIELD_ARGS_FUNCTION, FIELD_ARGS_PROTOCOL, FIELD_ARGS_ALGORITHM);
 	spans[SPAN_SUB] = SPAN_OF(fields, FIELD_SUB_CONNECTION, FIELD_SUB_PEER, FIELD_SUB_RANK,
 				  FIELD_SUB_STEPS, FIELD_SUB_BYTES);
 }
