@@ -1,4 +1,4 @@
-"""A job of any size with a tensor and a data group, in which one rank never joins the world's ring."""
+"""A job of any size with tensor and data groups. One rank never joins the world's ring."""
 
 import re
 from collections.abc import Iterator

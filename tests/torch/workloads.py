@@ -167,7 +167,7 @@ class TwoGroups:
 
 
 class ManyGroups:
-    """As many groups as a large model's trainer has, each used once, and then a step of the mesh."""
+    """As many groups as a large trainer has, each used once, and then a step of the mesh."""
 
     COUNT = 20
 
