@@ -1,5 +1,5 @@
 # `make help` lists the targets. Everything is written under $(BUILD) or $(CACHE).
-VERSION := 0.1.0
+VERSION := 0.2.0
 BUILD ?= build
 # Downloads and the Python environment outlive a checkout.
 CACHE ?= $(or $(NCCLBPF_CACHE),$(HOME)/.cache/ncclbpf)

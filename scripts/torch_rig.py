@@ -8,7 +8,7 @@
         job.start("mesh")                       # healed; it now runs until stop()
 
 The trainer is tests/torch/train.py. Its workloads are in workloads.py and models.py beside it, and
-torch_faults.py lists the faults. `make torch-rig` builds the stand-ins; see docs/pytorch-rig.md.
+torch_faults.py lists the faults. `make torch-rig` builds the stand-ins: docs/dev/pytorch-rig.md.
 """
 
 import contextlib

@@ -7,6 +7,9 @@ UNIT_FOLDER ?= $(PREFIX)/lib/systemd/system
 # What `make install` puts in bin/.
 PROGRAM ?= $(BUILD)/ncclbpf
 
+# These have the version compiled in.
+$(addprefix $(BUILD)/user/,main.o views/html/document.o views/prometheus/metrics.o): Makefile
+
 static: $(STATIC) ## build build/static/ncclbpf, which needs nothing on the node
 
 $(STATIC): $(BUILD)/user/main.o $(BUILD)/scripts/release/static.o $(OBJECTS)
@@ -32,7 +35,7 @@ install: $(PROGRAM) $(MAN_PAGE) ## install under PREFIX (/usr/local), inside DES
 	sed 's|=/usr/bin/ncclbpf|="$(PREFIX)/bin/ncclbpf"|' scripts/deploy/systemd/ncclbpf.service | \
 		install -Dm 644 /dev/stdin "$(DESTDIR)$(UNIT_FOLDER)/ncclbpf.service"
 	install -d "$(to)/share/doc/ncclbpf"
-	cp -r --parents $(wildcard README.md) docs scripts/deploy "$(to)/share/doc/ncclbpf"
+	cp -r --parents README.md CHANGELOG.md docs scripts/deploy "$(to)/share/doc/ncclbpf"
 	chmod -R u=rwX,go=rX "$(to)/share/doc/ncclbpf"
 
 uninstall: ## remove what `make install` put there

@@ -12,9 +12,9 @@ import tool
 from exporter import Metrics
 from rig import SOCKET_RING, Job
 from test_attach_truth import assert_equals_plugin
+from test_manual import VERSION, actions, finding_kinds
 from tracing import Attach
 
-VERSION = re.search(r"^VERSION := (.*)", (tool.ROOT / "Makefile").read_text(), re.MULTILINE)[1]
 UNIT = "/lib/systemd/system/ncclbpf.service"
 # With no unit but ours, so that it starts nothing else.
 SYSTEMD = """
@@ -77,6 +77,7 @@ def test_install_keeps_to_destdir_and_prefix_and_uninstall_undoes_it(tmp_path):
     assert files(prefix) > {
         "share/man/man1/ncclbpf.1",
         "share/bash-completion/completions/ncclbpf",
+        "share/doc/ncclbpf/CHANGELOG.md",
         "share/doc/ncclbpf/docs/deploy.md",
         "share/doc/ncclbpf/scripts/deploy/slurm/prolog.sh",
     }
@@ -120,6 +121,24 @@ def test_the_man_page_has_every_command_and_option(installed):
         )
         options = set(re.findall(r"^.{6}(--[a-z-]+)", tool.run(command, "--help").stdout, re.M))
         assert section and all(each in section for each in options - {"--help", "--usage"}), command
+
+
+def test_the_man_page_explains_every_finding_and_action_and_names_installed_pages(installed):
+    page = installed / "share/man/man1/ncclbpf.1"
+    text = output("groff", "-man", "-Tascii", "-P-cbou", "-rLL=400n", page)
+
+    def explained(*sections):
+        """The entries of those sections that have a sentence, beside or below their name."""
+        body = "".join(
+            re.search(rf"^{each}\n.*?(?=^\S)", text, re.M | re.S)[0] for each in sections
+        )
+        return set(re.findall(r"^ {7}([a-z-]+)\s+[A-Z].*\.$", body, re.M))
+
+    assert explained("VERDICTS", "FINDINGS") == finding_kinds()
+    assert explained("ACTIONS") == actions()
+    pages = re.findall(r"\S+\.md\b", text)
+    assert "docs/concepts.md" in pages
+    assert [each for each in pages if not (installed / "share/doc/ncclbpf" / each).exists()] == []
 
 
 @pytest.mark.parametrize(

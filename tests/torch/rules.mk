@@ -1,4 +1,4 @@
-# What PyTorch needs on top of the rig: see docs/pytorch-rig.md.
+# What PyTorch needs on top of the rig: see docs/dev/pytorch-rig.md.
 TORCH_RIG := $(BUILD)/tests/torch
 TORCH_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/torch/*.c))
 TORCH_PROGRAMS := $(addprefix $(TORCH_RIG)/,libcuda.so.1 libcudart.so.13 librank.so keeper)

@@ -1,5 +1,5 @@
 # From the top of the checkout:
-#   docker build -f scripts/deploy/kubernetes/Dockerfile -t ncclbpf:0.1.0 .
+#   docker build -f scripts/deploy/kubernetes/Dockerfile -t ncclbpf:0.2.0 .
 FROM debian:12 AS build
 WORKDIR /src
 COPY scripts/setup.sh scripts/packages.txt scripts/

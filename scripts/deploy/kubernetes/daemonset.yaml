@@ -46,7 +46,7 @@ spec:
           hostPath: { path: /var/lib/ncclbpf, type: DirectoryOrCreate }
       containers:
         - name: ncclbpf
-          image: ncclbpf:0.1.0
+          image: ncclbpf:0.2.0
           # Listen on "[::]:9757" in an IPv6 cluster. In a large one, add --metrics lean.
           args: [serve, --listen, ":9757", --record, /var/lib/ncclbpf]
           volumeMounts:
