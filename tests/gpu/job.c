@@ -1,10 +1,9 @@
 /*
- * One rank of a CUDA job, driven by run.py. It answers "ok NANOSECONDS" once loaded, and then to
- * each line of its input: "init 1", "run N" (allreduces), "launch 1" (one, without waiting),
- * "capture 1" (one, as a graph) or "replay N". It ends with its input. job.py is the same in
- * PyTorch.
+ * One rank of a CUDA job, which RANK, WORLD_SIZE and LOCAL_RANK place. Its standard input is a
+ * socket. It reads commands there, and answers each with a line of JSON. runner/job.py lists the
+ * commands, and job.py is the same job in PyTorch.
  */
-#include <cuda_runtime_api.h>
+#include "stall.h"
 #include <nccl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,22 +11,46 @@
 #include <time.h>
 #include <unistd.h>
 
-#define CUDA(call) require((call) == cudaSuccess, #call)
-#define NCCL(call) require((call) == ncclSuccess, #call)
+#define CUDA(call) require_cuda(call, #call)
+#define NCCL(call) require_nccl(call, #call)
+/* The checks look for these functions in stacks. */
+#define FRAME __attribute__((noinline))
 
-static int rank, ranks;
-static size_t count;
-static float *host, *in, *out;
+enum { COUNT = 16384 };
+
+static int rank, ranks, device;
+static long pace_ms;
+static float host[COUNT], *in, *out;
 static ncclComm_t comm;
 static cudaStream_t stream;
 static cudaGraphExec_t graph;
+static FILE *answers;
 
-static void require(int holds, const char *what)
+static void require(int holds, const char *what, const char *error)
 {
 	if (holds)
 		return;
-	fprintf(stderr, "rank %d: failed: %s\n", rank, what);
+	fprintf(stderr, "%s: %s\n", what, error);
 	_exit(1);
+}
+
+static void require_cuda(cudaError_t error, const char *call)
+{
+	if (error != cudaSuccess)
+		require(0, call, cudaGetErrorString(error));
+}
+
+static void require_nccl(ncclResult_t error, const char *call)
+{
+	require(error == ncclSuccess, call, ncclGetErrorString(error));
+}
+
+static int number_from(const char *variable)
+{
+	const char *text = getenv(variable);
+
+	require(text != NULL, variable, "it is not set; start this job through run.py");
+	return strtol(text, NULL, 10);
 }
 
 static long long now_ns(void)
@@ -38,17 +61,18 @@ static long long now_ns(void)
 }
 
 /* Rank 0 writes the id to a file, and the others wait until they can read all of it. */
-static ncclUniqueId share_id(const char *path)
+static ncclUniqueId share_id(void)
 {
 	ncclUniqueId id;
 
 	if (rank == 0) {
 		NCCL(ncclGetUniqueId(&id));
-		FILE *file = fopen(path, "w");
-		require(file && fwrite(&id, sizeof(id), 1, file) && !fclose(file), path);
+		FILE *file = fopen("id", "w");
+		require(file && fwrite(&id, sizeof(id), 1, file) && !fclose(file), "id",
+			"it cannot be written");
 	}
 	for (size_t complete = 0; !complete; usleep(1000)) {
-		FILE *file = fopen(path, "r");
+		FILE *file = fopen("id", "r");
 		if (file) {
 			complete = fread(&id, sizeof(id), 1, file);
 			fclose(file);
@@ -63,22 +87,46 @@ static float input(size_t index, int scale)
 	return (index % 61 + 1) * scale;
 }
 
-static void init(const char *id_path)
+static void init(void)
 {
-	CUDA(cudaSetDevice(0));
+	CUDA(cudaSetDevice(device));
 	CUDA(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-	CUDA(cudaMalloc((void **)&in, count * sizeof(float)));
-	CUDA(cudaMalloc((void **)&out, count * sizeof(float)));
-	for (size_t i = 0; i < count; i++)
+	CUDA(cudaMalloc((void **)&in, sizeof(host)));
+	CUDA(cudaMalloc((void **)&out, sizeof(host)));
+	for (size_t i = 0; i < COUNT; i++)
 		host[i] = input(i, rank + 1);
-	CUDA(cudaMemcpyAsync(in, host, count * sizeof(float), cudaMemcpyHostToDevice, stream));
+	CUDA(cudaMemcpyAsync(in, host, sizeof(host), cudaMemcpyHostToDevice, stream));
 	CUDA(cudaStreamSynchronize(stream));
-	NCCL(ncclCommInitRank(&comm, ranks, share_id(id_path), rank));
+	NCCL(ncclCommInitRank(&comm, ranks, share_id(), rank));
+}
+
+static void describe(void)
+{
+	struct cudaDeviceProp gpu;
+	int driver, runtime, nccl;
+
+	CUDA(cudaGetDeviceProperties(&gpu, device));
+	CUDA(cudaDriverGetVersion(&driver));
+	CUDA(cudaRuntimeGetVersion(&runtime));
+	NCCL(ncclGetVersion(&nccl));
+	fprintf(answers, "\"gpu\":\"%s\",\"driver\":%d,\"runtime\":%d,\"nccl\":%d", gpu.name,
+		driver, runtime, nccl);
+}
+
+static FRAME void load_batch(void)
+{
+	if (pace_ms)
+		require(!usleep(pace_ms * 1000), "usleep", "it was interrupted");
+}
+
+static FRAME void wait_for_gpu(void)
+{
+	CUDA(cudaStreamSynchronize(stream));
 }
 
 static void all_reduce(void)
 {
-	NCCL(ncclAllReduce(in, out, count, ncclFloat, ncclSum, comm, stream));
+	NCCL(ncclAllReduce(in, out, COUNT, ncclFloat, ncclSum, comm, stream));
 }
 
 static void replay(void)
@@ -97,43 +145,80 @@ static void capture(void)
 	CUDA(cudaGraphDestroy(captured));
 }
 
-static void repeat(void (*step)(void), long times)
+static void check_sums(void)
 {
-	CUDA(cudaMemsetAsync(out, 0, count * sizeof(float), stream));
-	for (long i = 0; i < times; i++) {
-		step();
-		CUDA(cudaStreamSynchronize(stream));
-	}
-	CUDA(cudaMemcpyAsync(host, out, count * sizeof(float), cudaMemcpyDeviceToHost, stream));
-	CUDA(cudaStreamSynchronize(stream));
-	for (size_t i = 0; i < count; i++)
-		require(host[i] == input(i, ranks * (ranks + 1) / 2), "the sums are right");
+	CUDA(cudaMemcpyAsync(host, out, sizeof(host), cudaMemcpyDeviceToHost, stream));
+	wait_for_gpu();
+	for (size_t i = 0; i < COUNT; i++)
+		require(host[i] == input(i, ranks * (ranks + 1) / 2), "allreduce", "wrong sums");
 }
 
-int main(int argc, char **argv)
+static void train(void (*reduce)(void), long steps)
 {
-	require(argc == 5, "usage: job RANK RANKS BYTES ID-FILE");
-	rank = strtol(argv[1], NULL, 10);
-	ranks = strtol(argv[2], NULL, 10);
-	count = strtoul(argv[3], NULL, 10) / sizeof(float);
-	host = calloc(count, sizeof(float));
-	require(host != NULL, "calloc");
-	setlinebuf(stdout);
-	puts("ok 0");
+	long long *ends = calloc(steps + 1, sizeof(*ends));
 
-	char command[16];
-	for (long times; scanf("%15s %ld", command, &times) == 2;) {
-		long long start = now_ns();
-		if (!strcmp(command, "init"))
-			init(argv[4]);
-		else if (!strcmp(command, "launch"))
-			all_reduce();
-		else if (!strcmp(command, "capture"))
-			capture();
-		else
-			repeat(strcmp(command, "replay") ? all_reduce : replay, times);
-		printf("ok %lld\n", now_ns() - start);
+	require(ends != NULL, "calloc", "no memory");
+	CUDA(cudaMemsetAsync(out, 0, sizeof(host), stream));
+	ends[0] = now_ns();
+	for (long i = 1; i <= steps; i++) {
+		load_batch();
+		reduce();
+		wait_for_gpu();
+		ends[i] = now_ns();
 	}
+	check_sums();
+	fputs("\"steps\":[", answers);
+	for (long i = 1; i <= steps; i++)
+		fprintf(answers, "%lld%s", ends[i] - ends[i - 1], i < steps ? "," : "");
+	fputs("]", answers);
+	free(ends);
+}
+
+static FRAME void obey(const char *command, long number)
+{
+	fputs("{", answers);
+	if (!strcmp(command, "init"))
+		init();
+	else if (!strcmp(command, "describe"))
+		describe();
+	else if (!strcmp(command, "pace"))
+		pace_ms = number;
+	else if (!strcmp(command, "run"))
+		train(all_reduce, number);
+	else if (!strcmp(command, "capture"))
+		capture();
+	else if (!strcmp(command, "replay"))
+		train(replay, number);
+	else if (!strcmp(command, "stall"))
+		CUDA(stall_stream(device, stream));
+	else if (!strcmp(command, "launch"))
+		all_reduce();
+	else if (!strcmp(command, "wait"))
+		wait_for_gpu();
+	else
+		require(0, command, "no such command");
+	require(fputs("}\n", answers) >= 0 && !fflush(answers), "the runner", "it has gone");
+}
+
+static FRAME int read_command(char command[16], long *number)
+{
+	return scanf("%15s %ld", command, number) == 2;
+}
+
+int main(void)
+{
+	rank = number_from("RANK");
+	ranks = number_from("WORLD_SIZE");
+	device = number_from("LOCAL_RANK");
+	answers = fdopen(dup(STDIN_FILENO), "w");
+	require(answers != NULL, "standard input", "it is no socket");
+	setlinebuf(stdout);
+
+	char command[16] = "pace"; /* its answer says that the rank has loaded */
+	long number = 0;
+	do
+		obey(command, number);
+	while (read_command(command, &number));
 	if (graph) /* it holds on to the communicator */
 		CUDA(cudaGraphExecDestroy(graph));
 	NCCL(ncclCommDestroy(comm));

@@ -2,40 +2,53 @@
 GPU_TEST ?= $(BUILD)/gpu-test
 NVCC ?= nvcc
 WHEEL_NCCL = $(dir $(lastword $(WHEEL_HEADERS)))lib/libnccl.so.2
+# The NCCL to put in the folder. With none, the test takes the machine's.
 GPU_NCCL ?= $(WHEEL_NCCL)
-# The same job on the rig's stand-in GPU, to try the runner without a real one.
-GPU_STAND_IN := $(BUILD)/tests/gpu/job
-GPU_STAND_IN_OBJECTS := $(BUILD)/tests/gpu/job.o $(BUILD)/tests/gpu/stand_in.o
-TEST_PROGRAMS += $(GPU_STAND_IN)
+GPU_SCRIPTS := run.py job.py $(patsubst tests/gpu/%,%,$(wildcard tests/gpu/runner/*.py))
+GPU_FILES := $(GPU_SCRIPTS) job libstall.so ncclbpf libnccl-profiler-count.so
+NVCC_FLAGS := -O2 -g -Xcompiler -Wall,-Wextra,-Werror
+# The same job on the rig's stand-in GPU, to try the checks without a real one.
+GPU_RIG := $(BUILD)/tests/gpu
+GPU_RIG_CUDA := $(addprefix $(BUILD)/tests/torch/,librank.so libcudart.so.13 libcuda.so.1)
+TEST_PROGRAMS += $(GPU_RIG)/job
 $(BUILD)/tidy/tests/gpu/%: TIDY_FLAGS += $(WHEEL_FLAGS)
 
 gpu-test: gpu-test-build ## test on a real GPU (as root; needs the CUDA Toolkit)
 	python3 $(GPU_TEST)/run.py
 
-gpu-test-build: $(addprefix $(GPU_TEST)/,job job.py run.py ncclbpf libnccl-profiler-count.so) ## only build it, in build/gpu-test
+gpu-test-build: $(addprefix $(GPU_TEST)/,$(GPU_FILES)) ## only build it, in build/gpu-test
+	$(if $(GPU_NCCL),install -C $(GPU_NCCL),rm -f) $(GPU_TEST)/libnccl.so.2
 
-$(GPU_TEST)/libnccl.so.2:
-	install -D $(GPU_NCCL) $@
+gpu-test-rig: all torch-rig $(GPU_RIG)/job ## try its checks on the rig, with wrong answers too (as root)
+	$(PYTHON) -m pytest tests/gpu
 
-$(GPU_TEST)/job: tests/gpu/job.c $(GPU_TEST)/libnccl.so.2
-	$(NVCC) -O2 -Xcompiler -Wall,-Wextra,-Werror -I$(lastword $(WHEEL_HEADERS)) -o $@ $< \
-		-L$(@D) -l:libnccl.so.2 -Xlinker -rpath,'$$ORIGIN'
+# Machine code for each generation that this nvcc knows, and PTX for later ones.
+$(GPU_TEST)/libstall.so: $(addprefix tests/gpu/,stall.c spin.cu stall.h)
+	@mkdir -p $(@D)
+	$(NVCC) $(NVCC_FLAGS) -arch=all-major -shared -Xcompiler -fPIC -o $@ $(filter-out %.h,$^)
+
+$(GPU_TEST)/job: tests/gpu/job.c $(GPU_TEST)/libstall.so
+	$(NVCC) $(NVCC_FLAGS) -I$(lastword $(WHEEL_HEADERS)) -o $@ $< -L$(@D) -lstall \
+		-L$(dir $(WHEEL_NCCL)) -l:libnccl.so.2 -Xlinker -rpath,'$$ORIGIN',--enable-new-dtags
 
 $(GPU_TEST)/%.py: tests/gpu/%.py
 	install -D $< $@
 
-$(GPU_TEST)/%.so: $(BUILD)/tests/rig/%.so
+$(GPU_TEST)/libnccl-%.so: $(BUILD)/tests/rig/libnccl-%.so
 	install -D $< $@
 
 $(GPU_TEST)/ncclbpf: $(BUILD)/static/ncclbpf
 	install -D $< $@
 
-$(GPU_STAND_IN_OBJECTS): private C_FLAGS += $(WHEEL_FLAGS)
+$(addprefix $(GPU_RIG)/,job.o stall.o stand_in.o): private C_FLAGS += $(WHEEL_FLAGS) -fPIC
 
-$(GPU_STAND_IN): $(GPU_STAND_IN_OBJECTS) \
-		$(addprefix $(BUILD)/tests/rig/,environment.o topology.o waits.o) \
-		$(addprefix $(BUILD)/tests/rig/,libcudart.so.13 libcuda.so.1 libnvidia-ml.so.1 librig.so)
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ -Wl,--no-as-needed,-rpath,'$$ORIGIN/../rig' $^ \
-		$(WHEEL_NCCL) -Wl,-rpath,$(dir $(WHEEL_NCCL)) -Wl,--as-needed $(LIBS)
+$(GPU_RIG)/libstall.so: $(GPU_RIG)/stall.o $(GPU_RIG)/stand_in.o $(GPU_RIG_CUDA) \
+		$(BUILD)/tests/rig/librig.so
+	$(CC) $(CFLAGS) $(LDFLAGS) -shared -o $@ -Wl,-soname,$(@F),-z,defs \
+		-Wl,-rpath,'$$ORIGIN/../torch:$$ORIGIN/../rig' $^
 
-.PHONY: gpu-test gpu-test-build
+$(GPU_RIG)/job: $(GPU_RIG)/job.o $(GPU_RIG)/libstall.so $(GPU_RIG_CUDA) $(BUILD)/tests/rig/librig.so
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ -Wl,--no-as-needed,-rpath,'$$ORIGIN:$$ORIGIN/../torch:$$ORIGIN/../rig' \
+		$^ $(WHEEL_NCCL)
+
+.PHONY: gpu-test gpu-test-build gpu-test-rig

@@ -1,30 +1,89 @@
-/* Linked with the rig's libcudart, this runs job.c on the rig's stand-in GPU. */
-#include "common/control.h"
+/*
+ * Takes the place of spin.cu in libstall.so, and puts whatever rank loads that on the rig's stand-in
+ * GPU. Both jobs then run unchanged.
+ */
+#include "base/base.h"
 #include "common/fail.h"
-#include "common/options.h"
 #include "cuda/gpu.h"
-#include "cuda/runtime.h"
-#include "environment.h"
-#include "topology.h"
+#include "stall.h"
+#include <cuda.h>
 #include <dlfcn.h>
+#include <link.h>
+#include <sched.h>
 
-__attribute__((constructor)) static void start(void)
+void rank_join(int rank, int argc, char **argv); /* tests/torch/rank.c */
+
+__attribute__((constructor)) static void join_rig(void)
 {
-	Dl_info nccl;
-	if (!dladdr(dlsym(RTLD_DEFAULT, "ncclAllReduce"), &nccl))
-		die("NCCL is not loaded");
+	static char *arguments[] = { "rig", "--state=.", "--nics=0", "--cumem", "--sparse",
+				     "--algo=Ring", NULL, NULL, NULL };
+	const char *rank = getenv("RANK");
+	struct link_map *nccl;
 
-	struct library *library = library_read(&(struct library_files){ .path = nccl.dli_fname });
-	control_open(NULL);
-	self = &control->ranks[0];
-	/* run.py makes each rank a node with one GPU, and checks counts that hold for a ring. */
-	options.gpus = 1;
-	options.nics = 0;
-	options.algo = "Ring";
-	options.proto = "Simple";
-	environment_confine();
-	library_load(library);
-	runtime_install(library);
-	topology_describe(library);
-	gpu_start();
+	if (!rank)
+		return;
+	unsetenv("LD_PRELOAD"); /* what a rank starts is no rank */
+
+	void *handle = dlopen("libnccl.so.2", RTLD_NOW);
+	if (!handle || dlinfo(handle, RTLD_DI_LINKMAP, &nccl))
+		die("%s", dlerror());
+	arguments[6] = xasprintf("--gpus=%s", getenv("LOCAL_WORLD_SIZE"));
+	arguments[7] = xasprintf("--proto=%s", getenv("NCCL_PROTO"));
+	arguments[8] = nccl->l_name;
+	rank_join(strtol(rank, NULL, 10), ARRAY_LEN(arguments), arguments);
+}
+
+static bool is_released(void *held)
+{
+	return !**(const volatile int **)held;
+}
+
+cudaError_t spin_launch(const volatile int *held, cudaStream_t stream)
+{
+	static const struct job_kernel spin = { is_released, sizeof(held) };
+
+	return (cudaError_t)cuLaunchKernel((CUfunction)&spin, 1, 1, 1, 1, 1, 1, 0, stream,
+					   (void *[]){ &held }, NULL);
+}
+
+/* The rig's waits sleep. With STAND_IN_SPINS they spin, through the vDSO, as NVIDIA's do. */
+void mark_wait(struct mark mark)
+{
+	if (!getenv("STAND_IN_SPINS"))
+		((typeof(mark_wait) *)dlsym(RTLD_NEXT, "mark_wait"))(mark);
+	while (!mark_reached(mark)) {
+		for (uint64_t end_ns = now_ns() + 20 * NS_PER_US; now_ns() < end_ns;)
+			continue;
+		sched_yield();
+	}
+}
+
+/* What PyTorch asks about graphs. The rig has one graph, which takes the tasks of every stream. */
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, enum cudaStreamCaptureStatus *status)
+{
+	*status = stream && graph_capturing() ? cudaStreamCaptureStatusActive
+					      : cudaStreamCaptureStatusNone;
+	return cudaSuccess;
+}
+
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, enum cudaStreamCaptureStatus *status,
+				     unsigned long long *id, cudaGraph_t *graph,
+				     UNUSED const cudaGraphNode_t **dependencies,
+				     UNUSED const cudaGraphEdgeData **edges, size_t *count)
+{
+	if (id)
+		*id = 1;
+	if (graph)
+		*graph = (cudaGraph_t)stream;
+	if (count)
+		*count = 0;
+	return cudaStreamIsCapturing(stream, status);
+}
+
+cudaError_t cudaGraphGetNodes(UNUSED cudaGraph_t graph, UNUSED cudaGraphNode_t *nodes,
+			      size_t *count)
+{
+	*count = 1;
+	return cudaSuccess;
 }
