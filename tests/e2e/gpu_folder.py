@@ -1,4 +1,4 @@
-"""The GPU test's folder as it is on the rig's stand-in GPU, and ways to make ncclbpf answer wrongly."""
+"""The GPU test's folder for the rig's stand-in GPU, and a way to make ncclbpf answer wrongly."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from tool import BUILD, NCCLBPF, ROOT
 STALL = BUILD / "tests/gpu/libstall.so"
 # The edit is made before this exits, and a signal goes on to ncclbpf.
 LIAR = """#!/bin/bash
-[ "$1" = {command} ] || exec {ncclbpf} "$@"
+[[ $1 = {command} && $1 != serve ]] || exec {ncclbpf} "$@"
 {ncclbpf} "$@" > "$0.$$" &
 trap 'kill $!' INT TERM
 wait $! || wait $!
@@ -52,8 +52,10 @@ class Folder:
         self.python = self.script("python", "\n".join(["#!/bin/bash", *lines, ""]))
 
     def lie(self, command, edit):
-        """Passes what one of ncclbpf's commands prints through sed."""
-        self.script("ncclbpf", LIAR.format(ncclbpf=NCCLBPF, command=command, edit=shlex.quote(edit)))
+        """Passes what the commands that match a pattern print through sed."""
+        self.script(
+            "ncclbpf", LIAR.format(ncclbpf=NCCLBPF, command=command, edit=shlex.quote(edit))
+        )
 
     def start(self, *options, **env):
         # -S leaves only the standard library.

@@ -1,69 +1,65 @@
-"""What can be checked of `make gpu-test` without a GPU: its build, and its runner's logic."""
+"""The quick part of what can be checked of `make gpu-test` without a GPU.
+
+`make gpu-test-rig` has the rest: every check on both jobs, and each with wrong answers.
+"""
 
 import os
 import shutil
 import subprocess
 import sys
+import tarfile
 
 import pytest
-from tool import BUILD, NCCLBPF, ROOT
+import wheels
+from gpu_folder import Folder, Summary
+from tool import BUILD, ROOT
 
-QUICK = ["--job=cuda", "--pairs=1", "--seconds=0.3"]
-# ncclbpf, with one thing in its output made wrong.
-LIAR = """#!/bin/bash
-exec {ncclbpf} "$@" > >(trap '' INT; exec sed -E '{edit}')
-"""
+QUICK = ["--job=cuda", "--wait=2", "--rounds=2", "--stretch=0.05"]
 
 
 @pytest.fixture
 def folder(root, tmp_path):
-    """The test's folder, with the CUDA job on the rig's stand-in GPU."""
-    shutil.copy(ROOT / "tests/gpu/run.py", tmp_path)
-    (tmp_path / "ncclbpf").symlink_to(NCCLBPF)
-    for path in BUILD / "tests/gpu/job", BUILD / "tests/rig/libnccl-profiler-count.so":
-        (tmp_path / path.name).symlink_to(path)
-    return tmp_path
+    return Folder(tmp_path)
 
 
-def run_checks(folder, *options):
-    # -I and -S leave only the standard library.
-    command = [sys.executable, "-I", "-S", folder / "run.py", *QUICK, *options]
-    return subprocess.run(command, capture_output=True, text=True, timeout=300)
-
-
-def test_folder_builds_and_can_be_moved(tmp_path):
+def test_folder_builds_and_can_be_moved(root, tmp_path):
     if not shutil.which("nvcc"):
         pytest.skip("needs nvcc, from the CUDA Toolkit")
     build = os.path.relpath(BUILD, ROOT)
     command = ["make", "gpu-test-build", f"BUILD={build}", f"GPU_TEST={tmp_path}/built"]
-    subprocess.run(command, cwd=ROOT, check=True)
+    subprocess.run([*command, "GPU_NCCL="], cwd=ROOT, check=True)
     moved = (tmp_path / "built").rename(tmp_path / "moved")
-    assert f"{moved}/libnccl.so.2" in subprocess.check_output(["ldd", moved / "job"], text=True)
+    assert sum(path.stat().st_size for path in moved.rglob("*")) < 32 << 20
     assert "NEEDED" not in subprocess.check_output(["readelf", "-d", moved / "ncclbpf"], text=True)
-    subprocess.run([moved / "ncclbpf", "--help"], check=True, capture_output=True)
-    (moved / "libnccl.so.2").unlink()  # pytest keeps its folders, and this is large
+
+    # With no GPU in sight, the job finds the NCCL of a Python's wheel, and gets as far as CUDA.
+    wheel = wheels.nccl_folder(wheels.DEFAULT).parent.parent
+    command = [sys.executable, moved / "run.py", *QUICK, "--check=counts"]
+    env = os.environ | {"PYTHONPATH": str(wheel), "CUDA_VISIBLE_DEVICES": ""}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    summary = Summary(subprocess.Popen(command, cwd=tmp_path, env=env, text=True, **pipes))
+    assert summary.outcomes == {"doctor": "pass", "cuda alone": "not run", "cuda counts": "not run"}
+    assert "cudaSetDevice" in summary.texts["cuda alone"] and summary.status == 3
 
 
 def test_checks_pass_on_the_stand_in_gpu(folder):
-    done = run_checks(folder, "--max-slowdown=inf")
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("pass  cuda") == 4
+    checks = "counts", "graph", "hang-ll", "stall", "recorded-death", "overhead"
+    summary = folder.run(*QUICK, "--max-slowdown=inf", *(f"--check={name}" for name in checks))
+    assert summary.outcomes == {"doctor": "pass"} | {f"cuda {name}": "pass" for name in checks}
+    assert summary.status == 0 and not folder.survivors()
+    assert f"NCCL {wheels.DEFAULT}" in summary.text and os.uname().release in summary.text
+    with tarfile.open(f"{folder.results}.tar.gz") as archive:
+        assert archive.extractfile("results/summary.txt").read().decode() == summary.text.lstrip()
+        assert (
+            b'"proto":"LL"' in archive.extractfile("results/cuda-hang-ll/01-snapshot.jsonl").read()
+        )
 
 
-@pytest.mark.parametrize(
-    ("check", "edit", "complaint"),
-    [
-        ("counts", '/"proxy.sleeps"/s/"value":/"value":1/', "proxy.sleeps of process"),
-        ("graph", '/"coll.calls"/s/"value":/"value":1/', "coll.calls: expected 4"),
-        ("hang", 's/"rank":1,/"rank":2,/g', "the verdict: expected"),
-        ("overhead", "", "over -100.0 %"),
-    ],
-    ids=["counts", "graph", "hang", "overhead"],
-)
-def test_each_check_can_fail(folder, check, edit, complaint):
-    liar = folder / "ncclbpf"
-    liar.unlink()
-    liar.write_text(LIAR.format(ncclbpf=NCCLBPF, edit=edit))
-    liar.chmod(0o755)
-    done = run_checks(folder, f"--check={check}", "--max-slowdown=-100")
-    assert done.returncode == 1 and complaint in done.stdout, done.stdout + done.stderr
+def test_wrong_answers_fail_their_checks_and_no_other(folder):
+    folder.lie("*", r'/"proxy.sleeps"/s/"value":/&1/; /"verdict"/s/"rank":1,/"rank":2,/')
+    checks = "--check=counts", "--check=stall-ll", "--check=overhead"
+    summary = folder.run(*QUICK, "--max-slowdown=inf", *checks)
+    assert list(summary.outcomes.values()) == ["pass", "FAIL", "FAIL", "pass"]
+    assert "proxy.sleeps of rank 0" in summary.texts["cuda counts"]
+    assert "the verdict" in summary.texts["cuda stall-ll"]
+    assert summary.status == 1 and not folder.survivors()

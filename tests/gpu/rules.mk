@@ -9,7 +9,8 @@ GPU_FILES := $(GPU_SCRIPTS) job libstall.so ncclbpf libnccl-profiler-count.so
 NVCC_FLAGS := -O2 -g -Xcompiler -Wall,-Wextra,-Werror
 # The same job on the rig's stand-in GPU, to try the checks without a real one.
 GPU_RIG := $(BUILD)/tests/gpu
-GPU_RIG_CUDA := $(addprefix $(BUILD)/tests/torch/,librank.so libcudart.so.13 libcuda.so.1)
+GPU_RIG_CUDA := $(addprefix $(BUILD)/tests/torch/,librank.so libcudart.so.13 libcuda.so.1) \
+	$(BUILD)/tests/rig/librig.so
 TEST_PROGRAMS += $(GPU_RIG)/job
 $(BUILD)/tidy/tests/gpu/%: TIDY_FLAGS += $(WHEEL_FLAGS)
 
@@ -42,13 +43,12 @@ $(GPU_TEST)/ncclbpf: $(BUILD)/static/ncclbpf
 
 $(addprefix $(GPU_RIG)/,job.o stall.o stand_in.o): private C_FLAGS += $(WHEEL_FLAGS) -fPIC
 
-$(GPU_RIG)/libstall.so: $(GPU_RIG)/stall.o $(GPU_RIG)/stand_in.o $(GPU_RIG_CUDA) \
-		$(BUILD)/tests/rig/librig.so
+$(GPU_RIG)/libstall.so: $(GPU_RIG)/stall.o $(GPU_RIG)/stand_in.o $(GPU_RIG_CUDA)
 	$(CC) $(CFLAGS) $(LDFLAGS) -shared -o $@ -Wl,-soname,$(@F),-z,defs \
 		-Wl,-rpath,'$$ORIGIN/../torch:$$ORIGIN/../rig' $^
 
-$(GPU_RIG)/job: $(GPU_RIG)/job.o $(GPU_RIG)/libstall.so $(GPU_RIG_CUDA) $(BUILD)/tests/rig/librig.so
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ -Wl,--no-as-needed,-rpath,'$$ORIGIN:$$ORIGIN/../torch:$$ORIGIN/../rig' \
-		$^ $(WHEEL_NCCL)
+$(GPU_RIG)/job: $(GPU_RIG)/job.o $(GPU_RIG)/libstall.so $(GPU_RIG_CUDA)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ -Wl,--no-as-needed $^ $(WHEEL_NCCL) \
+		-Wl,-rpath,'$$ORIGIN:$$ORIGIN/../torch:$$ORIGIN/../rig'
 
 .PHONY: gpu-test gpu-test-build gpu-test-rig

@@ -17,11 +17,12 @@ from pathlib import Path
 
 from runner import counts, hangs, incidents, machine, overhead, speed, stacks, summary
 from runner.summary import Result
-from runner.trial import CannotRun, Failure, Trial, Undecided
+from runner.trial import INTERRUPTED, CannotRun, Failure, Timeout, Trial, Undecided
 
 JOBS = "cuda", "pytorch"
 # With less time left, a check would fail for lack of it.
 LEAST_SECONDS = 20
+NO_TIME = "no time was left; raise --time-limit"
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Check:
     needs_probes: bool = True
 
 
-# In the order in which they run. The PyTorch job, which starts slowly, repeats only what it changes.
+# In the order in which they run. PyTorch starts slowly, so its job leaves out some variants.
 CHECKS = {
     "counts": Check(counts.counts),
     "graph": Check(counts.graph),
@@ -57,32 +58,34 @@ class Run:
     def __init__(self, options):
         self.options, self.started = options, time.monotonic()
         self.versions, self.results = machine.host_versions(), []
-        self.programs = {}  # by job: its program, or why it cannot run
-        self.can_probe, self.interrupted = True, False
+        self.programs = {}  # by job; None for one that cannot run
+        self.can_probe = True
 
     def seconds_left(self):
         return self.started + self.options.time_limit - time.monotonic()
 
-    def attempt(self, name, action, seconds=0):
-        """Gives the result of action(trial), which may take `seconds` more than other checks."""
-        if self.interrupted:
-            return Result(name, "not run", "the test was interrupted")
+    def attempt(self, name, action, more=0):
+        """Gives the result of action(trial), which may take `more` seconds than other checks."""
+        if Trial.interrupted:
+            return Result(name, "not run", INTERRUPTED)
         if self.seconds_left() < LEAST_SECONDS:
-            return Result(name, "not run", "no time was left; raise --time-limit")
+            return Result(name, "not run", NO_TIME)
         start, folder = time.monotonic(), self.options.output / name.replace(" ", "-")
-        limit = self.options.check_limit + seconds
+        limit = self.options.check_limit + more
         try:
             with Trial(folder, min(limit, self.seconds_left())) as trial:
                 outcome, text = "pass", action(trial)
+        except Timeout as timeout:
+            was_cut = trial.seconds < limit
+            outcome, text = (
+                ("not run", f"{NO_TIME}; {timeout}") if was_cut else ("FAIL", str(timeout))
+            )
         except Failure as failure:
             outcome, text = "FAIL", str(failure)
         except Undecided as doubt:
             outcome, text = "unclear", str(doubt)
         except CannotRun as lack:
             outcome, text = "not run", str(lack)
-        except KeyboardInterrupt:
-            self.interrupted = True
-            outcome, text = "not run", "the test was interrupted"
         except Exception as error:  # such as a record that lacks a field
             outcome, text = "FAIL", f"{type(error).__name__}: {error}"
             with contextlib.suppress(OSError):
@@ -98,7 +101,7 @@ class Run:
         for name, ask in ("version", machine.own_versions), ("driver", machine.driver_versions):
             self.attempt(name, lambda trial, ask=ask: self.versions.update(ask(trial)))
         self.keep(self.attempt("doctor", machine.doctor))
-        self.can_probe = self.results[-1].outcome == "pass"
+        self.can_probe = self.results[-1].outcome != "FAIL"
 
     def prepare(self, job):
         """A job that fails with no tracer says nothing about ncclbpf, so its checks are not run."""
@@ -112,25 +115,35 @@ class Run:
         result = self.attempt(f"{job} alone", try_alone, self.options.check_limit)
         if result.outcome != "pass":
             self.programs[job] = None
-            self.keep(Result(result.name, "not run", result.text, result.seconds))
+            self.keep(
+                Result(result.name, "not run", machine.with_remedy(result.text), result.seconds)
+            )
 
     def check(self, name, job):
         check, title, options = CHECKS[name], f"{job} {name}", self.options
-        if check.needs_probes and not self.can_probe and not self.interrupted:
+        if check.needs_probes and not self.can_probe:
             return Result(title, "not run", "it needs probes: see doctor")
         if job not in self.programs:
             self.prepare(job)
         if not self.programs[job]:
             return Result(title, "not run", f"see {job} alone")
-        # Three stretches a round, and a start and an end of two tracers.
-        more = options.rounds * (3 * options.stretch + 2) / 2 if name == "overhead" else 0
-        return self.attempt(title, lambda trial: check.run(trial, self.programs[job], options), more)
+        more = options.rounds * 3 * options.stretch if name == "overhead" else 0
+        return self.attempt(
+            title, lambda trial: check.run(trial, self.programs[job], options), more
+        )
 
 
-def positive(text):
+def seconds(text):
     if not 0 < float(text) < 1e6:
         raise argparse.ArgumentTypeError(f"{text} is not a number of seconds above 0")
     return float(text)
+
+
+def setting(text):
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        raise argparse.ArgumentTypeError(f"{text} is not of the form NAME=VALUE")
+    return name, value
 
 
 def parse_options():
@@ -141,12 +154,13 @@ def parse_options():
     add("--two-gpus", action="store_true", help="add node-hang, which takes a second GPU")
     add("--python", default=sys.executable, help="a Python that has PyTorch (this one)")
     add("--nccl", type=Path, help="for the CUDA job (this folder's, PyTorch's or the system's)")
+    add("--env", type=setting, action="append", default=[], help="NAME=VALUE, for the ranks")
     add("--output", type=Path, help="a new folder for the results (ncclbpf-gpu-test-TIME)")
-    add("--time-limit", type=positive, default=540, help="seconds for the whole test (540)")
-    add("--check-limit", type=positive, default=60, help="seconds for one check (60)")
-    add("--wait", type=positive, default=3, help="seconds for which a hang is watched (3)")
+    add("--time-limit", type=seconds, default=540, help="seconds for the whole test (540)")
+    add("--check-limit", type=seconds, default=60, help="seconds for one check (60)")
+    add("--wait", type=seconds, default=3, help="seconds for which a hang is watched (3)")
     add("--rounds", type=int, default=12, help="of overhead's three stretches (12)")
-    add("--stretch", type=positive, default=1.5, help="seconds of each (1.5)")
+    add("--stretch", type=seconds, default=1.5, help="seconds of each (1.5)")
     add("--max-slowdown", type=float, default=3, help="in percent (3)")
     options = parser.parse_args()
 
@@ -183,8 +197,8 @@ def parse_options():
 def main():
     options = parse_options()
     run = Run(options)
-    for number in signal.SIGTERM, signal.SIGHUP:
-        signal.signal(number, signal.default_int_handler)
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        signal.signal(number, lambda *_: setattr(Trial, "interrupted", True))
     run.survey()
     for name, job in options.plan:
         run.keep(run.check(name, job))

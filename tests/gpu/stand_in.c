@@ -1,6 +1,6 @@
 /*
- * Takes the place of spin.cu in libstall.so, and puts whatever rank loads that on the rig's stand-in
- * GPU. Both jobs then run unchanged.
+ * Takes the place of spin.cu in libstall.so, and puts whatever rank loads that on the rig's
+ * stand-in GPU. Both jobs then run unchanged.
  */
 #include "base/base.h"
 #include "common/fail.h"
@@ -15,8 +15,8 @@ void rank_join(int rank, int argc, char **argv); /* tests/torch/rank.c */
 
 __attribute__((constructor)) static void join_rig(void)
 {
-	static char *arguments[] = { "rig", "--state=.", "--nics=0", "--cumem", "--sparse",
-				     "--algo=Ring", NULL, NULL, NULL };
+	static char *arguments[] = { "rig",	    "--state=.", "--nics=0", "--cumem", "--sparse",
+				     "--algo=Ring", NULL,	 NULL,	     NULL };
 	const char *rank = getenv("RANK");
 	struct link_map *nccl;
 

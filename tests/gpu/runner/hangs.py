@@ -29,7 +29,7 @@ def snapshot_at_rest(job, wait):
 
 
 def snapshot_with_probes(job, wait):
-    """Before Linux 6.10, a snapshot sets probes in CUDA only with the longer wait that it asks for."""
+    """Before Linux 6.10, a snapshot probes CUDA only with the longer wait that it asks for."""
     snapshot = snapshot_at_rest(job, wait)
     asked = re.findall(r"use --wait (\d+)", " ".join(snapshot.notes()))
     if asked:
@@ -48,18 +48,18 @@ def expect_verdict(job, path, kind, culprits, status=3):
     return verdict
 
 
-def expect_cleared(job, heal):
+def expect_cleared(job, heal, wait):
     """The job runs meanwhile: at rest within one node, nothing shows that its calls have ended."""
     heal()
     job.do("pace", 10)
-    process = ncclbpf.start(job.trial, "snapshot", *ncclbpf.target(job), "--wait", 10)
+    process = ncclbpf.start(job.trial, "snapshot", *ncclbpf.target(job), "--wait", wait)
     job.trial.wait_until(lambda: job.run(5) and process.poll() is not None, "the snapshot", 0)
     expect_verdict(job, ncclbpf.Output(job.trial, process).path, "healthy", [], status=0)
     job.finish()
 
 
 def expect_protocol(snapshot, protocol):
-    """In LL the flags are inside the data, which only the real kernels lay out for certain."""
+    """Also that the FIFOs were read. In LL, that means the flags inside the data."""
     links = [link for link in snapshot.of("link") if "proto" in link]
     expect("the protocol", {link["proto"] for link in links}, {protocol})
     sends = [row for link in links if "to" in link for row in link["channels"] if row[1] == "stuck"]
@@ -75,7 +75,7 @@ def across_nodes(plant, kind, protocol):
         snapshot = snapshot_at_rest(job, options.wait)
         expect_verdict(job, snapshot.path, kind, [CULPRIT])
         expect_protocol(snapshot, protocol)
-        expect_cleared(job, heal)
+        expect_cleared(job, heal, options.wait)
         return f"{kind}: rank {CULPRIT} of 3 was named, and cleared once it went on"
 
     return check
@@ -99,7 +99,7 @@ def node_stall(trial, program, options):
     process = snapshot.one("process", pid=job.pids[0])
     found = [process.get(field) for field in ("cpu", "launching", "awaits_gpu")]
     expect(f"cpu, launching and awaits_gpu {snapshot.notes()}", found, ["cuda", False, True])
-    expect_cleared(job, heal)
+    expect_cleared(job, heal, options.wait)
     return f"{kind}, as a fault: its CPU waited in {process.get('cpu_function')}"
 
 
@@ -109,5 +109,5 @@ def node_hang(trial, program, options):
     snapshot = snapshot_with_probes(job, options.wait)
     expect("the ranks of the node", {comm["local_ranks"] for comm in snapshot.of("comm")}, {2})
     expect_verdict(job, snapshot.path, "not-launched", [CULPRIT])
-    expect_cleared(job, heal)
+    expect_cleared(job, heal, options.wait)
     return f"not-launched: rank {CULPRIT} of 2 was named, and cleared once it went on"

@@ -39,7 +39,7 @@ def recorded_hang(trial, program, options):
         paths = recorder.folder.glob("*/*.jsonl*")
         return {path for path in paths if ".0000." not in path.name and path.suffix != ".part"}
 
-    earlier = snapshots()  # the job also stood still while the recorder started
+    earlier = snapshots()  # on a busy machine, the job may have stood still before
     job.leave_out(CULPRIT)
     trial.wait_until(lambda: snapshots() - earlier, "the recorder's snapshot")
     job.signal(signal.SIGTERM)

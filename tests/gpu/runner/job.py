@@ -27,6 +27,7 @@ NOT_INHERITED = (
 SETTINGS = {
     "NCCL_NET": "Socket",
     "NCCL_NET_PLUGIN": "none",
+    "NCCL_TUNER_PLUGIN": "none",
     "NCCL_IB_DISABLE": "1",
     "NCCL_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_FAMILY": "AF_INET",
@@ -49,6 +50,7 @@ class Program:
 
     name: str
     command: tuple
+    settings: dict
     nccl: Path = None
 
     def line_of(self, function):
@@ -63,7 +65,7 @@ class Job:
     """Ranks that have loaded NCCL, and call it only when told to.
 
     NCCL refuses two ranks of one host on one GPU. So each rank has a host id of its own, and all
-    data goes through the proxies, over loopback. With `one_host`, each has a GPU of its own instead.
+    data goes through the proxies, over loopback. With `one_host`, each has its own GPU instead.
     """
 
     def __init__(self, trial, program, ranks=2, protocol="Simple", plugin=False, one_host=False):
@@ -80,6 +82,7 @@ class Job:
         env = {key: text for key, text in os.environ.items() if not key.startswith(NOT_INHERITED)}
         env.update(SETTINGS, NCCL_PROTO=protocol, NCCL_PROFILER_PLUGIN=PLUGIN if plugin else "none")
         env.update(WORLD_SIZE=str(ranks), LOCAL_WORLD_SIZE=str(ranks if one_host else 1))
+        env.update(program.settings)
         folders = str(trial.scratch), env.get("LD_LIBRARY_PATH")
         env["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
         for rank in self.everyone:

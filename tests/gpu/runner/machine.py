@@ -1,5 +1,6 @@
 """Finds out what this machine has: its versions, an NCCL, and whether the jobs run at all."""
 
+import hashlib
 import platform
 import re
 import shutil
@@ -14,6 +15,17 @@ import importlib.util, os
 for folder in importlib.util.find_spec("nvidia.nccl").submodule_search_locations:
     print(os.path.join(folder, "lib/libnccl.so.2"))
 """
+# By what Python, the loader and CUDA say.
+REMEDIES = {
+    "No module named": "name a Python that has PyTorch with --python",
+    "libnccl.so.2: cannot open": "name an NCCL with --nccl",
+    "driver version is insufficient": "it needs NVIDIA's driver, no older than the job's CUDA",
+    "busy or unavailable": "the ranks share a GPU, which needs the compute mode Default",
+}
+
+
+def with_remedy(text):
+    return "; ".join([text, *(remedy for words, remedy in REMEDIES.items() if words in text)])
 
 
 def first_line(trial, name, command):
@@ -25,7 +37,10 @@ def first_line(trial, name, command):
 
 
 def own_versions(trial):
-    return {"ncclbpf": first_line(trial, "version", [str(HERE / "ncclbpf"), "--version"])}
+    version = first_line(trial, "version", [str(HERE / "ncclbpf"), "--version"])
+    # Builds between two releases have the same version.
+    digest = hashlib.sha256((HERE / "ncclbpf").read_bytes()).hexdigest()
+    return {"ncclbpf": f"{version.rpartition(' ')[2] or '?'}, SHA-256 {digest[:16]}"}
 
 
 def host_versions():
@@ -42,11 +57,11 @@ def driver_versions(trial):
 
 def find_program(trial, name, options):
     if name == "pytorch":
-        return Program(name, (options.python, HERE / "job.py"))
+        return Program(name, (options.python, HERE / "job.py"), dict(options.env))
     nccl = options.nccl or HERE / "libnccl.so.2"
     if not nccl.exists():
         nccl = Path(first_line(trial, "find-nccl", [options.python, "-c", FIND_WHEEL]))
-    return Program(name, (HERE / "job",), nccl if nccl.is_file() else None)
+    return Program(name, (HERE / "job",), dict(options.env), nccl if nccl.is_file() else None)
 
 
 def try_job(trial, program):
@@ -58,14 +73,18 @@ def try_job(trial, program):
     if program.name == "pytorch":
         text = f"PyTorch {told['torch']}, CUDA {told['cuda']}, {nccl}, Python {told['python']}"
         return {"GPU": told["gpu"], "PyTorch job": text}
-    runtime, driver = (f"{told[key] // 1000}.{told[key] % 1000 // 10}" for key in ("runtime", "driver"))
+    runtime, driver = (
+        f"{told[key] // 1000}.{told[key] % 1000 // 10}" for key in ("runtime", "driver")
+    )
     return {"GPU": told["gpu"], "CUDA job": f"CUDA {runtime} (the driver has {driver}), {nccl}"}
 
 
 def doctor(trial):
     checks = ncclbpf.run(trial, "doctor", "-j", statuses=(0, 1))
     failed, warned = (
-        "; ".join(f"{each['check']}: {each['detail']}" for each in checks.of("check", status=status))
+        "; ".join(
+            f"{each['check']}: {each['detail']}" for each in checks.of("check", status=status)
+        )
         for status in ("failed", "warning")
     )
     require(not failed and checks.status == 0, f"this host cannot trace: {failed}")

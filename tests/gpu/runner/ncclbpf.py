@@ -105,17 +105,19 @@ class Attach:
 
 
 class Recorder:
-    """`ncclbpf serve --record`, once it has seen every rank's calls."""
+    """`ncclbpf serve --record`, once it samples every rank. The job runs until then."""
 
     def __init__(self, job, *options):
         self.job, self.trial, self.folder = job, job.trial, job.trial.folder / "records"
         arguments = *target(job), "--listen", "127.0.0.1:0", "--record", self.folder, *options
         self.process = start(self.trial, "serve", *arguments, out="log")
         self.url = _wait_for_messages(self.trial, self.process, r"serving (http://\S+)\n")[0]
-        self.trial.wait_until(lambda: self.has("rank_launched_total"), "serve to see the ranks", 0.1)
+        self.trial.wait_until(
+            lambda: job.run(1) and self.has("rank_samples_total"), "serve to see the ranks", 0.05
+        )
 
     def has(self, metric):
-        """Whether that metric is above 0 for every rank."""
+        """Whether that metric, a regular expression, is above 0 for every rank."""
         require_running(self.process)
         with _DIRECT.open(self.url, timeout=10) as answer:
             text = answer.read().decode()

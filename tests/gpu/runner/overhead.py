@@ -41,7 +41,8 @@ def stretch(job, kind, steps):
         worked = trace.counters()[None, "proxy.ops"] or trace.of("note", code="probes-out")
         require(worked, "attach counted nothing, so its overhead means nothing")
     elif tracer:
-        require(tracer.has("rank_samples_total"), "serve took no sample")
+        calls = "rank_(?:launched|uncounted)_total"
+        job.trial.wait_until(lambda: tracer.has(calls), "serve to count the calls", 0.1)
         tracer.stop()
     return elapsed
 
@@ -68,7 +69,9 @@ def judge(rounds, steps, limit):
         f"{kind} {mean:+.2f} % ({low:+.2f} to {high:+.2f})"
         for kind, (mean, low, high) in found.items()
     ]
-    text = f"{', '.join(parts)}; 95 % intervals from {len(rounds)} rounds; a step is {step_ms:.3g} ms"
+    text = (
+        f"{', '.join(parts)}; 95 % intervals from {len(rounds)} rounds; a step is {step_ms:.3g} ms"
+    )
     require(all(low <= limit for _, low, _ in found.values()), f"over {limit:g} %: {text}")
     if any(high > limit for _, _, high in found.values()):
         raise Undecided(f"too noisy to tell from {limit:g} %: {text}")

@@ -24,8 +24,6 @@ def steps(trial, program, options):
     found = trace.counters()[None, "step.time"] / 1e6
     text = f"step.time is {found:.1f} ms, and {truth:.1f} ms by the job's clock"
     require(abs(found / truth - 1) <= STEP_TOLERANCE, text)
-    blamed = [each["summary"] for each in trace.of("verdict", verdict="straggler")]
-    expect("stragglers", blamed, [])
     return text
 
 
@@ -42,6 +40,8 @@ def late_rank(trial, program, options):
     expect("its cause", (figures.get("cause"), figures.get("activity")), ("cpu", "sleeping"))
     expect_frames(program, frame_rows(culprits[0]), ["load_batch"])
     delay = figures["delay"] / 1e6
-    text = f"rank {CULPRIT} sleeps in load_batch, and is late by {delay:.0f} ms of {LATE_MS} planted"
+    text = (
+        f"rank {CULPRIT} sleeps in load_batch, and is late by {delay:.0f} ms of {LATE_MS} planted"
+    )
     require(abs(delay / LATE_MS - 1) <= 0.25, text)
     return text

@@ -9,14 +9,15 @@ from dataclasses import dataclass
 
 WIDTH = 100
 VERSIONS = "GPU", "Driver", "CUDA job", "PyTorch job", "Kernel", "ncclbpf"
-CONTENTS = """\
-This summary has the versions and results above; a failure may quote a path or a message of NCCL's. \
-The archive adds all that ncclbpf and the test's own jobs printed: snapshots, traces, stacks and logs. \
-Those show this machine's IP addresses, its GPUs' UUIDs and PCI addresses, its network adapters, the \
-kernel's recent messages about them, paths of programs and libraries, the ids of a Slurm job or \
-container around the test, and perhaps the host name and the name of a process that took a CPU \
-from a job. No other job was traced or read, and nothing has been sent. All of it is text, which you \
-can read and edit first."""
+CONTENTS = """
+This summary has the versions and results above; a failure may quote a path or a message of
+NCCL's. The archive adds all that ncclbpf and the test's own jobs printed: snapshots, traces,
+stacks and logs. Those show this machine's IP addresses, its GPUs' UUIDs and PCI addresses, its
+network adapters, the kernel's recent messages about them, paths of programs and libraries, the
+ids of a Slurm job or container around the test, and perhaps the host name and the name of a
+process that took a CPU from a job. No other job was traced or read, and nothing has been sent.
+All of it is text, some of it gzipped, which you can read first.
+"""
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def render(versions, results, seconds, folder):
         f"{counts['not run']} not run, in {seconds:.0f} s.",
         "",
         wrap("", f"To report this, send {folder.name}/summary.txt or all of {folder.name}.tar.gz."),
-        wrap("", CONTENTS),
+        wrap("", " ".join(CONTENTS.split())),
     ]
     return "\n".join(lines) + "\n"
 

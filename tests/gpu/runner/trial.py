@@ -13,6 +13,7 @@ HERE = Path(__file__).absolute().parent.parent
 PR_SET_PDEATHSIG = 1
 # CUDA frees a process's memory on the GPU before the process is gone.
 EXIT_SECONDS = 15
+INTERRUPTED = "the test was interrupted"
 _libc = ctypes.CDLL(None)
 
 
@@ -20,8 +21,12 @@ class Failure(Exception):
     """A wrong answer, or none in time."""
 
 
+class Timeout(Failure):
+    pass
+
+
 class CannotRun(Exception):
-    """The machine lacks something that the check needs."""
+    """The machine lacks something that the check needs, or the user has had enough."""
 
 
 class Undecided(Exception):
@@ -50,6 +55,9 @@ def kill(process):
 
 class Trial(contextlib.ExitStack):
     """Leaving the `with` block kills its processes. What it writes in `folder` is kept."""
+
+    # Set by a signal. It takes effect in the next wait, and so never in the middle of a clean-up.
+    interrupted = False
 
     def __init__(self, folder, seconds):
         super().__init__()
@@ -93,7 +101,10 @@ class Trial(contextlib.ExitStack):
     def wait_until(self, condition, what, period=0.02):
         """Gives the condition's first true value."""
         while not (result := condition()):
-            require(self.seconds_left() > 0, f"no end after {self.seconds:.0f} s: waited for {what}")
+            if Trial.interrupted:
+                raise CannotRun(INTERRUPTED)
+            if self.seconds_left() <= 0:
+                raise Timeout(f"no end after {self.seconds:.0f} s: waited for {what}")
             time.sleep(period)
         return result
 
