@@ -87,3 +87,18 @@ cudaError_t cudaGraphGetNodes(UNUSED cudaGraph_t graph, UNUSED cudaGraphNode_t *
 	*count = 1;
 	return cudaSuccess;
 }
+
+/* The new backend's only user objects are destructors for the graph being captured. */
+cudaError_t cudaUserObjectCreate(cudaUserObject_t *object, void *argument, cudaHostFn_t destroy,
+				 UNUSED unsigned references, UNUSED unsigned flags)
+{
+	*object = argument;
+	graph_on_destroy(destroy, argument);
+	return cudaSuccess;
+}
+
+cudaError_t cudaGraphRetainUserObject(UNUSED cudaGraph_t graph, UNUSED cudaUserObject_t object,
+				      UNUSED unsigned count, UNUSED unsigned flags)
+{
+	return cudaSuccess;
+}

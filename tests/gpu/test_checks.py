@@ -84,7 +84,7 @@ def test_the_pytorch_job_passes(folder, version):
 
 def test_waits_that_spin_and_a_kernel_that_detaches_slowly(folder):
     checks = "--check=stacks", "--check=node-stall", "--check=overhead"
-    env = {"STAND_IN_SPINS": "1", "NCCLBPF_UPROBES": "perf-event"}
+    env = {"STAND_IN_SPINS": "1", "NCCLBPF_UPROBES": "perf"}
     assert folder.run("--job=cuda", *checks, *QUICK, **env).status == 0
 
 

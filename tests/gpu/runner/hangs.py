@@ -4,11 +4,10 @@ import re
 
 from . import ncclbpf
 from .job import Job
-from .trial import expect, require
+from .trial import CLOSING_SECONDS, CannotRun, expect, require
 
 CULPRIT = 1
 TRIES = 3
-LONGEST_WAIT = 30
 
 
 def is_settled(snapshot):
@@ -32,9 +31,12 @@ def snapshot_with_probes(job, wait):
     """Before Linux 6.10, a snapshot probes CUDA only with the longer wait that it asks for."""
     snapshot = snapshot_at_rest(job, wait)
     asked = re.findall(r"use --wait (\d+)", " ".join(snapshot.notes()))
-    if asked:
-        snapshot = ncclbpf.snapshot(job, min(max(map(int, asked)), LONGEST_WAIT))
-    return snapshot
+    if not asked:
+        return snapshot
+    wait = max(map(int, asked))
+    if wait + CLOSING_SECONDS > job.trial.seconds_left():
+        raise CannotRun(f"on this kernel a snapshot needs {wait} s; raise --check-limit")
+    return ncclbpf.snapshot(job, wait)
 
 
 def expect_verdict(job, path, kind, culprits, status=3):

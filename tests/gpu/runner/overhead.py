@@ -8,7 +8,7 @@ import time
 
 from .job import Job
 from .ncclbpf import Attach, Recorder
-from .trial import Undecided, require
+from .trial import CLOSING_SECONDS, Undecided, require
 
 TRACERS = "attach", "serve --record"
 # Over six rounds, each kind of stretch has each place twice. So a drift favours none.
@@ -19,7 +19,6 @@ T_975 = (
     *(2.145, 2.131, 2.120, 2.110, 2.101, 2.093, 2.086, 2.080, 2.074, 2.069, 2.064, 2.060, 2.056),
     *(2.052, 2.048, 2.045, 2.042),
 )
-CLOSING_SECONDS = 15
 
 
 def slowdown(ratios):

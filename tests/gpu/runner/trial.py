@@ -13,6 +13,8 @@ HERE = Path(__file__).absolute().parent.parent
 PR_SET_PDEATHSIG = 1
 # CUDA frees a process's memory on the GPU before the process is gone.
 EXIT_SECONDS = 15
+# What a check keeps of its time, to end its job in good order.
+CLOSING_SECONDS = 15
 INTERRUPTED = "the test was interrupted"
 _libc = ctypes.CDLL(None)
 
