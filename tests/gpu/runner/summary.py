@@ -64,5 +64,5 @@ def save(folder, text):
     archive = shutil.make_archive(str(folder), "gztar", folder.parent, folder.name)
     if "SUDO_UID" in os.environ:  # so that the user can read and edit them
         owner = int(os.environ["SUDO_UID"]), int(os.environ.get("SUDO_GID", -1))
-        for path in archive, folder, *folder.rglob("*"):
+        for path in [archive, folder, *folder.rglob("*")]:
             os.chown(path, *owner, follow_symlinks=False)
