@@ -82,10 +82,13 @@ def test_the_pytorch_job_passes(folder, version):
     assert f"PyTorch {version}" in assert_all_pass(folder, "pytorch").text
 
 
-def test_waits_that_spin_and_a_kernel_that_detaches_slowly(folder):
-    checks = "--check=stacks", "--check=node-stall", "--check=overhead"
-    env = {"STAND_IN_SPINS": "1", "NCCLBPF_UPROBES": "perf"}
-    assert folder.run("--job=cuda", *checks, *QUICK, **env).status == 0
+def test_the_uprobes_of_a_kernel_before_6_10(folder):
+    assert_all_pass(folder, "cuda", NCCLBPF_UPROBES="perf")
+
+
+def test_waits_that_spin(folder):
+    checks = "--check=stacks", "--check=node-stall"
+    assert folder.run("--job=cuda", *checks, STAND_IN_SPINS="1").status == 0
 
 
 def test_every_check_is_lied_to():

@@ -27,14 +27,17 @@ def snapshot_at_rest(job, wait):
     return snapshot
 
 
-def snapshot_with_probes(job, wait):
-    """Before Linux 6.10, a snapshot probes CUDA only with the longer wait that it asks for."""
+def snapshot_with_probes(job, wait, times=1):
+    """Before Linux 6.10, a snapshot probes CUDA only with the longer wait that it asks for.
+
+    The check needs time for that wait so many times.
+    """
     snapshot = snapshot_at_rest(job, wait)
     asked = re.findall(r"use --wait (\d+)", " ".join(snapshot.notes()))
     if not asked:
         return snapshot
     wait = max(map(int, asked))
-    if wait + CLOSING_SECONDS > job.trial.seconds_left():
+    if times * wait + CLOSING_SECONDS > job.trial.seconds_left():
         raise CannotRun(f"on this kernel a snapshot needs {wait} s; raise --check-limit")
     return ncclbpf.snapshot(job, wait)
 
@@ -78,7 +81,7 @@ def across_nodes(plant, kind, protocol):
         expect_verdict(job, snapshot.path, kind, [CULPRIT])
         expect_protocol(snapshot, protocol)
         expect_cleared(job, heal, options.wait)
-        return f"{kind}: rank {CULPRIT} of 3 was named, and cleared once it went on"
+        return f"{kind}: rank {CULPRIT} of 3 was named, then cleared"
 
     return check
 
@@ -93,7 +96,7 @@ def node_stall(trial, program, options):
     """Nothing passes a proxy, as on NVLink. With one GPU, that is a communicator of one rank."""
     job = Job(trial, program, ranks=1).warm_up()
     heal = job.stall(0)
-    snapshot = snapshot_with_probes(job, options.wait)
+    snapshot = snapshot_with_probes(job, options.wait, times=2)
     expect("links", snapshot.of("link"), [])
     # Only PyTorch's list of unfinished calls can tell that the GPU is the cause.
     kind, culprits = ("gpu-stalled", [0]) if program.name == "pytorch" else ("inconclusive", [])
@@ -101,7 +104,8 @@ def node_stall(trial, program, options):
     process = snapshot.one("process", pid=job.pids[0])
     found = [process.get(field) for field in ("cpu", "launching", "awaits_gpu")]
     expect(f"cpu, launching and awaits_gpu {snapshot.notes()}", found, ["cuda", False, True])
-    expect_cleared(job, heal, options.wait)
+    # NCCL counts no launches of a lone rank, so only probes see it go on.
+    expect_cleared(job, heal, snapshot.one("snapshot")["wait"] / 1e9)
     return f"{kind}, as a fault: its CPU waited in {process.get('cpu_function')}"
 
 
@@ -112,4 +116,4 @@ def node_hang(trial, program, options):
     expect("the ranks of the node", {comm["local_ranks"] for comm in snapshot.of("comm")}, {2})
     expect_verdict(job, snapshot.path, "not-launched", [CULPRIT])
     expect_cleared(job, heal, options.wait)
-    return f"not-launched: rank {CULPRIT} of 2 was named, and cleared once it went on"
+    return f"not-launched: rank {CULPRIT} of 2 was named, then cleared"
