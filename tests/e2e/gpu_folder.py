@@ -1,12 +1,12 @@
 """The GPU test's folder for the rig's stand-in GPU, and a way to make ncclbpf answer wrongly."""
 
+import contextlib
 import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import torch_install
 import wheels
@@ -70,9 +70,10 @@ class Folder:
     def survivors(self):
         """Processes that still write to the results."""
         found = []
-        for link in Path("/proc").glob("[0-9]*/fd/2"):
-            if os.path.realpath(link).startswith(str(self.results)):
-                found.append(link.parts[2])
+        for pid in filter(str.isdigit, os.listdir("/proc")):
+            with contextlib.suppress(OSError):  # it has ended meanwhile
+                if os.readlink(f"/proc/{pid}/fd/2").startswith(str(self.results)):
+                    found.append(pid)
         return found
 
 
