@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import os
 import signal
 import subprocess
@@ -49,6 +50,13 @@ def last_words(path):
     return " / ".join([line for line in lines if line][-2:])[-400:] or "it said nothing"
 
 
+def die_with(parent):
+    """In a new child. Its parent may have been killed since the fork."""
+    _libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)
+
+
 def kill(process):
     """With all that it has started. Until it is reaped, nothing else can have its id."""
     if process.returncode is None:
@@ -90,7 +98,7 @@ class Trial(contextlib.ExitStack):
                 stdout=results,
                 stderr=errors,
                 start_new_session=True,
-                preexec_fn=lambda: _libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL),
+                preexec_fn=functools.partial(die_with, os.getpid()),
                 **options,
             )
         process.name, process.log, process.output = name, log, output
