@@ -7,9 +7,11 @@ $(BUILD)/fuzz/%.o: %.c | $(GENERATED)
 	@mkdir -p $(@D)
 	$(CLANG) $(C_FLAGS) $(FUZZ_FLAGS) -fsanitize=fuzzer-no-link -MD -MP -c -o $@ $<
 
+# The programs are linked as C, and so lack what two of the checks of C++ need.
 $(BUILD)/fuzz/user/%.o: user/%.cc
 	@mkdir -p $(@D)
-	$(CLANG) $(CXX_FLAGS) $(FUZZ_FLAGS) -fsanitize=fuzzer-no-link -MD -MP -c -o $@ $<
+	$(CLANG) $(CXX_FLAGS) $(FUZZ_FLAGS) -fsanitize=fuzzer-no-link -fno-sanitize=function,vptr \
+		-MD -MP -c -o $@ $<
 
 $(BUILD)/fuzz/core.a: $(OBJECTS:$(BUILD)/%=$(BUILD)/fuzz/%)
 	rm -f $@ && $(AR) rcs $@ $^

@@ -29,7 +29,7 @@ static const struct counter proxy_counters[] = {
 	  .meaning = "time in no known state; the five add up to the traced time" },
 	{ "proxy.overhead", STATE(NS), .of = NOT_ACTIVE, .detail = true,
 	  .meaning = "known time that is not active, T - E" },
-	{ "proxy.idle-rate", STATE(PERCENT), IDLE_RATE, .meaning = "100 (T - E) / T" },
+	{ "proxy.idle-rate", STATE(PERCENT), IDLE_RATE, .meaning = "not active, sleep included" },
 	{ "proxy.activations", STATE(COUNT), .of = BIT(ACTIVATIONS),
 	  .meaning = "changes from idle to active" },
 	{ "proxy.sleeps", STATE(COUNT), .of = BIT(SLEEPS), .meaning = "times it fell asleep" },

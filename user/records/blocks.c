@@ -345,7 +345,7 @@ static struct block_queue *queue_new(struct input *input)
 
 struct block *block_new(struct input *input)
 {
-	struct block_queue *queue = input->queue = input->queue ?: queue_new(input);
+	struct block_queue *queue = input->queue ?: (input->queue = queue_new(input));
 	struct block *block;
 
 	pthread_mutex_lock(&queue->lock);

@@ -18,7 +18,10 @@ static const double MIN_SLOWNESS_SHARED = 1.75, MIN_SHARING = 1.1;
 static const double MIN_OF_TRANSFER = 0.3;
 /* Links whose pieces differ in size by this factor are not alike: small ones wait on latency. */
 static const double SIZE_GAP = 2;
-/* A proxy that waits for a CPU this much more than its peers' is late to see its sends end. */
+/*
+ * A proxy that waits for a CPU is late to see its sends end. Its link is excused if it waits this
+ * much more than its peers' proxies, or for as much more as the link seems to lose.
+ */
 static const double MAX_MORE_RUNNABLE = 0.25;
 /* How many links of an adapter are busy at once, on average. Each level has its own reference. */
 static const double SHARING_LEVELS[] = { 1.25, 2, 3 };
@@ -282,7 +285,7 @@ static bool is_slow(const struct peer_links *peers, const struct judged_link *li
 	       samples * (1 - 1 / link->slowness) >= deviations * sqrt(samples) &&
 	       link->sure_ns >= MIN_OF_TRANSFER * transfer * sender->sampled_ns &&
 	       (sender->network == NETWORK_TCP ||
-		link->proxy->runnable <= peers->runnable + MAX_MORE_RUNNABLE);
+		link->proxy->runnable <= peers->runnable + MIN(MAX_MORE_RUNNABLE, link->share));
 }
 
 static void judge_peers(struct peer_links *peers, size_t all_links)
