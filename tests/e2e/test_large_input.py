@@ -18,7 +18,7 @@ def case(request):
     """The command, and the lines of each node."""
     if request.param == "diagnose":
         return "diagnose", list(ring_job(RANKS))
-    job = TracedJob(RANKS // 8, late=CULPRIT, slow=RANKS // 2)
+    job = TracedJob(RANKS // 8, slow=CULPRIT)
     return "report", [job.text(node).splitlines(keepends=True) for node in range(job.nodes)]
 
 
