@@ -212,17 +212,45 @@ static __always_inline int hides_long_call(__u32 detail)
 	return detail & API_TAIL_CALL && (function == ROCM_SAMPLE || function == ROCM_FLUSH_BUFFER);
 }
 
-static __noinline void on_api(const struct hit *hit, __u32 slot)
+/*
+ * A tail call leaves the stack as it was at the entry, so a shared exit ends the call that has its
+ * stack pointer. This makes the hit one of that call's own. False if the code has another caller.
+ */
+static __always_inline int give_to_caller(struct hit *hit, struct site *site, struct frames *frames)
 {
+	__u64 stack = STACK_ARGUMENTS(hit->registers);
+	struct frame *frame = frames->outer.stack == stack ? &frames->outer : &frames->inner;
+	__u32 tracee = frame->tracee;
+
+	if (frame->stack != stack || frame->tid != hit->thread->tid)
+		return 0;
+	struct control *control = bpf_map_lookup_elem(&controls, &tracee);
+	if (!control || control->window != frame->window)
+		return 0;
+	site->tracee = tracee;
+	site->detail = (hit->site->detail & ~API_FUNCTION) | frame->function;
+	hit->site = site;
+	hit->control = control;
+	hit->window = frame->window;
+	return 1;
+}
+
+static __noinline void on_api(const struct hit *given, __u32 slot)
+{
+	struct hit copy = *given, *hit = &copy;
 	struct frames *frames = bpf_map_lookup_elem(&rocm_frames, &slot);
-	__u32 detail = hit->site->detail, function = detail & API_FUNCTION;
+	__u32 detail = hit->site->detail;
+	struct site callers = { 0 };
 
 	__sync_fetch_and_add(&hit->control->own_spent_ns, hit->site->cost_ns);
 	if (detail & API_CALLS_BACK)
 		on_agents(hit);
-	if (!frames || detail & API_CALLS_BACK)
+	if (!frames || detail & API_CALLS_BACK ||
+	    (detail & API_SHARED && !give_to_caller(hit, &callers, frames)))
 		return;
+	detail = hit->site->detail;
 
+	__u32 function = detail & API_FUNCTION;
 	int nested = is_nested(hit, &frames->outer);
 	struct frame *frame = nested ? &frames->inner : &frames->outer;
 	if (detail & API_ENTRY) {

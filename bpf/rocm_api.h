@@ -37,13 +37,15 @@ enum rocm_function {
 		ROCM_FUNCTION_COUNT
 };
 
-/* The detail of a SITE_API is a function and these. A function that is one jump has two. */
+/* The detail of a SITE_API is a function and these. One instruction may be an entry and an exit. */
 enum {
 	API_FUNCTION = 0xff,
 	API_ENTRY = 1 << 8,
 	API_RETURN = 1 << 9,
-	API_TAIL_CALL = 1 << 10,
+	API_TAIL_CALL = 1 << 10,  /* one that cannot be followed, so that the result is not known */
 	API_CALLS_BACK = 1 << 11, /* an indirect call, which may be that of the caller's callback */
+	/* The exit is in a function that a tail call leads to, and which has other callers too. */
+	API_SHARED = 1 << 12,
 };
 
 /* An image's version_code. Releases in between have the ABI of one of these. */
@@ -134,6 +136,19 @@ struct rocm_control {
 
 	__u64 lost_calls, lost_records;
 };
+
+#ifndef __bpf__
+static inline enum rocm_group rocm_group_of(enum rocm_function function)
+{
+	static const enum rocm_group groups[ROCM_FUNCTION_COUNT] = {
+#define X(id, name, group, ...) GROUP_##group,
+		ROCM_FUNCTIONS(X)
+#undef X
+	};
+
+	return groups[function];
+}
+#endif
 
 static inline int rocm_is_service(__u32 function)
 {

@@ -12,14 +12,12 @@ import pytest
 import tool
 from driven import ABIS, AGENTS, GROUPS, ROCM, Driven, attached, profiler, traced_profiler
 from exporter import Exporter
-from libraries.listing import disassemble
-from libraries.plans import plan
 from tracing import notes, rows, select, total, totals
 
 pytestmark = pytest.mark.usefixtures("root")
 
 SAMPLE = "sample_device_counting_service"
-TAIL_CALLED = "configure_device_counting_service"
+DEVICE_SERVICE = "configure_device_counting_service"
 # A function has the same name in the output whatever its release calls it.
 RENAMED = {
     "profile_config": "counter_config",
@@ -71,36 +69,31 @@ def traced_values(records):
     return found
 
 
-@pytest.mark.parametrize("abi", ABIS)
+@pytest.mark.parametrize("abi", [*ABIS, "70-chained"])
 def test_calls_and_failures_equal_the_profilers_own(abi):
-    loads = ["load /dev/null"] if abi >= 64 else []
+    loads = ["load /dev/null"] if abi not in (62, 63) else []
+    creates = ["create-counter"] if abi in (70, "70-chained") else []
     with traced_profiler(abi, "--exact", "--per-thread") as (program, tracer):
-        program.do(*loads, *(["create-counter"] if abi == 70 else []))
-        program.do("info", "bad-config", "config", "device buffered", "callback", "buffered")
+        program.do(*loads, *creates, "info", "bad-config", "bad-services", "config")
+        program.do("device buffered", "callback", "buffered", "inner-flush", "sample 2 async")
         program.do("threads 3 sample 7", "threads 2 sample 2 failing", "threads 2 flush")
-        truth = program.do(*(["sample 3 short"] if abi > 62 else []), *loads, "stop")
+        truth = program.do(*(["sample 3 short"] if abi != 62 else []), *loads, "stop")
         records = tracer.stop()
 
     assert traced_calls(records) == true_calls(truth)
-    assert len({function for _, function, _ in true_calls(truth)}) == 15 + len(loads) + (abi == 70)
-    assert total(records, "rocm.failures", status="HSA_NOT_LOADED") == 8
+    assert len({function for _, function, _ in true_calls(truth)}) == 15 + len(loads + creates)
+    assert total(records, "rocm.failures", function=SAMPLE, status="HSA_NOT_LOADED") == 8
     assert total(records, "ncclbpf.lost") == 0
-
-    assert total(records, "rocm.unknown-results", function=TAIL_CALLED) == 2
-    assert total(records, "rocm.time", function=TAIL_CALLED) is None
-    assert not totals(records, "rocm.unknown-results", function=SAMPLE)
-
-
-@pytest.mark.parametrize("abi", ABIS)
-def test_every_return_has_a_site_and_functions_for_one_record_have_none(abi):
-    (library,) = (ROCM / str(abi)).glob("lib*")
-    sites = {site["address"] for site in plan(library)["sites"]}
-    functions = disassemble(library, "x86_64")
-    (sample,) = (code for name, code in functions.items() if "rocprofiler_sample_" in name)
-    assert {address for address, text in sample if text.startswith("ret")} < sites
-    per_record = [code for name, code in functions.items() if "_query_record_" in name]
-    assert len(per_record) == 2
-    assert not sites & {address for code in per_record for address, _ in code}
+    assert not totals(records, "rocm.unknown-results")
+    assert all(record["value"] > 0 for record in totals(records, "rocm.time"))
+    assert "attach before the profiler starts" not in notes(records)
+    for failure in (
+        f"{DEVICE_SERVICE} failed with CONTEXT_INVALID",
+        "configure_buffer_dispatch_counting_service failed with CONTEXT_INVALID",
+        "configure_callback_dispatch_counting_service failed with AGENT_DISPATCH_CONFLICT",
+        "start_context failed with HSA_NOT_LOADED, so its profiler may collect nothing; the GPU's",
+    ):
+        assert failure in notes(records)
 
 
 def test_active_time_follows_the_duty_cycle_on_each_thread():
@@ -122,12 +115,25 @@ def test_active_time_follows_the_duty_cycle_on_each_thread():
         assert value["rocm.idle-rate"] == pytest.approx(100 * value["rocm.idle"] / known)
 
 
-def test_after_a_sample_that_is_a_tail_call_the_state_is_unknown():
+def test_a_sample_that_is_a_tail_call_is_timed_to_its_end():
     with traced_profiler("63-early", "--exact", before=["config", "device"]) as (program, tracer):
-        program.do("duty 10 4000 0")
+        truth = program.do("duty 10 4000 0")
         records = tracer.stop()
-    assert total(records, "rocm.unknown-results") == total(records, "rocm.calls") == 10
-    assert total(records, "rocm.unknown") >= 10 * 4e6 and total(records, "rocm.time") is None
+    inside = truth["threads"][str(program.pid)]["inside_ns"]
+    assert 10 * 4e6 <= total(records, "rocm.time") <= inside
+    assert 10 * 4e6 <= total(records, "rocm.active") <= inside
+
+
+def test_a_jump_through_a_pointer_has_an_unknown_result_and_its_values_are_still_read():
+    with traced_profiler("70-opaque", "--exact") as (program, tracer):
+        program.do("info", "config", "device buffered")
+        tracer.wait_armed(GROUPS + 1)
+        truth = program.do("sample 3 async", "flush")
+        records = tracer.stop()
+    unknown = {r["function"]: r["value"] for r in totals(records, "rocm.unknown-results")}
+    assert unknown == {DEVICE_SERVICE: 2, "start_context": 2, SAMPLE: 6, "flush_buffer": 2}
+    assert total(records, "rocm.time", function=SAMPLE) is None
+    assert traced_values(records) == true_values(truth, "buffer")
 
 
 # How to start a service, how to make it work, and the way that its values take.
@@ -180,14 +186,56 @@ def test_a_late_attach_cannot_find_a_buffers_callback_and_says_so():
     assert "a buffer that was not seen being set up" in notes(records)
 
 
-def test_a_late_attach_finds_rocprofv3s_callback_by_its_name(tmp_path):
-    tool_library = shutil.copy(ROCM / "70/profiler", tmp_path / "librocprofiler-sdk-tool.so")
-    with Driven(tool_library, env={"LD_LIBRARY_PATH": ROCM / "70"}) as program:
+@pytest.fixture(scope="module")
+def tool_library(tmp_path_factory):
+    """The stand-in profiler, with the names that ROCm 7's tool library has."""
+    folder = tmp_path_factory.mktemp("tool")
+    built, plain = folder / "tool", folder / "profiler.o"
+    mangled = "_ZN12_GLOBAL__N_123counter_record_callbackE44rocprofiler_dispatch_counting_data_tPv"
+    for command in (
+        ["cc", "-D_GNU_SOURCE", "-c", "-o", plain, tool.ROOT / "tests/rocm/profiler.c"],
+        ["objcopy", f"--redefine-sym=counter_record_callback={mangled}", plain],
+        [
+            "c++",
+            "-Wl,--build-id",
+            "-o",
+            built,
+            plain,
+            tool.ROOT / "tests/fixtures/rocm/tool_names.cc",
+        ]
+        + [ROCM / "70/librocprofiler-sdk.so.1", "-ljansson", f"-Wl,-rpath,{ROCM / '70'}"],
+    ):
+        subprocess.run(command, check=True)
+    return built
+
+
+@pytest.mark.parametrize("symbols", ["own", "apart", "none"])
+def test_a_late_attach_finds_rocprofv3s_callback_by_its_whole_name(tool_library, tmp_path, symbols):
+    library = shutil.copy(tool_library, tmp_path / "librocprofiler-sdk-tool.so.1.0.0")
+    if symbols != "own":
+        debug = shutil.copy(library, tmp_path / "tool.debug")
+        link = [f"--add-gnu-debuglink={debug}"] if symbols == "apart" else []
+        subprocess.run(["objcopy", "--strip-all", *link, library], check=True)
+    with Driven(library) as program:
         program.do("config", "callback", "dispatch 3", "reset")
-        with attached(program, "--exact", armed=GROUPS + 1) as tracer:
+        with attached(program, "--exact", armed=GROUPS + (symbols != "none")) as tracer:
             truth = program.do("dispatch 5")
             records = tracer.stop()
-    assert traced_values(records) == true_values(truth, "callback", named=False)
+    found = {} if symbols == "none" else true_values(truth, "callback", named=False)
+    assert traced_values(records) == found
+    assert ("do not show one function named" in notes(records)) == (symbols == "none")
+
+
+def test_a_callback_whose_configuration_is_seen_needs_no_name(tool_library, tmp_path):
+    library = tmp_path / "librocprofiler-sdk-tool.so"
+    subprocess.run(["strip", "-o", library, tool_library], check=True)
+    with Driven(library) as program, attached(program, "--exact", armed=GROUPS) as tracer:
+        program.do("info", "config", "callback")
+        tracer.wait_armed(GROUPS + 1)
+        truth = program.do("dispatch 5")
+        records = tracer.stop()
+    assert traced_values(records) == true_values(truth, "callback")
+    assert "rocprofv3" not in notes(records)
 
 
 def test_the_last_values_of_a_process_that_exits_are_kept():
@@ -316,7 +364,7 @@ def test_list_tells_the_abis_apart(abi, version):
 
 
 def test_serve_has_the_calls_and_values():
-    with profiler(70) as program, Exporter("-v", "--exact", "-p", program.pid) as exporter:
+    with profiler("70-opaque") as program, Exporter("-v", "--exact", "-p", program.pid) as exporter:
         tool.wait_until(lambda: exporter.messages().count(": armed ") == GROUPS, "the probes")
         program.do("info", "config", "device", "sample 1 failing", "sample 2 empty")
         truth = program.do("sample 4")
@@ -325,7 +373,7 @@ def test_serve_has_the_calls_and_values():
     assert metrics.sum("rocm_calls_total", function=SAMPLE) == 14
     assert metrics.sum("rocm_failures_total", function=SAMPLE, status="HSA_NOT_LOADED") == 2
     assert metrics.sum("rocm_empty_samples_total") == 4
-    assert metrics.sum("rocm_unknown_results_total", function=TAIL_CALLED) == 2
+    assert metrics.sum("rocm_unknown_results_total", function=DEVICE_SERVICE) == 2
     inside = truth["threads"][str(program.pid)]["inside_ns"] / 1e9
     assert 0 < metrics.sum("rocm_call_seconds_total", function=SAMPLE) < inside
     assert 0 < metrics.sum("rocm_seconds_total", state="active") < inside

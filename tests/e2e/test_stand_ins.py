@@ -71,13 +71,6 @@ def test_each_thread_keeps_the_duty_cycle():
         assert thread["inside_ns"] >= 5e6 and thread["outside_ns"] >= 15e6
 
 
-@pytest.mark.parametrize("abi", [62, 64, 70])
-def test_the_library_has_several_return_sites_and_a_tail_call(abi):
-    (library,) = (ROCM / str(abi)).glob("lib*")
-    assert code_of(library, r"rocprofiler_sample_\w+").count("\tret") > 1
-    assert "\tret" not in code_of(library, r"rocprofiler_configure_(?:agent|device)_\w+")
-
-
 def test_rccl_answers_through_stubs_that_never_return():
     replies = drive([ROCM / "rccl_driver"], "AllToAllv 3 256 7", "AllReduce 2 1 99")
     assert [reply["failed"] for reply in replies[1:]] == [0, 2]

@@ -12,6 +12,8 @@
  *   create-counter     create_counter of MY_RATE (7.x)
  *   config             a configuration of all four counters for each agent
  *   bad-config         one that fails with METRIC_NOT_VALID_FOR_AGENT
+ *   bad-services       a failure of each service, of a start, a stop and a flush, all past the
+ *                      checks of the public function
  *   device [buffered]  start a device service for each agent. It has a buffer if asked, or if the
  *                      ABI needs one. Without `config` before it, samples are empty
  *   callback           start the dispatch service, with counter_record_callback()
@@ -21,6 +23,7 @@
  *   duty N IN OUT      N samples that take IN microseconds, each with OUT microseconds after it
  *   dispatch N         N kernels on each agent
  *   flush              flush every buffer; a buffer also empties itself at 4 KiB
+ *   inner-flush        have the library flush them by itself
  *   stop               flush, stop the contexts, destroy buffers and configurations
  *   threads T COMMAND  sample, duty, dispatch or flush on T threads at once; the threads stay
  *   reset              forget the truth so far, such as all before a late attach
@@ -291,6 +294,26 @@ static void start_buffered(const char *arguments)
 	CALL(rocprofiler_start_context, context);
 }
 
+static void misuse_services(const char *arguments)
+{
+	uint64_t buffer, context = create_service(true, &buffer), none = 0;
+
+	(void)arguments;
+	CALL(rocprofiler_configure_device_counting_service, none, buffer, AGENT_ID(0),
+	     choose_device_config, configs);
+	CALL(rocprofiler_configure_device_counting_service, context, buffer, AGENT_ID(0),
+	     choose_device_config, configs);
+	CALL(rocprofiler_configure_callback_dispatch_counting_service, context,
+	     choose_dispatch_config, configs, counter_record_callback, services);
+	CALL(rocprofiler_configure_buffer_dispatch_counting_service, none, buffer,
+	     choose_dispatch_config, configs);
+	stand_in_plant((struct plant){ .status = STATUS_HSA_NOT_LOADED });
+	CALL(rocprofiler_start_context, context);
+	stand_in_plant((struct plant){ 0 });
+	CALL(rocprofiler_stop_context, context);
+	CALL(rocprofiler_flush_buffer, none);
+}
+
 static void take_sample(unsigned agent, uint64_t number, const char *how)
 {
 	int flags = strcmp(how, "async") ? 0 : FLAG_ASYNC;
@@ -366,6 +389,12 @@ static void flush(const char *arguments)
 			CALL(rocprofiler_flush_buffer, services[i].buffer);
 }
 
+static void flush_inside(const char *arguments)
+{
+	(void)arguments;
+	stand_in_flush_all();
+}
+
 static void stop(const char *arguments)
 {
 	flush(arguments);
@@ -438,6 +467,7 @@ static const struct command {
 	{ "info", query_info },
 	{ "config", configure },
 	{ "bad-config", configure_badly },
+	{ "bad-services", misuse_services },
 	{ "device", start_device },
 	{ "callback", start_callback },
 	{ "buffered", start_buffered },
@@ -445,6 +475,7 @@ static const struct command {
 	{ "duty", keep_duty_cycle },
 	{ "dispatch", dispatch },
 	{ "flush", flush },
+	{ "inner-flush", flush_inside },
 	{ "stop", stop },
 	{ "threads", run_on_threads },
 	{ "reset", reset },

@@ -5,13 +5,14 @@ ROCM_CC = mkdir -p $(@D) && $(CC) $(C_FLAGS) -O2
 ROCM_LIBRARY = -shared -fPIC -fvisibility=hidden -s -Wl,-soname,$(@F)
 ROCM_HEADERS := $(wildcard tests/rocm/*.h)
 ROCM_SDK := $(wildcard tests/rocm/sdk*.c)
-ROCM_ABI = -DABI=$(subst -early, -DEARLY,$*)
+ROCM_ABI = -DABI=$(subst -early, -DEARLY,$(subst -chained, -DCHAINED,$(subst -opaque, -DOPAQUE,$*)))
 ROCM_6 := $(foreach abi,62 63-early 63 64,$(ROCM)/$(abi)/profiler)
-ROCM_PROGRAMS := $(ROCM_6) $(ROCM)/70/profiler $(ROCM)/rccl_driver
+ROCM_7 := $(foreach abi,70 70-chained 70-opaque,$(ROCM)/$(abi)/profiler)
+ROCM_PROGRAMS := $(ROCM_6) $(ROCM_7) $(ROCM)/rccl_driver
 TEST_PROGRAMS += $(ROCM_PROGRAMS)
 
 $(foreach program,$(ROCM_6),$(eval $(program): $(dir $(program))librocprofiler-sdk.so.0))
-$(ROCM)/70/profiler: $(ROCM)/70/librocprofiler-sdk.so.1
+$(foreach program,$(ROCM_7),$(eval $(program): $(dir $(program))librocprofiler-sdk.so.1))
 
 $(ROCM)/%/librocprofiler-sdk.so.0: $(ROCM_SDK) $(ROCM_HEADERS)
 	$(ROCM_CC) $(ROCM_ABI) $(ROCM_LIBRARY) -o $@ $(ROCM_SDK)

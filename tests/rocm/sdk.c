@@ -3,7 +3,7 @@
  * This file has its contexts and counting services.
  *
  * Like the real library:
- * - functions return from several places, and some end in a tail call;
+ * - the functions of sdk_tail_calls.c end in jumps to those here, which have other callers too;
  * - record and buffer callbacks run on a thread of the library's, here named "sdk-callbacks";
  * - a sample's records go to the caller's array and also to the context's buffer, if it has one;
  * - load_counter_definition takes any text, and fails only once the counter table has been used.
@@ -12,6 +12,7 @@
 #include "sdk_internal.h"
 #include "spin.h"
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 
 struct context {
@@ -49,143 +50,110 @@ static enum status set_config(uint64_t context, uint64_t config)
 	return STATUS_SUCCESS;
 }
 
-enum status rocprofiler_start_context(uint64_t id)
+bool context_exists(uint64_t id)
 {
-	struct context *context = find_context(id);
+	return find_context(id);
+}
 
-	if (!context)
-		return STATUS_CONTEXT_NOT_FOUND;
+bool context_is_started(uint64_t id)
+{
+	return find_context(id) && contexts[id].started;
+}
+
+enum status start_context(uint64_t id)
+{
+	struct context *context = &contexts[id];
+
+	if (planted.status)
+		return RESULT(planted.status);
 	if (context->on_start)
 		context->on_start(id, context->agent, set_config, context->data);
 	context->started = true;
-	return STATUS_SUCCESS;
+	return RESULT(STATUS_SUCCESS);
 }
 
-enum status rocprofiler_stop_context(uint64_t id)
+enum status stop_context(uint64_t id)
 {
-	if (!find_context(id) || !contexts[id].started)
-		return STATUS_CONTEXT_NOT_FOUND;
+	if (!contexts[id].started)
+		return RESULT(STATUS_CONTEXT_NOT_FOUND);
 	contexts[id].started = false;
-	return STATUS_SUCCESS;
+	return RESULT(STATUS_SUCCESS);
 }
 
-static inline enum status configure_dispatch(uint64_t id, struct context wanted)
+/* Both dispatch services end here, after two jumps. */
+__attribute__((noipa)) static enum status
+configure_dispatch(uint64_t id, uint64_t buffer, dispatch_callback *on_dispatch, void *data,
+		   record_callback *on_records, void *records_data)
 {
 	if (!find_context(id))
-		return STATUS_CONTEXT_INVALID;
+		return RESULT(STATUS_CONTEXT_INVALID);
 	if (contexts[id].on_start)
-		return STATUS_AGENT_DISPATCH_CONFLICT;
-	contexts[id] = wanted;
-	return STATUS_SUCCESS;
+		return RESULT(STATUS_AGENT_DISPATCH_CONFLICT);
+	contexts[id] = (struct context){ true,
+					 .buffer = buffer,
+					 .on_dispatch = on_dispatch,
+					 .on_records = on_records,
+					 .data = data,
+					 .records_data = records_data };
+	return RESULT(STATUS_SUCCESS);
 }
 
-enum status rocprofiler_configure_callback_dispatch_counting_service(uint64_t context,
-								     dispatch_callback *on_dispatch,
-								     void *dispatch_data,
-								     record_callback *on_records,
-								     void *records_data)
+enum status configure_callback(uint64_t id, dispatch_callback *on_dispatch, void *data,
+			       record_callback *on_records, void *records_data)
 {
-	return configure_dispatch(context,
-				  (struct context){ true, .on_dispatch = on_dispatch,
-						    .on_records = on_records, .data = dispatch_data,
-						    .records_data = records_data });
+	return configure_dispatch(id, 0, on_dispatch, data, on_records, records_data);
 }
 
-enum status rocprofiler_configure_buffer_dispatch_counting_service(uint64_t context,
-								   uint64_t buffer,
-								   dispatch_callback *on_dispatch,
-								   void *data)
+enum status configure_buffered(uint64_t id, uint64_t buffer, dispatch_callback *on_dispatch,
+			       void *data)
 {
-	if (!find_buffer(buffer))
-		return STATUS_BUFFER_NOT_FOUND;
-	return configure_dispatch(context,
-				  (struct context){ true, .buffer = buffer,
-						    .on_dispatch = on_dispatch, .data = data });
+	if (!buffer)
+		abort();
+	return configure_dispatch(id, buffer, on_dispatch, data, NULL, NULL);
 }
 
-__attribute__((noinline)) static enum status configure_device(uint64_t id, uint64_t buffer,
-							      uint64_t agent,
-							      device_callback *callback, void *data)
+enum status configure_device(uint64_t id, uint64_t buffer, uint64_t agent,
+			     device_callback *callback, void *data)
 {
 	if (!find_context(id))
-		return STATUS_CONTEXT_INVALID;
+		return RESULT(STATUS_CONTEXT_INVALID);
 	if (contexts[id].on_dispatch)
-		return STATUS_AGENT_DISPATCH_CONFLICT;
+		return RESULT(STATUS_AGENT_DISPATCH_CONFLICT);
 	if (!find_buffer(buffer) && (buffer || !SAMPLE_HAS_ARRAY))
-		return STATUS_BUFFER_NOT_FOUND;
+		return RESULT(STATUS_BUFFER_NOT_FOUND);
 	contexts[id] = (struct context){ true, .buffer = buffer, .agent = agent,
 					 .on_start = callback, .data = data };
-	return STATUS_SUCCESS;
+	return RESULT(STATUS_SUCCESS);
 }
 
-enum status rocprofiler_configure_device_counting_service(uint64_t context, uint64_t buffer,
-							  uint64_t agent, device_callback *callback,
-							  void *data)
-{
-	return configure_device(context, buffer, agent, callback, data);
-}
-
-__attribute__((noinline)) static size_t read_device(uint64_t id, uint64_t user_data,
-						    struct record *output, size_t capacity)
+__attribute__((noipa)) static void take_sample(uint64_t id, uint64_t user_data,
+					       struct record *output, size_t *output_count)
 {
 	struct record records[MAX_RECORDS];
-
-	spin(planted.spin_ns);
-	if (planted.status || planted.no_records)
-		return 0;
-
 	size_t count = read_counters(find_config(contexts[id].config), 0, user_data, records);
+
 	if (find_buffer(contexts[id].buffer))
 		buffer_records(find_buffer(contexts[id].buffer), NULL, records, count);
-	if (output && count <= capacity)
+	if (output) {
 		memcpy(output, records, count * sizeof(*records));
-	return count;
+		*output_count = count;
+	}
 }
 
-__attribute__((always_inline)) static inline enum status
-sample(uint64_t id, uint64_t user_data, int flags, struct record *output, size_t *capacity)
+enum status read_device(uint64_t id, uint64_t user_data, struct record *records, size_t *count)
 {
-	if (!find_context(id))
-		return STATUS_CONTEXT_NOT_FOUND;
-	if (!contexts[id].started)
-		return STATUS_CONTEXT_NOT_STARTED;
-	if (output && (!capacity || flags & FLAG_ASYNC))
-		return STATUS_INVALID_ARGUMENT;
-
-	size_t count = read_device(id, user_data, output, output ? *capacity : 0);
-	if (planted.status || !output)
-		return planted.status;
-
-	bool fits = count <= *capacity;
-	*capacity = count;
-	return fits ? STATUS_SUCCESS : STATUS_OUT_OF_RESOURCES;
+	if (!context_is_started(id))
+		return RESULT(STATUS_CONTEXT_NOT_STARTED);
+	spin(planted.spin_ns);
+	if (!planted.status && !planted.no_records)
+		take_sample(id, user_data, records, count);
+	return RESULT(planted.status);
 }
 
-#if EARLY
-__attribute__((noinline)) static enum status sample_to_buffer(uint64_t id, uint64_t user_data,
-							      int flags)
+#if CHAINED
+enum status stand_in_result(enum status status)
 {
-	return sample(id, user_data, flags, NULL, NULL);
-}
-
-/* A tail call, as the real one is. */
-enum status rocprofiler_sample_device_counting_service(uint64_t context, uint64_t user_data,
-						       int flags)
-{
-	return sample_to_buffer(context, user_data, flags);
-}
-#elif ABI == 62
-enum status rocprofiler_sample_device_counting_service(uint64_t context, uint64_t user_data,
-						       int flags)
-{
-	return sample(context, user_data, flags, NULL, NULL);
-}
-#else
-enum status rocprofiler_sample_device_counting_service(uint64_t context, uint64_t user_data,
-						       int flags, struct record *records,
-						       size_t *count)
-{
-	return sample(context, user_data, flags, records, count);
+	return status;
 }
 #endif
 

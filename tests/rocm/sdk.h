@@ -199,6 +199,8 @@ struct plant {
 void stand_in_plant(struct plant plant);
 /* Runs a kernel. Callback records have been delivered when it returns. */
 void stand_in_dispatch(uint64_t agent);
+/* Flushes every buffer, and fails to flush one that does not exist, without a public call. */
+void stand_in_flush_all(void);
 #pragma GCC visibility pop
 
 /*

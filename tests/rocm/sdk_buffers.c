@@ -124,12 +124,19 @@ enum status rocprofiler_create_buffer(uint64_t context, size_t size, size_t wate
 	return STATUS_SUCCESS;
 }
 
-enum status rocprofiler_flush_buffer(uint64_t id)
+enum status flush_buffer(uint64_t id)
 {
 	if (!find_buffer(id))
-		return STATUS_BUFFER_NOT_FOUND;
+		return RESULT(STATUS_BUFFER_NOT_FOUND);
 	deliver(deliver_buffer, &buffers[id]);
-	return STATUS_SUCCESS;
+	return RESULT(STATUS_SUCCESS);
+}
+
+/* The real library flushes its buffers itself too, as when it is finalised. */
+void stand_in_flush_all(void)
+{
+	for (uint64_t id = 0; id <= last_buffer; id++)
+		(*(typeof(flush_buffer) *volatile[]){ flush_buffer })(id);
 }
 
 enum status rocprofiler_destroy_buffer(uint64_t id)

@@ -62,9 +62,10 @@ uint64_t instruction_callee(const struct binary *binary, const struct instructio
 uint64_t instruction_reference(const struct instruction *instruction);
 
 /*
- * Adds the instructions by which the function leaves: FLOW_RETURN, and FLOW_JUMP for a tail call,
- * which has the stack as it was at the entry. Looks into the parts that the compiler moved away as
- * cold. Returns false if there may be other exits. Exceptions and longjmp are not seen.
+ * Adds the instructions by which the function leaves: FLOW_RETURN, and FLOW_JUMP or FLOW_BRANCH for
+ * a tail call, which has the stack as it was at the entry. Looks into the parts that the compiler
+ * moved away as cold. Returns false if there may be other exits. Exceptions and longjmp are not
+ * seen.
  */
 bool function_exits(const struct binary *binary, const struct function *function,
 		    instruction_list *exits);

@@ -153,8 +153,7 @@ bool function_exits(const struct binary *binary, const struct function *function
 
 		if (jumps_out(function, instruction) &&
 		    !add_cold_part(binary, function, instruction, &parts)) {
-			leaves = instruction->flow == FLOW_JUMP &&
-				 instruction->intact & 1U << REGISTER_STACK;
+			leaves = instruction->intact & 1U << REGISTER_STACK;
 			/* Inside a frame, an indirect jump is a switch. */
 			complete &= leaves || !instruction->target;
 		}

@@ -50,6 +50,20 @@ void call_stack_release(struct call_stack *stack)
 	free(stack);
 }
 
+const struct stack_frame *call_stack_find_named(const struct call_stack *stack, const char *name)
+{
+	for (size_t i = 0; stack && i < stack->frames.len; i++) {
+		const char *function = stack->frames.items[i].function ?: "";
+		const char *last = function + strlen(function);
+
+		while (last > function && last[-1] != '.' && last[-1] != ':')
+			last--;
+		if (!strcmp(last, name))
+			return &stack->frames.items[i];
+	}
+	return NULL;
+}
+
 const struct stack_frame *call_stack_find(const struct call_stack *stack, const char *function)
 {
 	for (size_t i = 0; stack && i < stack->frames.len; i++) {

@@ -55,6 +55,8 @@ struct call_stack *call_stack_share(struct call_stack *stack);
 void call_stack_release(struct call_stack *stack);
 /* Its innermost frame whose function's name contains this text, or NULL. Accepts NULL. */
 const struct stack_frame *call_stack_find(const struct call_stack *stack, const char *function);
+/* The same for a whole name, which a class or a namespace may precede. */
+const struct stack_frame *call_stack_find_named(const struct call_stack *stack, const char *name);
 /* Whether they have the same frames and end alike. Unlike their ids, this cannot be forged. */
 bool call_stack_equal(const struct call_stack *a, const struct call_stack *b);
 void thread_stack_free(struct thread_stack *thread);

@@ -136,7 +136,7 @@ static int work_score(const struct thread_stack *thread)
 {
 	bool in_torch = has_torch_frame(thread->python), runs_program = false;
 
-	if (!innermost_python(thread) || call_stack_find(thread->python, "_pin_memory_loop"))
+	if (!innermost_python(thread) || call_stack_find_named(thread->python, "_pin_memory_loop"))
 		return 0;
 	vec_for_each (frame, &thread->python->frames)
 		runs_program |= !is_framework(frame);

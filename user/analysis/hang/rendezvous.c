@@ -33,8 +33,8 @@ static bool is_in_store(const struct thread_stack *thread)
 	return python && python->frames.len &&
 	       (is_in_file(python->frames.items, "/torch/distributed/rendezvous.py") ||
 		(is_in_file(python->frames.items, "/torch/distributed/") &&
-		 (call_stack_find(python, "init_process_group") ||
-		  call_stack_find(python, "_new_group_with_tag")) &&
+		 (call_stack_find_named(python, "init_process_group") ||
+		  call_stack_find_named(python, "_new_group_with_tag")) &&
 		 !gpu_library_call(thread->native)));
 }
 
@@ -71,7 +71,7 @@ static bool has_stayed(const struct trainer_process *trainer, const struct threa
 {
 	return thread->stillness == THREAD_SLEPT ||
 	       (thread->stillness == THREAD_DOZED && !trainer->gpu &&
-		call_stack_find(thread->python, "init_process_group"));
+		call_stack_find_named(thread->python, "init_process_group"));
 }
 
 bool stays_in_first_meeting(const struct process_state *process)
@@ -79,7 +79,7 @@ bool stays_in_first_meeting(const struct process_state *process)
 	const struct thread_stack *thread = telling_thread(process);
 
 	return thread && thread->stillness != THREAD_MAY_HAVE_WORKED && is_in_store(thread) &&
-	       call_stack_find(thread->python, "init_process_group");
+	       call_stack_find_named(thread->python, "init_process_group");
 }
 
 static enum presence presence_of(const struct trainer_process *trainer)

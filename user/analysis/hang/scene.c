@@ -197,7 +197,7 @@ static const struct thread_stack *describe_loader(const struct cluster *cluster,
 				? telling_thread(process)
 				: NULL;
 
-		if (thread && call_stack_find(thread->python, "fetch")) {
+		if (thread && call_stack_find_named(thread->python, "fetch")) {
 			char *place = thread_text(thread);
 
 			add_evidence(verdict, "its loader worker, pid %d, is in %s", process->pid,
@@ -227,7 +227,7 @@ static void sharpen_advice(const struct cluster *cluster, struct verdict *verdic
 		return;
 	}
 
-	bool in_loader = call_stack_find(culprit->thread->python, "_try_get_data");
+	bool in_loader = call_stack_find_named(culprit->thread->python, "_try_get_data");
 	const struct thread_stack *worker =
 		in_loader ? describe_loader(cluster, verdict, culprit) : NULL;
 	const char *object = (worker ?: culprit->thread)->object ?: "", *advice;

@@ -57,7 +57,7 @@ static void judge_job(const struct cluster *cluster, const struct seen_process *
 			continue;
 		list_rank(&away, unnumbered_id(processes[i]));
 		all_seen &= thread && thread->python &&
-			    !call_stack_find(thread->python, "init_process_group");
+			    !call_stack_find_named(thread->python, "init_process_group");
 	}
 	hashmap_free(&families, NULL);
 	if (!waiting)

@@ -10,12 +10,6 @@ struct rocm_settings rocm_settings;
 
 static struct ring *ring;
 
-static const enum rocm_group groups[ROCM_FUNCTION_COUNT] = {
-#define X(id, name, group, ...) GROUP_##group,
-	ROCM_FUNCTIONS(X)
-#undef X
-};
-
 static void take_event(struct tracer *tracer, const void *data)
 {
 	const struct rocm_event *event = data;
@@ -123,7 +117,7 @@ static bool adopt(struct tracee *lead)
 	     site++) {
 		if (site->role != SITE_API)
 			continue;
-		struct tracee **tracee = &tracees[groups[site->detail & API_FUNCTION]];
+		struct tracee **tracee = &tracees[rocm_group_of(site->detail & API_FUNCTION)];
 		if (*tracee || (*tracee = profiler_add_auxiliary(profiler)))
 			*vec_push(&(*tracee)->uprobes.sites) = *site;
 	}
@@ -269,8 +263,10 @@ static void explain(const struct tracee *tracee, struct reading *reading, bool u
 		     " calls, could not be copied out, so the values are incomplete: they came too fast, or over %d at once",
 		     (uint64_t)lost->lost_records, (uint64_t)lost->lost_calls,
 		     MAX_CHUNKS * CHUNK_RECORDS);
-	if (!tracee->auxiliary)
-		notes_append_copies(&reading->notes, &profiler->notes);
+	if (tracee->auxiliary)
+		return;
+	callback_explain_rocprofv3(profiler, &reading->notes);
+	notes_append_copies(&reading->notes, &profiler->notes);
 }
 
 static void read_tracee(const struct tracee *tracee, struct reading *reading, size_t first_row)

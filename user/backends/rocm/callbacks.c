@@ -3,13 +3,29 @@
 #include "backends/rocm/profiler.h"
 #include "base/text.h"
 #include "proc/maps.h"
+#include "proc/status.h"
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Finds the code that is at an address, or else that of a file whose path has `name` in it. */
+#define TOOL_LIBRARY "librocprofiler-sdk-tool.so"
+#define TOOL_CALLBACK "counter_record_callback"
+
+/* A version may follow the name, and the kernel's mark of a deleted file. */
+static bool is_library_named(const char *path, const char *name)
+{
+	const char *rest = basename(path);
+
+	if (!starts_with(rest, name))
+		return false;
+	rest += strlen(name);
+	rest += strspn(rest, ".0123456789");
+	return !*rest || !strcmp(rest, " (deleted)");
+}
+
+/* Finds the code that is at an address, or else that of the library of this name. */
 static int find_mapping(pid_t pid, uint64_t address, const char *name, struct module *module)
 {
 	struct maps maps;
@@ -18,7 +34,7 @@ static int find_mapping(pid_t pid, uint64_t address, const char *name, struct mo
 
 	while (result && maps_next(&maps, &mapping)) {
 		if (!mapping_is_code(&mapping) ||
-		    (name ? !strstr(mapping.path, name)
+		    (name ? !is_library_named(mapping.path, name)
 			  : address < mapping.start || address >= mapping.end))
 			continue;
 		*module = (struct module){ .path = text_clean(mapping.path),
@@ -34,7 +50,6 @@ static int find_mapping(pid_t pid, uint64_t address, const char *name, struct mo
 /* A descriptor of that file, or -errno. The caller frees the module's path. */
 static int open_code(pid_t pid, uint64_t address, const char *name, struct module *module)
 {
-
 	struct stat file;
 	int result = find_mapping(pid, address, name, module);
 
@@ -69,8 +84,10 @@ static int prove(struct profiler *profiler, uint64_t address, const char *librar
 	tracer_unlock(profiler->tracer);
 	int error = proof->file = open_code(profiler->pid, address, library, module);
 	if (proof->file >= 0) {
-		struct callback_request request = { proof->file, address - module->bias, name,
-						    profiler->backend };
+		struct label root = root_path(profiler->pid);
+		struct callback_request request = { proof->file,  address - module->bias,
+						    name,	  profiler->backend,
+						    module->path, root.text };
 
 		error = callback_plan(&request, &proof->site, &offset);
 		proof->address = module->bias + offset;
@@ -146,14 +163,35 @@ void callback_probe(struct profiler *profiler, size_t index)
 void callback_probe_rocprofv3(struct profiler *profiler)
 {
 	struct proof proof = { 0 };
+	int error = prove(profiler, 0, TOOL_LIBRARY, TOOL_CALLBACK, &proof);
 
-	if (prove(profiler, 0, "/librocprofiler-sdk-tool.so", "counter_record_callback", &proof))
+	if (error) {
+		/* A mapping has an end, so without one the process is not rocprofv3's. */
+		profiler->tool_error = proof.module.end ? error : 0;
 		return;
+	}
 	struct callback *callback = callback_find(profiler, proof.address);
 	if (!callback) {
 		callback = vec_push(&profiler->callbacks);
 		*callback = (struct callback){ proof.address, .kind = ROCM_EVENT_DISPATCH };
 	}
-	callback->state =
-		start_tracing(profiler, callback, &proof) ? CALLBACK_REFUSED : CALLBACK_PROBED;
+	profiler->tool_error = start_tracing(profiler, callback, &proof);
+	callback->state = profiler->tool_error ? CALLBACK_REFUSED : CALLBACK_PROBED;
+}
+
+void callback_explain_rocprofv3(const struct profiler *profiler, note_list *notes)
+{
+	int error = profiler->tool_error;
+
+	vec_for_each (callback, &profiler->callbacks) {
+		if (callback->kind == ROCM_EVENT_DISPATCH && callback->learned_ns)
+			return; /* its configuration was seen, so its name is not needed */
+	}
+	if (error && error != -ESRCH)
+		NOTE(notes, profiler->pid, "callback-unfound",
+		     "any counter values that rocprofv3 collects cannot be read: %s",
+		     error == -ENOENT ? "the symbols of its " TOOL_LIBRARY
+					" do not show one function named " TOOL_CALLBACK
+					"; install the debug symbols of rocprofiler-sdk"
+				      : strerror(-error));
 }

@@ -156,13 +156,13 @@ static void take_failure(struct profiler *profiler, const struct rocm_return *ca
 	};
 
 	if (loses_counters[call->function])
-		profiler_warn(
-			profiler, "profiler-failed",
-			"%s failed with %s, so its profiler may collect nothing; look at the profiler's log and the counters that it was asked for",
-			rocm_function_name(call->function), rocm_status_name(call->status));
+		profiler_warn(profiler, "profiler-failed",
+			      "%s failed with %s, so its profiler may collect nothing; %s",
+			      rocm_function_name(call->function), rocm_status_name(call->status),
+			      rocm_status_remedy(call->status));
 }
 
-/* A service that ended in a tail call may well have been configured. */
+/* A service whose result is not known may well have been configured. */
 static void take_service(struct profiler *profiler, const struct rocm_return *call)
 {
 	const __u64 *arguments = call->arguments;

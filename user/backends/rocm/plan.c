@@ -1,5 +1,6 @@
 /* rocprofiler-sdk: its ABI, and the entries and exits of the functions of its counter API. */
 #include "elf/plan.h"
+#include "backends/rocm/plan_exits.h"
 #include "bpf/rocm_api.h"
 #include <stdio.h>
 
@@ -55,15 +56,23 @@ static bool sample_takes_array(const struct binary *binary)
 	return uses;
 }
 
-/* The sites of one function start at `first`. Those at one instruction become one. */
-static bool add_site(const struct binary *binary, struct image *image, uint32_t first,
+/*
+ * Sites at one instruction become one. Where several functions end at it, its function says only
+ * with which group it goes in and out, and a group that stays in serves them all.
+ */
+static bool add_site(const struct binary *binary, struct image *image,
 		     const struct instruction *instruction, unsigned detail)
 {
-	for (uint32_t i = first; i < image->site_count; i++) {
-		if (image->sites[i].address == instruction->address) {
-			image->sites[i].detail |= detail;
-			return true;
-		}
+	for (struct probe_site *site = image->sites; site < image->sites + image->site_count;
+	     site++) {
+		if (site->address != instruction->address)
+			continue;
+		if (rocm_group_of(site->detail & API_FUNCTION) == GROUP_SAMPLES)
+			site->detail &= ~API_FUNCTION;
+		else
+			detail &= ~API_FUNCTION;
+		site->detail |= detail;
+		return true;
 	}
 	return plan_site(binary, image, instruction, SITE_API, detail);
 }
@@ -76,24 +85,23 @@ static bool calls_pointer(const struct instruction *instruction)
 }
 
 static bool plan_function(const struct binary *binary, struct image *image,
-			  const struct function *function, enum rocm_function id)
+			  const struct function *function, enum rocm_function id,
+			  const uint64_t *probed)
 {
 	uint32_t first = image->site_count;
-	instruction_list exits = {};
+	api_exit_list exits = {};
 	/* One more argument than any has, so that the stack is as its exits have it too. */
 	bool complete =
 		plan_entry(binary, image, function, ROCM_ARGUMENTS + 1, SITE_API, id | API_ENTRY) &&
-		function_exits(binary, function, &exits);
+		api_exits_find(binary, function, probed, &exits);
 
-	vec_for_each (exit, &exits) {
-		complete = complete &&
-			   add_site(binary, image, first, exit,
-				    id | (exit->flow == FLOW_RETURN ? API_RETURN : API_TAIL_CALL));
-	}
+	vec_for_each (exit, &exits)
+		complete =
+			complete && add_site(binary, image, &exit->instruction, id | exit->flags);
 	vec_for_each (call, &function->code) {
 		if (complete && id == ROCM_QUERY_AGENTS && calls_pointer(call) &&
 		    call->address != image->sites[first].address)
-			complete = add_site(binary, image, first, call, id | API_CALLS_BACK);
+			complete = add_site(binary, image, call, id | API_CALLS_BACK);
 	}
 	vec_free(&exits);
 	if (!complete)
@@ -127,14 +135,21 @@ static void plan(const struct binary *binary, struct image *image)
 	image->version_code = is_early ? ABI_6_3 : abi->code;
 	snprintf(image->version, sizeof(image->version), "%s", is_early ? "6.3" : abi->version);
 
+	struct span spans[ARRAY_LEN(spellings)];
+	uint64_t probed[ARRAY_LEN(spellings) + 1] = {}, *next = probed;
 	for (size_t i = 0; i < ARRAY_LEN(spellings); i++) {
-		struct span span = binary_symbol(binary, spellings[i].symbol);
+		spans[i] = binary_symbol(binary, spellings[i].symbol);
+		if (spans[i].size)
+			*next++ = spans[i].address;
+	}
+	for (size_t i = 0; i < ARRAY_LEN(spellings); i++) {
+		struct span span = spans[i];
 		struct function function;
 
 		if (!span.size || is_planned(image, span))
 			continue;
 		if (!function_decode(binary, span, &function) ||
-		    !plan_function(binary, image, &function, spellings[i].function)) {
+		    !plan_function(binary, image, &function, spellings[i].function, probed)) {
 			skipped = skipped ? skipped : spellings[i].symbol;
 			skipped_count++;
 		}

@@ -5,8 +5,9 @@
 struct callback_request {
 	int fd;		  /* the mapped file */
 	uint64_t offset;  /* in it, of what is said to be the callback's first byte */
-	const char *name; /* or instead, a part of the name of exactly one function */
+	const char *name; /* or instead, the name of exactly one function, without its namespace */
 	uint32_t backend; /* as in the library's image */
+	const char *path, *root; /* as in struct image_request, to find its debug file */
 };
 
 /*

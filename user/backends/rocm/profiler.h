@@ -51,6 +51,7 @@ struct profiler {
 	VEC(struct buffer) buffers;
 	VEC(struct device_service) services;
 	VEC(struct callback) callbacks;
+	int tool_error; /* why rocprofv3's callback has no probe, if its library is there */
 	size_t series_count, instance_count;
 
 	bool worker_idle;
@@ -112,3 +113,5 @@ void worker_run(void *lead);
 void callback_probe(struct profiler *profiler, size_t index);
 /* Finds rocprofv3's callback by its name, which works however late the tracer came. */
 void callback_probe_rocprofv3(struct profiler *profiler);
+/* Adds a note if that has failed, and nothing else has revealed the callback. */
+void callback_explain_rocprofv3(const struct profiler *profiler, note_list *notes);

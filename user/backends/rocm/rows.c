@@ -90,7 +90,7 @@ static const struct metric call_metrics[] = {
 	{ "rocm_call_seconds_total", TOTAL_ACTIVE, .once = BIT(TIMED),
 	  .help = "Time in those calls." },
 	{ "rocm_unknown_results_total", TOTAL_TAIL_CALLS,
-	  .help = "Those that ended in a tail call, so that their result is not known." },
+	  .help = "Those that ended in a jump that cannot be followed, so that their result is not known." },
 	{ "rocm_empty_samples_total", TOTAL_EMPTY, .once = BIT(SIZED), .is_lean = true,
 	  .help = "Device samples that succeeded and gave their caller no record." },
 	{ 0 },

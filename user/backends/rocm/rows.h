@@ -21,6 +21,8 @@ const char *rocm_function_name(unsigned function);
  * lasts until the thread's next call.
  */
 const char *rocm_status_name(unsigned status);
+/* What to do about a call that has failed so. */
+const char *rocm_status_remedy(unsigned status);
 
 /* Adds a row for each derived counter and each agent of a process. */
 void rocm_derive(struct reading *reading);

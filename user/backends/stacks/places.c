@@ -110,7 +110,7 @@ bool place_read(struct place_reader *reader, pid_t tid, struct profile_place *pl
 
 static bool is_in_loader_code(const struct call_stack *stack, const char *function)
 {
-	const struct stack_frame *frame = call_stack_find(stack, function);
+	const struct stack_frame *frame = call_stack_find_named(stack, function);
 
 	return frame && strstr(frame->file ?: "", "torch/utils/data/");
 }
