@@ -1,9 +1,10 @@
 """Runs `counters check` over a folder, and compares each outcome with what the file's name says.
 
 Each file in DIR/shipped has to pass as a complete set of built-in counters. Every other file is
-checked against the shipped one that has its form, and is expected to give:
+checked against the shipped one that has its form and its architectures, or else without a base,
+and is expected to give:
 
-    a warning  if its name holds "warning" or "missing_description", or starts with "duplicate"
+    a warning  if its name holds "warning", or starts with "duplicate"
     an error   if it holds "invalid" or "wrong"
     neither    otherwise
 """
@@ -17,7 +18,7 @@ import tool
 
 
 def expected(path: Path) -> str:
-    if re.search("warning|missing.description|^duplicate", path.name):
+    if re.search("warning|^duplicate", path.name):
         return "warning"
     return "error" if re.search("invalid|wrong", path.name) else "clean"
 
@@ -33,8 +34,10 @@ def check(path: Path, base: Path | None) -> tuple[str, list[str]]:
 
 
 def base_for(path: Path, shipped: list[Path]) -> Path | None:
-    fitting = (base for base in shipped if "other-form" not in check(path, base)[1])
-    return next(fitting, shipped[0] if shipped else None)
+    of_another_rocm = {"other-form", "unknown-architecture"}
+    return next(
+        (base for base in shipped if of_another_rocm.isdisjoint(check(path, base)[1])), None
+    )
 
 
 def main(folder: Path) -> int:

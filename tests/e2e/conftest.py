@@ -34,7 +34,7 @@ def each_nccl(request, root):
 UNTIMED = """
     command_line containers counters_check diagnose_synthetic gpu_build image_files image_wheels
     incidents jobs page pending_work progress prometheus_rules rccl release report_input rig
-    rocm_plan
+    counters_refusals rocm_plan
     rig_nodes score_torch speed_stored stacks_merge stand_ins structure text_summary vm
 """.split()  # noqa: SIM905
 

@@ -107,7 +107,7 @@ def test_anchors_comments_and_folding_read_like_the_clean_file(file, encoding):
 
 
 def test_the_two_forms_mean_the_same():
-    found, _ = check(FIXTURES / "shipped/built-in-map.yaml", status=0)
+    found, _ = check(FIXTURES / "shipped/built-in-map.yaml", status=1)
     assert [d["code"] for d in found] == ["other-form"] + ["identical-duplicate"] * 4
 
 

@@ -36,7 +36,7 @@ def test_derived_counters_are_evaluated_over_the_collected_values(extra, abi, se
     path = extra(
         RATE="reduce(SQ_WAVES,sum)/reduce(GRBM_COUNT,max)",
         TWICE="2*RATE",
-        ONE_XCC="reduce(select(TCC_HIT,[DIMENSION_XCC=[1]]),sum)",
+        SECOND="reduce(select(TCC_HIT,[DIMENSION_INSTANCE=[1]]),sum)",
         PER_SIMD="reduce(SQ_WAVES,sum)/simd_count",
         NO_INPUT="reduce(TCC_MISS,sum)",
     )
@@ -55,7 +55,7 @@ def test_derived_counters_are_evaluated_over_the_collected_values(extra, abi, se
             {
                 "RATE": waves / mean[1][1],
                 "TWICE": 2 * waves / mean[1][1],
-                "ONE_XCC": mean[2][1] + mean[2][3],
+                "SECOND": mean[2][2] + mean[2][3],
                 "PER_SIMD": waves / simds,
                 "NO_INPUT": None,
             }

@@ -150,7 +150,7 @@ int command_counters_check(int argc, char **argv)
 		if (!check_file(&check, *file))
 			status = EXIT_ERROR;
 	if (!check.base && !check.no_base && !check.json)
-		puts("note: names and blocks were not checked against ROCm's built-in counters, as no "
+		puts("note: names, blocks and dimensions were not checked against ROCm's built-in counters, as no "
 		     "ROCm is installed; name its counter_defs.yaml with --base");
 	status = finish_output(stdout, "standard output", status);
 out:

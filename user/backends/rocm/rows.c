@@ -78,7 +78,7 @@ static const struct counter call_counters[] = {
 	  .meaning = "time in them, with the callbacks that they make" },
 	{ "rocm.unknown-results", API(call, COUNT), .of = BIT(TAIL_CALLS), .rare = true,
 	  .meaning =
-		  "calls that ended in a tail call, so that their result and time are not known" },
+		  "calls that ended in a jump that cannot be followed, so that their result and time are not known" },
 	{ "rocm.empty-samples", API(call, COUNT), .of = BIT(EMPTY), .rare = true,
 	  .meaning = "device samples that succeeded and gave their caller no record" },
 	{ 0 },

@@ -219,6 +219,9 @@ static void build_stream(struct builder *builder)
 	for (yaml_event_t event; more && next_event(builder, &event); yaml_event_delete(&event)) {
 		if (event.type == YAML_STREAM_END_EVENT) {
 			more = false;
+		} else if (event.type == YAML_DOCUMENT_START_EVENT && !document->root &&
+			   !event.data.document_start.implicit) {
+			document->marker = place_of(event.start_mark);
 		} else if (event.type < YAML_ALIAS_EVENT) {
 			continue;
 		} else if (!document->root) {

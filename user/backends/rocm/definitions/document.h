@@ -33,6 +33,7 @@ struct yaml_node {
 
 struct document {
 	struct yaml_node *root;	  /* NULL if there is none; incomplete after a failure */
+	struct text_place marker; /* of the '---' before it, if there is one */
 	struct text_place second; /* where a second document starts, if one does */
 	struct {
 		struct text_place place;

@@ -11,7 +11,7 @@ enum { QUOTED_MAX = 40 };
 
 static const char *const reductions[] = { "sum", "min", "max", "avr", NULL };
 static const char *const resolutions[] = { "NONE", "LOW_RES", "HIGH_RES", NULL };
-static const char *const dimensions[DIMENSION_COUNT + 1] = {
+const char *const dimension_names[DIMENSION_COUNT + 1] = {
 	"DIMENSION_XCC",	  "DIMENSION_AID", "DIMENSION_SHADER_ENGINE", "DIMENSION_AGENT",
 	"DIMENSION_SHADER_ARRAY", "DIMENSION_WGP", "DIMENSION_INSTANCE",
 };
@@ -181,7 +181,7 @@ static unsigned expect_word(struct parser *parser, const char *const *words, con
 
 static unsigned expect_dimension(struct parser *parser)
 {
-	return expect_word(parser, dimensions, "a dimension",
+	return expect_word(parser, dimension_names, "a dimension",
 			   "write DIMENSION_ and one of XCC, AID, SHADER_ENGINE, AGENT, "
 			   "SHADER_ARRAY, WGP, INSTANCE");
 }
@@ -280,7 +280,7 @@ static unsigned parse_select(struct parser *parser, unsigned offset)
 		term.dimension = expect_dimension(parser);
 		if (seen & 1U << term.dimension)
 			fail(parser,
-			     xasprintf("select() names %s twice", dimensions[term.dimension]),
+			     xasprintf("select() names %s twice", dimension_names[term.dimension]),
 			     "list all its indexes at once, as in [0,1]");
 		seen |= 1U << term.dimension;
 		expect(parser, '=', select_usage);
@@ -302,6 +302,9 @@ static unsigned parse_name(struct parser *parser)
 	else if (parser->text[parser->end + strspn(parser->text + parser->end, " \t")] == '(')
 		fail(parser, xasprintf("there is no function '%.*s'", TOKEN_TEXT(parser)),
 		     "the functions are reduce, select and accumulate, as in reduce(X,max)");
+	else if (parser->text[parser->end] == '[')
+		fail(parser, xasprintf("an index follows the name '%.*s'", TOKEN_TEXT(parser)),
+		     "to take one instance, write select(NAME,[DIMENSION_INSTANCE=[0]])");
 	advance(parser);
 	return add_term(parser, term);
 }
@@ -310,6 +313,7 @@ static unsigned parse_accumulate(struct parser *parser, UNUSED unsigned offset)
 {
 	unsigned name = parse_name(parser);
 
+	parser->expression->terms.items[name].in_accumulate = true;
 	expect(parser, ',', accumulate_usage);
 	if (expect_word(parser, resolutions, "a resolution", "use NONE, LOW_RES or HIGH_RES"))
 		parser->expression->terms.items[name].kind = TERM_ACCUMULATE;

@@ -5,7 +5,21 @@
 enum { EXPRESSION_MAX_BYTES = 8192, EXPRESSION_MAX_NESTING = 64 };
 
 /* A record's instance id holds a six-bit position for each dimension, from bit 0 up. */
-enum { DIMENSION_COUNT = 7, DIMENSION_BITS = 6, DIMENSION_POSITIONS = 1 << DIMENSION_BITS };
+enum { DIMENSION_BITS = 6, DIMENSION_POSITIONS = 1 << DIMENSION_BITS };
+
+enum dimension {
+	DIMENSION_XCC,
+	DIMENSION_AID,
+	DIMENSION_SHADER_ENGINE,
+	DIMENSION_AGENT,
+	DIMENSION_SHADER_ARRAY,
+	DIMENSION_WGP,
+	DIMENSION_INSTANCE,
+	DIMENSION_COUNT
+};
+
+/* Ends with NULL. */
+extern const char *const dimension_names[DIMENSION_COUNT + 1];
 
 enum term_kind {
 	TERM_NUMBER,
@@ -24,7 +38,10 @@ struct term {
 	unsigned left, right; /* earlier terms; reduce and select have only `left` */
 	union {
 		double number; /* as written, even where ROCm reads another */
-		char *name;
+		struct {
+			char *name;
+			bool in_accumulate; /* at any resolution */
+		};
 		char symbol; /* + - * / */
 		struct {
 			enum reduction reduction;

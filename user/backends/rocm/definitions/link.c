@@ -1,5 +1,6 @@
 /* The checks that look across counters, one architecture at a time. */
 #include "backends/rocm/definitions/tables.h"
+#include "base/text.h"
 #include <string.h>
 
 enum { MAX_SUGGESTIONS = 200, CYCLE_NAMES_SHOWN = 6 };
@@ -73,7 +74,7 @@ static struct origin origin_of(const struct binding *binding, struct text_place 
 	return origin;
 }
 
-static struct origin origin_of_term(const struct binding *binding, const struct term *term)
+struct origin origin_of_term(const struct binding *binding, const struct term *term)
 {
 	const struct definition *definition = binding->definition;
 
@@ -86,12 +87,10 @@ static bool is_reference(const struct term *term)
 	return term->kind == TERM_NAME || term->kind == TERM_ACCUMULATE;
 }
 
-static bool knows_every_name(const struct definitions *set, uint32_t architecture)
+/* ROCm resolves the names of every architecture, whichever GPU it finds. */
+static bool knows_every_name(const struct definitions *set)
 {
-	const struct definitions_options *options = &set->tables->options;
-
-	return options->complete ||
-	       (options->base && architecture_has(options->base, architecture, ""));
+	return set->tables->options.complete || set->tables->options.base;
 }
 
 static const char *suggest(const struct definitions *set, const char *name)
@@ -131,15 +130,27 @@ static void break_for_use(struct definitions *set, struct binding *binding, cons
 		     name);
 }
 
-static enum shape check_reference(struct definitions *set, struct binding *binding,
-				  const struct term *term)
+/* Even at the resolution NONE, a derived counter inside accumulate() is taken for a hardware one.
+ */
+static bool cannot_accumulate(const struct binding *binding, const struct term *term,
+			      const struct binding *target)
+{
+	const char *block = target ? target->definition->block : NULL;
+
+	if (term->kind == TERM_ACCUMULATE)
+		return (target || is_agent_property(term->name)) && strcmp(block ?: "", "SQ") != 0;
+	return term->in_accumulate && target && !block &&
+	       binding->definition->expression.terms.len > 1;
+}
+
+static struct shape check_reference(struct definitions *set, struct binding *binding,
+				    const struct term *term)
 {
 	const struct binding *target = binding_find(set, term->name, binding->architecture);
 	const struct counter_entry *counter = counter_find(set, term->name);
 	struct origin origin = origin_of_term(binding, term);
 
-	if (term->kind == TERM_ACCUMULATE && (target || is_agent_property(term->name)) &&
-	    !(target && target->definition->block && !strcmp(target->definition->block, "SQ")))
+	if (cannot_accumulate(binding, term, target))
 		binding->broken |= report_error(
 			set, origin, "expression",
 			"'%.255s' is not a hardware counter of block SQ, so it cannot be accumulated\t"
@@ -157,49 +168,62 @@ static enum shape check_reference(struct definitions *set, struct binding *bindi
 			"ROCm takes the property '%s' to be 0\twrite its value as a number",
 			term->name);
 	if (is_agent_property(term->name))
-		return SHAPE_SINGLE;
+		return shape_single();
 	if (counter && counter->malformed) {
 		break_for_use(set, binding, counter->public.name);
-	} else if (knows_every_name(set, binding->architecture)) {
+	} else if (knows_every_name(set)) {
 		report_undefined(set, origin, term->name);
 		binding->broken = true;
 	}
-	return SHAPE_UNKNOWN;
+	return (struct shape){ .kind = SHAPE_UNKNOWN };
 }
 
-/* ROCm puts the operand that has more values first, whatever the operator. */
-static void check_operand_order(struct definitions *set, struct binding *binding,
-				const struct term *term, const enum shape *shapes)
+/*
+ * An expression that is only the name of a derived counter gets that one's operator and operands in
+ * ROCm, but not its name, number or dimensions.
+ */
+static void check_alias(struct definitions *set, struct binding *binding, const struct term *name)
 {
-	if ((term->symbol == '-' || term->symbol == '/') && shapes[term->left] == SHAPE_SINGLE &&
-	    shapes[term->right] == SHAPE_PER_INSTANCE)
+	const struct binding *target = binding_find(set, name->name, binding->architecture);
+	const struct term *result = target && !target->broken ? target->result : NULL;
+
+	/* Without the built-in definitions, what an unknown name stands for is not known. */
+	if (target ? target->definition->text && !result : !is_agent_property(name->name))
+		binding->result = NULL;
+	if (!result)
+		return;
+	binding->result = result;
+	if (result->kind == TERM_NUMBER || is_reference(result))
+		binding->broken |= report_error(
+			set, origin_of_term(binding, name), "expression",
+			"ROCm %s a counter that is only another name for '%.255s', which is itself "
+			"only a %s\tmultiply it by 1, or copy its expression",
+			is_reference(result) ? "aborts on" : "has no value for", name->name,
+			is_reference(result) ? "name" : "number");
+	else if (result->kind == TERM_SELECT ||
+		 (result->kind == TERM_REDUCE && result->folded_bits != UINT64_MAX))
 		binding->broken |= report_warning(
-			set, origin_of_term(binding, term), "misread",
-			"ROCm swaps the operands of this '%c' if the right one has several instances, "
-			"as the left one has a single value\tput reduce() around the right one",
-			term->symbol);
+			set, origin_of_term(binding, name), "misread",
+			"ROCm drops the list of dimensions of '%.255s' from a counter that is only "
+			"another name for it\tmultiply it by 1, or copy its expression",
+			name->name);
 }
 
 static void check_expression(struct definitions *set, struct binding *binding)
 {
 	const struct expression *expression = &binding->definition->expression;
-	enum shape *shapes = xcalloc(expression->terms.len, sizeof(*shapes));
+	struct shape *shapes = xcalloc(expression->terms.len, sizeof(*shapes));
 
 	for (size_t i = 0; i < expression->terms.len; i++) {
-		const struct term *term = &expression->terms.items[i];
+		const struct term *term = binding->result = &expression->terms.items[i];
 
-		if (is_reference(term)) {
-			shapes[i] = check_reference(set, binding, term);
-		} else if (term->kind == TERM_BINARY) {
-			check_operand_order(set, binding, term, shapes);
-			shapes[i] = MAX(shapes[term->left], shapes[term->right]);
-		} else if (term->kind == TERM_SELECT ||
-			   (term->kind == TERM_REDUCE && term->folded_bits != UINT64_MAX)) {
-			shapes[i] = MIN(shapes[term->left], SHAPE_UNKNOWN);
-		}
-		binding->shape = shapes[i];
+		binding->shape = shapes[i] = is_reference(term)
+						     ? check_reference(set, binding, term)
+						     : shape_of_term(set, binding, term, shapes);
 	}
 	free(shapes);
+	if (expression->terms.len == 1 && expression->terms.items->kind == TERM_NAME)
+		check_alias(set, binding, expression->terms.items);
 	if (binding->depth > MAX_REFERENCE_DEPTH && !binding->broken)
 		binding->broken = report_error(
 			set, origin_of(binding, binding->definition->origin.place), "limit",
@@ -207,28 +231,49 @@ static void check_expression(struct definitions *set, struct binding *binding)
 			MAX_REFERENCE_DEPTH);
 }
 
-static void check_binding(struct definitions *set, struct binding *binding)
+static void check_event(struct definitions *set, struct binding *binding, bool has_built_in)
 {
 	const struct definitions *base = set->tables->options.base;
 	const struct definition *definition = binding->definition;
 
-	binding->broken |= definition->origin.counter->malformed;
-	if (base && !knows_every_name(set, binding->architecture))
-		binding->broken |= report_warning(
-			set, origin_of(binding, definition->origin.place), "unknown-architecture",
-			"the built-in definitions lack this architecture, so names and blocks are "
-			"not checked\tcorrect its name, or give the definitions of a ROCm that has it");
-	else if (base && definition->block &&
-		 !architecture_has(base, binding->architecture, definition->block))
+	binding->shape = block_shape(binding->architecture, definition->block);
+	if (has_built_in ? !architecture_has(base, binding->architecture, definition->block)
+			 : block_is_foreign(binding->architecture, definition->block))
 		binding->broken |= report_error(
 			set, origin_of(binding, definition->block_place), "unknown-block",
-			"the architecture has no block '%s' among its built-in counters\t"
+			"the architecture has no block '%s'%s\t"
 			"correct the block, or take the architecture off this definition",
-			definition->block);
+			definition->block, has_built_in ? " among its built-in counters" : "");
+	/* For its thread traces, ROCm reads the events of all such counters as an int. */
+	if (definition->event > INT32_MAX && starts_with(binding->name, "SQ_") &&
+	    starts_with(text_label("%x", binding->architecture).text, "9"))
+		binding->broken |= report_error(
+			set, origin_of(binding, definition->origin.place), "wrong-type",
+			"ROCm cannot read an event above 2147483647 for a counter named SQ_...\t"
+			"correct the event; for its flags, use accumulate()");
+}
+
+static void check_binding(struct definitions *set, struct binding *binding)
+{
+	const struct definitions *base = set->tables->options.base;
+	const struct definition *definition = binding->definition;
+	bool has_built_in = base && architecture_has(base, binding->architecture, "");
+
+	binding->broken |= definition->origin.counter->malformed;
+	if (base && !has_built_in)
+		binding->broken |= report_warning(
+			set, origin_of(binding, definition->origin.place), "unknown-architecture",
+			"the built-in definitions lack this architecture, so its blocks are not "
+			"checked\tcorrect its name, or give the definitions of a ROCm that has it");
+	if (is_agent_property(binding->name))
+		binding->broken |= report_error(
+			set, origin_of(binding, definition->origin.place), "conflicting-duplicate",
+			"has the name of a property of the agent, which ROCm takes in its place\t"
+			"rename this counter");
 	if (definition->text)
 		check_expression(set, binding);
 	else
-		binding->shape = SHAPE_PER_INSTANCE;
+		check_event(set, binding, has_built_in);
 }
 
 /* The top of the stack refers to `target`, which is further down. */

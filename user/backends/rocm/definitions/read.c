@@ -12,6 +12,8 @@ struct reader {
 	struct definitions *set;
 	struct document document;
 	struct origin origin;
+	enum form form;	      /* once that is known */
+	size_t first_counter; /* of this file, among the set's */
 };
 
 #define ERROR(reader, node, ...) \
@@ -22,6 +24,12 @@ struct reader {
 #define map_for_each(pair, map)                                  \
 	for (struct yaml_node * *(pair) = (map)->children.items; \
 	     (pair) && (pair) + 1 < (map)->children.items + (map)->children.len; (pair) += 2)
+
+static bool is_optional(const struct reader *reader, const char *key)
+{
+	return strstr(key, "schema-version") ||
+	       (reader->form == FORM_MAP && !strcmp(key, "description"));
+}
 
 /* The value of a key, or NULL. */
 static const struct yaml_node *field(struct reader *reader, const struct yaml_node *map,
@@ -35,9 +43,10 @@ static const struct yaml_node *field(struct reader *reader, const struct yaml_no
 		      "remove one, or start a new list item with '- '",
 		      key, entry.key->start.line);
 	if (entry.merge)
-		WARNING(reader, entry.merge, "merge-key",
-			"ROCm's YAML reader does not merge maps with <<\t"
-			"write the keys out; their values may be aliases");
+		(is_optional(reader, key) ? report_warning : report_error)(
+			reader->set, origin_at(reader->origin, entry.merge->start), "merge-key",
+			"ROCm's YAML reader does not merge maps with <<, so it misses what comes that "
+			"way\twrite the keys out; their values may be aliases");
 	return entry.value;
 }
 
@@ -157,7 +166,8 @@ static const char *read_description(struct reader *reader, const struct yaml_nod
 static void warn_undescribed(struct reader *reader, const struct yaml_node *where)
 {
 	WARNING(reader, where, "missing-description",
-		"'description' is missing, which newer ROCm refuses\tadd 'description: ...'");
+		"there is no description, which later releases of ROCm may refuse\t"
+		"add 'description: ...'");
 }
 
 /* Returns NULL if it is too wrong to stand for anything. */
@@ -278,7 +288,10 @@ static void read_listed_counter(struct reader *reader, const struct yaml_node *m
 	const struct yaml_node *list =
 		required(reader, map, "definitions", NODE_LIST, "definitions",
 			 "list the definitions, each starting with '- architectures:'");
-	if (!description)
+	if (!node_find(map, "description").key)
+		report_missing(reader, map, "description", "missing-description",
+			       "ROCm 7 aborts without it: add 'description: ...'");
+	else if (!description)
 		warn_undescribed(reader, map);
 	for (size_t i = 0; list && i < list->children.len && !reader->set->tables->refused; i++)
 		read_listed_definition(reader, list->children.items[i], description);
@@ -366,6 +379,25 @@ static bool is_mapped_counter(const struct yaml_node *key, const struct yaml_nod
 		 node_find(value, "description").key || node_find(value, "expression").key));
 }
 
+static void read_map_form(struct reader *reader, const struct yaml_node *root)
+{
+	reader->form = FORM_MAP;
+	check_version(reader, root, "schema-version");
+	map_for_each(pair, root)
+	{
+		reader->origin.counter = NULL;
+		if (reader->set->tables->refused)
+			return;
+		if (is_mapped_counter(pair[0], pair[1]))
+			read_mapped_counter(reader, pair[0], pair[1]);
+		else if (pair[1]->kind == NODE_TEXT && strcmp(pair[0]->text, "schema-version") != 0)
+			ERROR(reader, pair[0], "top-level-key",
+			      "ROCm 6 takes '%.64s' for a counter, and aborts as it is not a map\t"
+			      "remove it, or make it a comment",
+			      pair[0]->text);
+	}
+}
+
 static enum form read_root(struct reader *reader, const struct yaml_node *root)
 {
 	static const char remedy[] =
@@ -396,10 +428,7 @@ static enum form read_root(struct reader *reader, const struct yaml_node *root)
 			read_list_form(reader, root);
 		return FORM_NONE;
 	}
-	check_version(reader, root, "schema-version");
-	map_for_each(pair,
-		     root) if (is_mapped_counter(pair[0], pair[1]) && !reader->set->tables->refused)
-		read_mapped_counter(reader, pair[0], pair[1]);
+	read_map_form(reader, root);
 	return FORM_MAP;
 }
 
@@ -417,6 +446,26 @@ static const struct yaml_node *last_name(const struct yaml_node *root)
 	return is_mapped_counter(pair[0], pair[1]) ? pair[0] : NULL;
 }
 
+/* ROCm 6 puts the text after that of its own file, and reads the two as one document. */
+static void check_appended(struct reader *reader)
+{
+	const struct definitions_options *options = &reader->set->tables->options;
+	const struct document *document = &reader->document;
+	struct text_place first_key = document->root->children.items[0]->start;
+	typeof(report_error) *report = options->base ? report_error : report_warning;
+
+	if (options->complete)
+		return;
+	if (document->marker.line)
+		report(reader->set, origin_at(reader->origin, document->marker), "second-document",
+		       "ROCm 6 appends the file to its own, so it reads nothing after this '---'\t"
+		       "remove the line");
+	if (first_key.column != 1)
+		report(reader->set, origin_at(reader->origin, first_key), "yaml",
+		       "ROCm 6 appends the file to its own, so it cannot read a top level that is "
+		       "indented or in braces\tstart each counter's name in the first column");
+}
+
 static void check_as_a_whole(struct reader *reader, enum form form)
 {
 	const struct definitions *base = reader->set->tables->options.base;
@@ -428,16 +477,24 @@ static void check_as_a_whole(struct reader *reader, enum form form)
 			reader->set, origin_at(reader->origin, document->second), "second-document",
 			"a second YAML document starts here, and is not read, by ROCm either\t"
 			"move its counters into the first");
-	if (base && form && form != base->tables->form)
-		WARNING(reader, document->root, "other-form",
-			"the file is in the %s form and the built-in definitions are not: that ROCm "
-			"finds no counters in it\trewrite it in the form of %s",
-			form == FORM_MAP ? "map" : "list", base->tables->files.items[0]);
+	if (base && form && form != base->tables->form) {
+		ERROR(reader, document->root, "other-form",
+		      "the file is in the %s form and the built-in definitions are not: that ROCm "
+		      "finds no counters in it\trewrite it in the form of %s",
+		      form == FORM_MAP ? "map" : "list", base->tables->files.items[0]);
+		for (size_t i = reader->first_counter; i < reader->set->counters.len; i++)
+			counter_skip(reader->set,
+				     (struct counter_entry *)reader->set->counters.items[i],
+				     "its file is in a form that this ROCm does not read");
+	} else if (form == FORM_MAP) {
+		check_appended(reader);
+	}
 }
 
 void read_source(struct definitions *set, unsigned file, const char *text, size_t length)
 {
-	struct reader reader = { set, .origin = { file, .place = { 1, 1 } } };
+	struct reader reader = { set, .origin = { file, .place = { 1, 1 } },
+				 .first_counter = set->counters.len };
 	struct document *document = &reader.document;
 
 	document_parse(document, text, length);

@@ -116,13 +116,15 @@ bool charge_terms(struct definitions *set, const struct definition *definition,
 		  struct text_place place)
 {
 	struct tables *tables = set->tables;
+	const struct definitions *base = tables->options.base;
 
 	tables->bound_terms += definition->expression.terms.len +
 			       strlen(definition->description) / DESCRIPTION_BYTES_PER_TERM;
-	if (tables->bindings.len >= MAX_BINDINGS || tables->bound_terms > MAX_BOUND_TERMS) {
+	if (tables->ids + (base ? base->tables->ids : 0) >= MAX_BINDINGS ||
+	    tables->bound_terms > MAX_BOUND_TERMS) {
 		report_error(
 			set, origin_at(definition->origin, place), "limit",
-			"counted once for each architecture, the file passes the limit of %d "
+			"counted once for each architecture, and with the built-in ones, the file passes the limit of %d "
 			"counters or %d terms of expressions and descriptions\tsplit it, or list fewer architectures",
 			MAX_BINDINGS, MAX_BOUND_TERMS);
 		tables->refused = true;
@@ -135,7 +137,12 @@ void binding_add(struct definitions *set, struct definition *definition, uint32_
 	struct tables *tables = set->tables;
 	struct counter_entry *counter = definition->origin.counter;
 	struct binding *binding = binding_find(set, counter->public.name, architecture);
+	const struct definitions *base = tables->options.base;
+	bool is_new_architecture = !architecture_has(set, architecture, "") &&
+				   !(base && architecture_has(base, architecture, ""));
 
+	tables->ids += 1 + (is_new_architecture ? IDS_OF_PROPERTIES : 0);
+	definition->dimensions |= architecture_dimensions(architecture);
 	if (binding) {
 		report_duplicate(set, definition, binding);
 	} else {

@@ -1,5 +1,6 @@
-/* What the stages of user/definitions share: read.c fills the tables, link.c checks across them. */
+/* What the stages of this folder share: read.c fills the tables, link.c checks across them. */
 #pragma once
+#include "backends/rocm/definitions/blocks.h"
 #include "backends/rocm/definitions/definitions.h"
 #include "backends/rocm/definitions/document.h"
 #include "backends/rocm/definitions/expression.h"
@@ -8,6 +9,7 @@
 enum {
 	MAX_NAME_BYTES = 255,
 	MAX_BINDINGS = 65536,	  /* ROCm's counter ids have 16 bits */
+	IDS_OF_PROPERTIES = 36,	  /* that each architecture takes for the agent's properties */
 	MAX_BOUND_TERMS = 500000, /* terms of expressions, once and again for each architecture */
 	DESCRIPTION_BYTES_PER_TERM = 64, /* one description may serve many definitions */
 	MAX_REFERENCE_DEPTH = 64,
@@ -41,10 +43,8 @@ struct definition {
 	char *text; /* NULL unless it is an expression */
 	struct expression expression;
 	struct text_place *term_places;
+	unsigned dimensions; /* a bit for each that one of its architectures has */
 };
-
-/* How many values an expression has. */
-enum shape { SHAPE_SINGLE, SHAPE_UNKNOWN, SHAPE_PER_INSTANCE };
 
 /* What a name means on one architecture. */
 struct binding {
@@ -54,7 +54,9 @@ struct binding {
 	/* Set by link.c. */
 	enum { BINDING_NEW, BINDING_OPEN, BINDING_LINKED } state;
 	bool broken; /* must not be evaluated: this guards against cycles too */
-	enum shape shape;
+	struct shape shape;
+	/* The last term of its expression, or of the one that it is only another name for. */
+	const struct term *result;
 	unsigned depth;
 };
 
@@ -67,6 +69,7 @@ struct tables {
 	/* Counters by name; bindings and blocks by architecture and name; diagnostics by their
 	 * text. */
 	struct hashmap counter_index, binding_index, blocks, diagnostic_index;
+	size_t ids; /* that ROCm gives out for it, duplicates and properties included */
 	size_t bound_terms, reports;
 	bool refused; /* a limit was passed: nothing more is read or reported */
 };
@@ -103,6 +106,10 @@ void read_source(struct definitions *set, unsigned file, const char *text, size_
 /* link.c */
 void link_definitions(struct definitions *set);
 bool is_agent_property(const char *name);
+struct origin origin_of_term(const struct binding *binding, const struct term *term);
+/* shapes.c. Of a term that is not a name, given the shapes of those before it. */
+struct shape shape_of_term(struct definitions *set, struct binding *binding,
+			   const struct term *term, const struct shape *earlier);
 
 static inline struct origin origin_at(struct origin origin, struct text_place place)
 {
