@@ -18,26 +18,49 @@ EXTRAS = {"AllToAll": "ALL_TO_ALL", "AllToAllv": "ALL_TO_ALL_V", "Bcast": "BCAST
 CALLS = PUBLIC | EXTRAS | {"AllReduceWithBias": "ALL_REDUCE_BIAS"}
 
 
+def own_apt(folder: Path, suites: list[str]) -> list[str]:
+    """An apt with a state of its own, in which nothing is installed."""
+    (folder / "lists/partial").mkdir(parents=True, exist_ok=True)
+    lines = (f"deb http://deb.debian.org/debian {suite} main\n" for suite in suites)
+    (folder / "sources").write_text("".join(lines))
+    apt = ["apt-get", "-qq", f"-oDir::Etc::SourceList={folder}/sources", f"-oDir::Cache={folder}"]
+    apt += ["-oDir::Etc::SourceParts=/dev/null", f"-oDir::State::Lists={folder}/lists"]
+    apt += ["-oDir::State::Status=/dev/null"]
+    subprocess.run([*apt, "update"], check=True)
+    return apt
+
+
+def unpack(apt: list[str], folder: Path, packages: list[str]) -> None:
+    subprocess.run([*apt, "download", *packages], check=True, cwd=folder)
+    for package in folder.glob("*.deb"):
+        subprocess.run(["dpkg-deb", "-x", package, folder / "unpacked"], check=True)
+        package.unlink()
+    (folder / "unpacked").rename(folder / "root")
+
+
 def fetch(suite: str) -> Path:
-    """Unpacks the packages with an apt state of their own; nothing is installed."""
     folder = FOLDER / suite
     if not (folder / "root").is_dir():
-        (folder / "lists/partial").mkdir(parents=True, exist_ok=True)
-        (folder / "sources").write_text(f"deb http://deb.debian.org/debian {suite} main\n")
-        apt = [
-            "apt-get",
-            "-qq",
-            f"-oDir::Etc::SourceList={folder}/sources",
-            f"-oDir::Cache={folder}",
-        ]
-        apt += ["-oDir::Etc::SourceParts=/dev/null", f"-oDir::State::Lists={folder}/lists"]
-        subprocess.run([*apt, "update"], check=True)
-        subprocess.run([*apt, "download", "librccl1", "librccl-dev"], check=True, cwd=folder)
-        for package in folder.glob("*.deb"):
-            subprocess.run(["dpkg-deb", "-x", package, folder / "unpacked"], check=True)
-            package.unlink()
-        (folder / "unpacked").rename(folder / "root")
+        unpack(own_apt(folder, [suite]), folder, ["librccl1", "librccl-dev"])
     return folder / "root"
+
+
+def fetch_runnable(suite: str) -> list[str]:
+    """Unpacks what the library needs too, and gives the command that runs a program with it all."""
+    folder, libraries = FOLDER / f"{suite}-needs", "usr/lib/x86_64-linux-gnu"
+    with wheels.making(folder) as made:
+        if made:
+            suites = [suite, "sid"] if suite == "experimental" else [suite]
+            apt = own_apt(made, suites)
+            wanted = f"librccl1/{suite}"
+            listed = subprocess.check_output(
+                [*apt, "install", "--simulate", "--no-install-recommends", "-t", suite, wanted],
+                text=True,
+            )
+            needed = re.findall(r"^Inst (lib\S+) \((\S+)", listed, re.M)
+            unpack(apt, made, [f"{name}={at}" for name, at in needed if name != "librccl1"])
+    own, needs = fetch(suite) / libraries, folder / "root" / libraries
+    return [str(needs / "ld-linux-x86-64.so.2"), "--library-path", f"{own}:{needs}"]
 
 
 def argument_faults(header: str) -> list[str]:

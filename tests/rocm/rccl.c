@@ -6,8 +6,10 @@
 #include "rccl.h"
 #include <ifaddrs.h>
 #include <netdb.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -65,12 +67,26 @@ static int ncclGetUniqueId_impl(struct unique_id *id)
 	return RCCL_SUCCESS;
 }
 
+/* Every communicator has a thread that waits for requests to connect. */
+static void *serve(void *unused)
+{
+	while (poll(NULL, 0, 500) >= 0)
+		;
+	return unused;
+}
+
 static int ncclCommInitRank_impl(struct comm **comm, int ranks, struct unique_id id, int rank)
 {
+	const char *settings = getenv("NCCL_CONF_FILE");
+	FILE *file = settings ? fopen(settings, "r") : NULL; /* a FIFO holds the real one too */
+	pthread_t service;
+
+	if (file)
+		fclose(file);
 	if (rank < 0 || rank >= ranks || !(*comm = malloc(sizeof(**comm))))
 		return RCCL_INVALID_ARGUMENT;
 	**comm = (struct comm){ rank, ranks };
-	return RCCL_SUCCESS;
+	return pthread_create(&service, NULL, serve, NULL) ? RCCL_INVALID_ARGUMENT : RCCL_SUCCESS;
 }
 
 static int ncclCommDestroy_impl(struct comm *comm)

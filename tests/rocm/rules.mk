@@ -1,4 +1,4 @@
-# Stand-ins for rocprofiler-sdk, one for each ABI, and for RCCL. They ignore CFLAGS: the tests rely
+# Stand-ins for rocprofiler-sdk, one for each ABI, RCCL and HIP. They ignore CFLAGS: the tests rely
 # on the return sites and tail calls of optimised code.
 ROCM := $(BUILD)/tests/rocm
 ROCM_CC = mkdir -p $(@D) && $(CC) $(C_FLAGS) -O2
@@ -26,9 +26,16 @@ $(ROCM)/%/profiler: tests/rocm/profiler.c $(ROCM_HEADERS)
 $(ROCM)/librccl.so.1: tests/rocm/rccl.c $(ROCM_HEADERS)
 	$(ROCM_CC) $(ROCM_LIBRARY) -o $@ $<
 
-$(ROCM)/rccl_driver: tests/rocm/rccl_driver.c $(ROCM)/librccl.so.1
+$(ROCM)/libamdhip64.so.7: tests/rocm/hip.c $(ROCM_HEADERS)
+	$(ROCM_CC) $(ROCM_LIBRARY) -o $@ $<
+
+$(ROCM)/rccl_driver: tests/rocm/rccl_driver.c $(ROCM)/librccl.so.1 $(ROCM)/libamdhip64.so.7
 	$(ROCM_CC) -o $@ $^ -Wl,-rpath,'$$ORIGIN'
 
 rocm-stand-ins: $(ROCM_PROGRAMS)
 
-.PHONY: rocm-stand-ins
+# This fetches Debian's RCCL with all that it needs, about 2 GB, and so stays out of `make test`.
+test-rccl: all rocm-stand-ins rig torch-rig ## run Debian's RCCL live, and plant hangs where no layout is known
+	$(PYTHON) -m pytest tests/rocm
+
+.PHONY: rocm-stand-ins test-rccl

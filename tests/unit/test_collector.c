@@ -1,6 +1,7 @@
 /* Corrupt structures must give a bounded, partial answer. This process plays NCCL, and reads
  * itself. */
 #include "backends/nccl/known.h"
+#include "backends/nccl/plan.h"
 #include "unit.h"
 #include <netinet/in.h>
 #include <pthread.h>
@@ -10,10 +11,10 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-enum { RANKS = 4, LONG_LIST = 20000, NET = 2, PROGRESS = 2 };
+enum { RANKS = 4, LONG_LIST = 20000, NET = 2, PROGRESS = 2, RCCL_CHANNELS = 128, RCCL_INDEXES = 3 };
 
 struct fake_resources {
-	int rank, peer;
+	int rank, peer, index;
 };
 
 struct fake_connection {
@@ -26,9 +27,11 @@ struct fake_args {
 		struct fake_connection *connection;
 		int steps;
 		uint64_t posted, done;
+		int channel;
 	} subs[2];
 	int sub_count, state, chunk_steps;
 	struct fake_args *next, *next_peer;
+	uint8_t function;
 };
 
 struct fake_proxy {
@@ -47,6 +50,10 @@ struct fake_comm {
 		struct fake_proxy *proxy;
 	} * shared, own_shared;
 	uint64_t end_magic;
+	struct fake_masks {
+		uint64_t words[RCCL_CHANNELS / 64];
+	} * connect_send;
+	int channels[RCCL_CHANNELS];
 };
 
 static struct image image;
@@ -54,7 +61,7 @@ static struct fake_proxy *proxy;
 static struct fake_comm *comm;
 static struct fake_args *args;
 static struct fake_connection *connections;
-static struct fake_resources resources = { 1, 2 };
+static struct fake_resources resources = { .rank = 1, .peer = 2 };
 static struct collector *collector;
 static const struct nccl_state *seen;
 static sem_t started, finished;
@@ -65,7 +72,7 @@ static sem_t started, finished;
 
 static void describe_layout(void)
 {
-	image.backend = 1;
+	image = (struct image){ .backend = 1 };
 	image.library = library_get(library_types[0], "", 0);
 	image.layout.source = LAYOUT_TABLE;
 	image.layout.fields[FIELD_COMM].size = sizeof(struct fake_comm);
@@ -103,6 +110,9 @@ static void describe_layout(void)
 	PLACE(SEND_REMOTE_RANK, fake_resources, peer);
 	PLACE(RECV_REMOTE_RANK, fake_resources, peer);
 	PLACE(RECV_RANK, fake_resources, rank);
+	PLACE(RECV_INDEX, fake_resources, index);
+	PLACE(SUB_CHANNEL, fake_sub, channel);
+	PLACE(ARGS_FUNCTION, fake_args, function);
 }
 
 static void *serve(UNUSED void *argument)
@@ -124,14 +134,23 @@ static int set_up(UNUSED void **state)
 	connections = xcalloc(LONG_LIST, sizeof(*connections));
 	for (size_t i = 0; i < LONG_LIST; i++) {
 		connections[i] = (struct fake_connection){ NET, &resources };
-		args[i] = (struct fake_args){ { { &connections[i], 16, 8, 0 } }, 1,   PROGRESS, 4,
-					      i < 2 ? &args[i + 1] : NULL,	 NULL };
+		args[i] = (struct fake_args){ { { &connections[i], 16, .posted = 8 } },
+					      1,
+					      PROGRESS,
+					      4,
+					      .next = i < 2 ? &args[i + 1] : NULL };
 	}
 	*proxy = (struct fake_proxy){ .users = 1, .rank = 1, .ranks = RANKS, .active = args };
-	*comm = (struct fake_comm){
-		COMM_MAGIC,	   0xabc,	    1,	       RANKS, 1, RANKS, proxy,
-		&comm->own_shared, { comm, proxy }, COMM_MAGIC
-	};
+	*comm = (struct fake_comm){ COMM_MAGIC,
+				    0xabc,
+				    1,
+				    RANKS,
+				    1,
+				    RANKS,
+				    proxy,
+				    &comm->own_shared,
+				    { comm, proxy },
+				    .end_magic = COMM_MAGIC };
 	pthread_create(&proxy->service, NULL, serve, proxy);
 	return sem_wait(&started);
 }
@@ -308,12 +327,65 @@ static void millions_of_ranks_take_no_more_memory(UNUSED void **state)
 	munmap(addresses, size);
 }
 
+static void play_rccl(uint32_t version_code)
+{
+	while (!is_rccl(&image))
+		image.backend++;
+	image.version_code = version_code;
+	image.layout.fields[FIELD_CHANNEL].size = sizeof(*comm->channels);
+	PLACE(COMM_CHANNELS, fake_comm, channels);
+	PLACE(COMM_CONNECT_SEND, fake_comm, connect_send);
+}
+
+static void rccls_masks_are_read_with_its_stride(UNUSED void **state)
+{
+	struct fake_masks masks[RCCL_INDEXES][RANKS] = { 0 };
+
+	play_rccl(22707);
+	comm->connect_send = *masks;
+	masks[0][3].words[1] = 1; /* channel 64 */
+	look();
+
+	const struct comm_state *found = &seen->comms.items[0]->state;
+	assert_int_equal(found->connecting.len, 1);
+	assert_int_equal(found->connecting.items[0], 3);
+
+	masks[0][3].words[1] = 0;
+	masks[2][2].words[0] = 1;
+	read_again();
+	assert_int_equal(found->connecting.len, 1);
+	assert_int_equal(found->connecting.items[0], 2);
+	assert_int_equal(found->connects, CONNECTS_SENDS);
+}
+
+static void rccls_operations_have_its_numbers(UNUSED void **state)
+{
+	struct fake_resources in_node = { 1, 2, .index = 2 };
+
+	play_rccl(22803);
+	args[0].subs[0].channel = RCCL_CHANNELS - 1;
+	args[0].function = 12; /* its all-to-all over rings */
+	args[1].function = 11; /* its Gather, and NCCL's AllGatherV */
+	connections[2].resources = &in_node;
+	look();
+
+	const struct nccl_proxy *found = seen->proxies.items[0];
+	assert_false(found->state.partial);
+	assert_int_equal(found->state.other_ops, 1);
+	assert_int_equal(found->ops.len, 2);
+	assert_int_equal(found->ops.items[0].channel, RCCL_CHANNELS - 1);
+	assert_string_equal(nccl_function_name(found->ops.items[0].function), "AlltoAll");
+	assert_string_equal(nccl_function_name(found->ops.items[1].function), "unknown");
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(sound_structures_are_found_without_symbols),
+		TEST(rccls_masks_are_read_with_its_stride),
+		TEST(rccls_operations_have_its_numbers),
 		TEST(cycles_end),
 		TEST(wild_pointers_keep_what_came_before),
 		TEST(huge_counts_are_refused),

@@ -111,7 +111,7 @@ static void find_number(struct local_node *node, const node_op_list *ops)
 static const struct nccl_op *mark_current(const struct local_node *node, node_op_list *ops)
 {
 	const struct nccl_op *any = NULL;
-	uint64_t channels = 0;
+	channel_set channels = 0;
 
 	vec_for_each (each, ops) {
 		each->is_current = !is_exchange(each->op) &&
@@ -119,7 +119,7 @@ static const struct nccl_op *mark_current(const struct local_node *node, node_op
 								each->number.most == node->number
 						      : op_begun(each->op));
 		any = each->is_current ? each->op : any;
-		channels |= (uint64_t)each->is_current << each->op->channel;
+		channels |= each->is_current ? channel_bit(each->op->channel) : 0;
 	}
 	/* A channel's connections work through the collectives in one order. */
 	vec_for_each (each, ops)
@@ -215,11 +215,11 @@ static enum arrival judge_tree(const struct local_node *node, const node_op_list
 
 static void follow_trees(struct local_node *node, const node_op_list *ops, uint8_t algorithm)
 {
-	uint64_t judged = 0;
+	channel_set judged = 0;
 	bool any_suspect = false;
 
 	vec_for_each (each, ops) {
-		uint64_t bit = UINT64_C(1) << each->op->channel;
+		channel_set bit = channel_bit(each->op->channel);
 
 		if (!each->is_current || judged & bit)
 			continue;

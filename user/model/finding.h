@@ -2,6 +2,7 @@
 #pragma once
 #include "model/calls.h"
 #include "model/job_setup.h"
+#include "model/nccl.h"
 #include "model/profile.h"
 #include "model/row.h"
 #include "model/torch_state.h"
@@ -58,8 +59,8 @@ struct rank_list {
 struct stalled_link {
 	struct rank_id from, to;
 	struct rank_id
-		via;	   /* with PXN, the rank whose proxy and adapter send; else it has no pid */
-	uint64_t channels; /* as bits */
+		via; /* with PXN, the rank whose proxy and adapter send; else it has no pid */
+	channel_set channels;
 };
 
 /* The ranks of one communicator that only wait. */

@@ -109,6 +109,7 @@ static void judge_snapshot(struct run *run)
 
 		torch_state_settle(&process->state.torch, process->state.pid);
 		settle_stacks(process);
+		process->lost_records = lost;
 		process->incomplete = lost || process->state.problem.text;
 		run->complete &= !lost;
 		run->has_gaps |= process->incomplete;

@@ -18,9 +18,10 @@ struct seen_process {
 	VEC(uint64_t) records;	  /* a number for each that came, equal for repeats */
 	size_t stacks_promised;	  /* how many threads' stacks were written */
 	/* Set by fleet_finish(). */
-	bool incomplete; /* so what is not there is no evidence */
-	bool superseded; /* by a better snapshot of it; or it is not of the chosen job */
-	bool has_shrunk; /* a communicator that it shrank has been left out */
+	bool incomplete;   /* so what is not there is no evidence */
+	bool lost_records; /* which is one reason for that */
+	bool superseded;   /* by a better snapshot of it; or it is not of the chosen job */
+	bool has_shrunk;   /* a communicator that it shrank has been left out */
 };
 
 /* The output of one command on one host: a snapshot, or the end of a trace. */

@@ -11,6 +11,9 @@ enum {
 	FUNC_REDUCE_SCATTER,
 	FUNC_ALL_REDUCE,
 	FUNC_COLLECTIVE_COUNT,
+	FUNC_SEND = 6,
+	FUNC_RECV,
+	FUNC_ALL_TO_ALL,
 	FUNC_ALL_GATHER_V = 11, /* grouped Broadcasts with several roots, from NCCL 2.29 */
 };
 
@@ -24,7 +27,16 @@ enum {
 	RESULT_IN_PROGRESS = 7,
 };
 
-enum { MAX_RANKS = 1 << 22, MAX_CHANNELS = 64 };
+enum { MAX_RANKS = 1 << 22, MAX_CHANNELS = 128 /* RCCL's; NCCL has 64 */ };
+
+/* A bit for each channel. */
+typedef unsigned __int128 channel_set;
+
+static inline channel_set channel_bit(int channel)
+{
+	return (channel_set)1 << channel;
+}
+
 /* A ring of this many slots lies between a GPU and its proxy (NCCL_STEPS). */
 enum { FIFO_STEPS = 8 };
 

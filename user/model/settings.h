@@ -20,7 +20,9 @@ enum setting {
 	SETTING_CPU,
 	SETTING_MTU,
 	FIRST_VARIABLE,
-	SETTING_COUNT = FIRST_VARIABLE + 67
+	/* These rightly differ by rank, and are not compared. */
+	FIRST_OWN_VARIABLE = FIRST_VARIABLE + 89,
+	SETTING_COUNT = FIRST_OWN_VARIABLE + 2
 };
 
 /* What ranks come to disagree on if a setting differs between them. These are bits. */

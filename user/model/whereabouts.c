@@ -87,6 +87,26 @@ const struct stack_frame *gpu_library_call(const struct call_stack *native)
 	return NULL;
 }
 
+/* That function's frame, or else the outermost in one of those libraries' files. */
+static const struct stack_frame *gpu_library_frame(const struct call_stack *native)
+{
+	const struct stack_frame *call = gpu_library_call(native);
+
+	for (size_t i = native ? native->frames.len : 0; i-- && &native->frames.items[i] != call;) {
+		if (place_of_module(native->frames.items[i].module ?: "") != CPU_ELSEWHERE)
+			return &native->frames.items[i];
+	}
+	return call;
+}
+
+enum cpu_place gpu_library_place(const struct call_stack *native)
+{
+	const struct stack_frame *frame = gpu_library_frame(native);
+	enum cpu_place place = frame ? place_of_module(frame->module) : CPU_ELSEWHERE;
+
+	return frame && place == CPU_ELSEWHERE ? place_of_name(frame->function) : place;
+}
+
 const struct call_stack *thread_call_stack(const struct thread_stack *thread)
 {
 	if (thread && thread->python && thread->python->frames.len)
@@ -142,7 +162,7 @@ static int work_score(const struct thread_stack *thread)
 		runs_program |= !is_framework(frame);
 	if (!runs_program || (waits_in_python(thread) && !in_torch))
 		return 0;
-	return gpu_library_call(thread->native) ? 3 : in_torch ? 2 : 1;
+	return gpu_library_frame(thread->native) ? 3 : in_torch ? 2 : 1;
 }
 
 /* NULL if there is none, or if several in different places are as likely. */
@@ -188,7 +208,7 @@ static const struct thread_stack *awaited(const struct process_state *process,
 					  const struct thread_stack *thread)
 {
 	/* One that joins a thread from within NCCL or PyTorch is itself the better witness. */
-	if (gpu_library_call(thread->native))
+	if (gpu_library_frame(thread->native))
 		return NULL;
 	if (waits_for_backward(thread)) {
 		vec_for_each (other, &process->stacks) {
@@ -355,8 +375,10 @@ const struct stack_frame *program_frame(const struct call_stack *stack)
 char *thread_activity_text(const struct thread_stack *thread)
 {
 	const struct stack_frame *call =
-		innermost_python(thread) ? gpu_library_call(thread->native) : NULL;
-	char *text = call ? xasprintf("in %s", call->function) : NULL, *wait = NULL;
+		innermost_python(thread)
+			? gpu_library_call(thread->native) ?: gpu_library_frame(thread->native)
+			: NULL;
+	char *text = call ? xasprintf("in %s", call->function ?: call->module) : NULL, *wait = NULL;
 
 	if (thread->waits_for)
 		wait = xasprintf("waiting for thread %d", thread->waits_for);

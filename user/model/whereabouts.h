@@ -20,6 +20,12 @@ const struct call_stack *thread_call_stack(const struct thread_stack *thread);
  */
 const struct stack_frame *gpu_library_call(const struct call_stack *native);
 
+/*
+ * The library that the stack has entered first: CPU_IN_NCCL, CPU_IN_CUDA or else CPU_ELSEWHERE. It
+ * needs no name: RCCL's and HIP's public functions jump to their code, and so leave no frame.
+ */
+enum cpu_place gpu_library_place(const struct call_stack *native);
+
 /* Its innermost frame outside PyTorch and Python's library, else its innermost; or NULL. */
 const struct stack_frame *program_frame(const struct call_stack *stack);
 /* A new stack with only the frames that call_stack_text() shows; NULL if there are none. */

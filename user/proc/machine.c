@@ -10,7 +10,8 @@ static void put_driver(struct settings *settings)
 {
 	char text[512], *rest = text;
 
-	if (file_read(text, sizeof(text), "/proc/driver/nvidia/version") <= 0)
+	if (file_read(text, sizeof(text), "/proc/driver/nvidia/version") <= 0 &&
+	    file_read(text, sizeof(text), "/sys/module/amdgpu/version") <= 0)
 		return;
 	text[strcspn(text, "\n")] = '\0';
 	for (const char *word; (word = strsep(&rest, " "));) {

@@ -2,5 +2,5 @@
 #pragma once
 #include "model/settings.h"
 
-/* Puts its NVIDIA driver's version, if it has one, and its kind of CPU. */
+/* Puts its GPU driver's version, if it has one, and its kind of CPU. */
 void machine_read_settings(struct settings *settings);

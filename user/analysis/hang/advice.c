@@ -50,7 +50,15 @@ void fill_in_advice(const struct cluster *cluster, struct verdict *verdict)
 		{ "{stacks}", stacks.text },
 		{ "{all stacks}", all_stacks.text },
 		{ "{job}", slurm_job_id(verdict->job) },
+		/* The rest are for RCCL alone. */
+		{ "an Xid", "errors of amdgpu" },
+		{ "nvidia-smi nvlink --status", "amd-smi xgmi" },
+		{ "nvidia-smi", "amd-smi" },
+		{ " " PROGRESS_COUNTERS_ADVICE, "" },
+		{ "CUDA", "HIP" },
 	};
+	enum { COMMON_TOKENS = 5 };
+	size_t count = verdict->is_rccl ? ARRAY_LEN(tokens) : COMMON_TOKENS;
 	char *template = verdict->finding.advice;
 	size_t size;
 	FILE *text = template ? open_memstream(&verdict->finding.advice, &size) : NULL;
@@ -60,10 +68,9 @@ void fill_in_advice(const struct cluster *cluster, struct verdict *verdict)
 	for (const char *at = template; *at;) {
 		size_t i = 0;
 
-		while (i < ARRAY_LEN(tokens) &&
-		       strncmp(at, tokens[i].token, strlen(tokens[i].token)) != 0)
+		while (i < count && strncmp(at, tokens[i].token, strlen(tokens[i].token)) != 0)
 			i++;
-		if (i == ARRAY_LEN(tokens)) {
+		if (i == count) {
 			fputc(*at++, text);
 			continue;
 		}

@@ -136,7 +136,7 @@ size_t list_links(struct verdict *verdict, const broken_link_list *links)
 		if ((!last || !is_same_pair(last, link->end)) && pairs++ < MAX_LISTED)
 			*vec_push(listed) = describe_link(verdict, link);
 		if (pairs <= MAX_LISTED)
-			listed->items[pairs - 1].channels |= UINT64_C(1) << link->end->op->channel;
+			listed->items[pairs - 1].channels |= channel_bit(link->end->op->channel);
 		last = link->end;
 	}
 	return pairs;

@@ -59,7 +59,8 @@ static void find_differing(const party_list *parties, bool differs[SETTING_COUNT
 			*vec_push(&samples) = *party;
 	}
 	for (enum setting i = 0; i < SETTING_COUNT; i++)
-		differs[i] = setting_differs(i < FIRST_VARIABLE ? parties : &samples, i);
+		differs[i] = i < FIRST_OWN_VARIABLE &&
+			     setting_differs(i < FIRST_VARIABLE ? parties : &samples, i);
 	hashmap_free(&seen, NULL);
 	vec_free(&samples);
 }
@@ -187,7 +188,8 @@ static void conclude_setting(struct verdict *verdict, enum finding_kind kind,
 	const struct faction *rarest = factions.items, *most = &factions.items[factions.len - 1];
 	bool is_tie = most[-1].parties.len == most->parties.len;
 	struct finding *finding = &verdict->finding;
-	struct rank_list *list = is_tie ? &finding->candidates : &finding->culprits;
+	struct rank_list *list =
+		is_tie || kind == FINDING_INCONCLUSIVE ? &finding->candidates : &finding->culprits;
 
 	vec_for_each (faction, &factions) {
 		if (is_tie || faction != most)
@@ -318,6 +320,23 @@ bool rule_unlike_networks(const struct cluster *cluster, struct verdict *verdict
 		vec_free(&parties);
 	}
 	return verdict->finding.summary;
+}
+
+bool suspect_unlike_variable(struct verdict *verdict, const party_list *parties)
+{
+	bool differs[SETTING_COUNT];
+
+	find_differing(parties, differs);
+	for (enum setting i = FIRST_VARIABLE; i < SETTING_COUNT; i++) {
+		if (differs[i] &&
+		    setting_types[i].effects & (AFFECTS_CONNECTIONS | AFFECTS_NETWORK)) {
+			conclude_setting(verdict, FINDING_INCONCLUSIVE, parties, i,
+					 "which may be why the job is stuck");
+			verdict->finding.action = ACTION_INVESTIGATE;
+			return true;
+		}
+	}
+	return false;
 }
 
 /* Applies if every rank is setting up, so that none is late, and no earlier rule has a cause. */

@@ -18,3 +18,7 @@ bool blame_setting(struct verdict *verdict, const struct communicator *comm,
 void list_differences(struct verdict *verdict, const party_list *parties);
 /* Whether it has several values among those that it is known for. */
 bool setting_differs(const party_list *parties, enum setting setting);
+/* For ranks that all wait in NCCL: names candidates, if a variable that decides connections
+ * differs.
+ */
+bool suspect_unlike_variable(struct verdict *verdict, const party_list *parties);

@@ -1,5 +1,6 @@
 #include "analysis/hang/hang.h"
 #include "analysis/hang/rules.h"
+#include "analysis/hang/unread.h"
 #include "base/text.h"
 #include <string.h>
 
@@ -44,6 +45,21 @@ static rule *const rules[] = {
 /* For a job that has no communicator yet, or no longer. */
 static rule *const rules_without_comms[] = { rule_stopped, rule_timed_out, rule_late_rank,
 					     rule_rendezvous, NULL };
+
+/* For a job whose communicators cannot be read. */
+static rule *const rules_of_unread[] = {
+	rule_stopped,
+	rule_timed_out,
+	rule_unlike_work,
+	rule_late_rank,
+	rule_unread_absent,
+	rule_pending_work,
+	rule_crossed_work,
+	rule_rendezvous,
+	rule_stuck_work,
+	rule_unread_stacks,
+	NULL,
+};
 
 /*
  * For how long the standstill was watched at least. Each host times its own wait, so their clocks
@@ -105,24 +121,32 @@ static void judge(const struct cluster *cluster, struct job_view *job, finding_l
 	struct job_groups groups;
 	struct verdict verdict = { .job = job,
 				   .groups = &groups,
+				   .is_rccl = job_process(job)->state.setup.is_rccl,
 				   .comm = job->comms.len ? job->comms.items[0] : NULL };
 	wait_list edges = { 0 };
+	bool is_unread = job_is_unread(job);
 
 	groups_build(&groups, job);
 	waits_find(job, &edges);
 	graph_connect(&edges);
-	for (rule *const *each = verdict.comm ? rules : rules_without_comms;
+	for (rule *const *each = verdict.comm ? rules
+				 : is_unread  ? rules_of_unread
+					      : rules_without_comms;
 	     *each && !verdict.finding.fault; each++)
 		verdict.finding.fault = (*each)(cluster, &verdict);
 	if (verdict.finding.fault)
 		describe_scene(cluster, &verdict);
 	else if (verdict.comm)
 		conclude_quiet(&verdict);
+	else if (is_unread)
+		conclude_unread(&verdict);
 	if (verdict.finding.summary) {
-		if (verdict.finding.fault || !job->moving)
+		if (verdict.finding.fault || (!job->moving && !is_unread))
 			verdict.finding.hang.still_ns = shortest_wait(job);
 		verdict.finding.comm = verdict.comm ? verdict.comm->hash : 0;
 		describe_circumstances(cluster, &verdict);
+		if (is_unread)
+			describe_unread(&verdict);
 		note_unread_torch(&verdict);
 		describe_job(&verdict.finding.hang, job);
 		fill_in_advice(cluster, &verdict);
@@ -169,6 +193,7 @@ void find_hangs(const struct fleet *fleet, finding_list *findings)
 			judge(&cluster, job, findings);
 	}
 	judge_unnumbered(&cluster, findings);
+	judge_unread_unlaunched(&cluster, findings);
 	vec_sort(findings, compare_verdicts);
 	if (!findings->len)
 		*vec_push(findings) = judge_nothing(&cluster);

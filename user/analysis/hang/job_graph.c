@@ -83,7 +83,7 @@ struct member *comm_member(const struct communicator *comm, int rank)
 		       compare_rank);
 }
 
-enum { RANK_BITS = 23, CHANNEL_BITS = 6 };
+enum { RANK_BITS = 23, CHANNEL_BITS = 7 };
 _Static_assert(MAX_RANKS < 1 << RANK_BITS && MAX_CHANNELS <= 1 << CHANNEL_BITS, "they must fit");
 
 /* A number for the connection that is the same at both its ends, and unique in its communicator. */

@@ -82,13 +82,13 @@ static bool network_holds_data(const struct end *send, const struct end *receive
  */
 static void excuse_shared_connections(struct communicator *comm)
 {
-	uint64_t *waiting_channels = xcalloc(comm->member_count, sizeof(*waiting_channels));
+	channel_set *waiting_channels = xcalloc(comm->member_count, sizeof(*waiting_channels));
 
 	for_each_end (end, comm) {
 		if (end->op->p2p && !end->network_stalled && (!end->peer || end->peer->local) &&
 		    end_wait(end) == OP_NO_DATA)
-			waiting_channels[end->member - comm->members] |= UINT64_C(1)
-									 << end->op->channel;
+			waiting_channels[end->member - comm->members] |=
+				channel_bit(end->op->channel);
 	}
 	for_each_end (end, comm) {
 		if (end->op->p2p && !end->op->send && end->network_stalled && end->other &&

@@ -1,6 +1,7 @@
 /* Follows PyTorch's unfinished calls to the ranks that they wait for. torch_rules.h has an example.
  */
 #include "analysis/hang/torch_rules.h"
+#include "analysis/hang/unread.h"
 #include "model/whereabouts.h"
 #include <inttypes.h>
 #include <string.h>
@@ -32,7 +33,8 @@ static bool may_run_unlisted_work(const struct trainer_process *trainer)
 					  !group_of_comm(process, comm->key.hash))))
 			return true;
 	}
-	return !trainer->is_tracked || (trainer->gpu && trainer->gpu->blocked_inside);
+	return !trainer->is_tracked || process_is_unread(trainer->process) ||
+	       (trainer->gpu && trainer->gpu->blocked_inside);
 }
 
 static bool is_setting_up(const struct trainer_process *trainer)
@@ -41,7 +43,10 @@ static bool is_setting_up(const struct trainer_process *trainer)
 		if (comm->phase != PHASE_READY || comm->connecting.len || comm->in_call)
 			return true;
 	}
-	return waits_for_other_cpus(trainer);
+	/* Without its communicators, only its stack shows that it waits for one to be made. */
+	const struct thread_stack *thread = telling_thread(&trainer->process->state);
+	return waits_for_other_cpus(trainer) ||
+	       (process_is_unread(trainer->process) && thread && may_wait_for_ranks(thread));
 }
 
 /* Where the looks during the watch did not settle it, a last one inside CUDA or NCCL still counts.
@@ -50,11 +55,11 @@ static enum cpu_place place_of(const struct trainer_process *trainer)
 {
 	const struct process_state *process = &trainer->process->state;
 	const struct thread_stack *thread = telling_thread(process);
-	const struct stack_frame *call = thread ? gpu_library_call(thread->native) : NULL;
+	enum cpu_place last = thread ? gpu_library_place(thread->native) : CPU_ELSEWHERE;
 
-	if (process->cpu.place || !call || process->cpu.activity == CPU_LAUNCHING)
+	if (process->cpu.place || last == CPU_ELSEWHERE || process->cpu.activity == CPU_LAUNCHING)
 		return process->cpu.place;
-	return place_of_name(call->function);
+	return last;
 }
 
 static enum hold hold_of(const struct awaited *awaited)
@@ -66,7 +71,7 @@ static enum hold hold_of(const struct awaited *awaited)
 	bool waits_for_gpu = place == CPU_IN_CUDA || cpu_waits_for_gpu(cpu);
 	bool has_called = awaited->member->work;
 
-	if (trainer->process->incomplete || !trainer->process->state.torch.known)
+	if (!process_is_witness(trainer->process) || !trainer->process->state.torch.known)
 		return HOLD_OTHER_RANKS;
 	if (!trainer->running && (trainer->queued || waits_for_gpu)) {
 		/* Only a GPU that has got further shows that this one is not in a long computation.

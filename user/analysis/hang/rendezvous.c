@@ -3,6 +3,7 @@
  * holds keys, and only then make a communicator. Stacks tell who waits there.
  */
 #include "analysis/hang/torch_rules.h"
+#include "analysis/hang/unread.h"
 #include "base/text.h"
 #include "model/whereabouts.h"
 #include <string.h>
@@ -54,6 +55,23 @@ bool waits_for_other_cpus(const struct trainer_process *trainer)
 	return thread && (is_in_store(thread) || is_in_gloo(thread));
 }
 
+bool may_wait_for_ranks(const struct thread_stack *thread)
+{
+	static const char *const libraries[] = { "libmpi", "libopen-pal", "libpmi", "libucp",
+						 "libfabric" };
+	const struct call_stack *native = thread->native, *python = thread->python;
+
+	for (size_t i = 0; native && i < native->frames.len * ARRAY_LEN(libraries); i++) {
+		if (starts_with(native->frames.items[i / ARRAY_LEN(libraries)].module ?: "",
+				libraries[i % ARRAY_LEN(libraries)]))
+			return true;
+	}
+	return is_in_store(thread) || is_in_gloo(thread) || call_stack_find(native, "c10d::") ||
+	       call_stack_find(native, "MPI_") ||
+	       (python && python->frames.len &&
+		is_in_file(python->frames.items, "/torch/distributed/"));
+}
+
 static const struct comm_state *comm_in_set_up(const struct trainer_process *trainer)
 {
 	vec_for_each (comm, &trainer->process->state.comms) {
@@ -90,13 +108,18 @@ static enum presence presence_of(const struct trainer_process *trainer)
 
 	if (comm)
 		return comm->moved ? PRESENCE_UNKNOWN : PRESENCE_WAITING;
-	if (!thread || trainer->process->incomplete)
+	if (!thread || !process_is_witness(trainer->process))
 		return PRESENCE_UNKNOWN;
 	if (waits_for_other_cpus(trainer))
 		return has_stayed(trainer, thread) ? PRESENCE_WAITING : PRESENCE_UNKNOWN;
-	const struct stack_frame *call = gpu_library_call(thread->native);
-	return call && place_of_name(call->function) == CPU_IN_NCCL ? PRESENCE_UNKNOWN
-								    : PRESENCE_AWAY;
+
+	enum cpu_place place = gpu_library_place(thread->native);
+	/* Its GPU may be in a call that the ranks in the store have not made. */
+	if (process_is_unread(trainer->process) &&
+	    (place != CPU_ELSEWHERE || cpu_waits_for_gpu(&process->cpu) ||
+	     may_wait_for_ranks(thread)))
+		return PRESENCE_UNKNOWN;
+	return place == CPU_IN_NCCL ? PRESENCE_UNKNOWN : PRESENCE_AWAY;
 }
 
 struct roll_call {
@@ -142,12 +165,12 @@ static void name_by_presence(struct verdict *verdict, struct rank_list *list,
 	}
 }
 
-static void list_absent_ranks(struct verdict *verdict, const struct roll_call *roll,
-			      struct rank_list *list)
+void list_absent_trainers(struct verdict *verdict, size_t absent, struct rank_list *list)
 {
 	size_t before = list->count;
+	int world_size = verdict->job->trainers.len + absent;
 
-	for (int rank = 0; rank < roll->world_size && list->count < MAX_LISTED; rank++) {
+	for (int rank = 0; rank < world_size && list->count < MAX_LISTED; rank++) {
 		struct rank_id who = rank_id_of(NULL, 0);
 
 		who.rank = who.global_rank = rank;
@@ -155,7 +178,7 @@ static void list_absent_ranks(struct verdict *verdict, const struct roll_call *r
 		if (!job_trainer(verdict->job, rank))
 			list_rank(list, who);
 	}
-	list->count = before + roll->absent;
+	list->count = before + absent;
 }
 
 static const char *meeting_place(const struct trainer_process *waiter)
@@ -198,7 +221,7 @@ static void conclude_late(struct verdict *verdict, const struct roll_call *roll)
 		conclude_cpu_late(verdict, FINDING_MISSING,
 				  "%s never reached init_process_group, and the others wait for it",
 				  who.text);
-	else if (in_set_up || !late->comms.len)
+	else if (in_set_up || (!late->comms.len && !job_is_unread(verdict->job)))
 		conclude_cpu_late(verdict, FINDING_MISSING,
 				  "%s never joined the group that the others are setting up",
 				  who.text);
@@ -259,7 +282,7 @@ bool rule_rendezvous(const struct cluster *cluster, struct verdict *verdict)
 			"the job is stuck: all %d ranks stay in %s", roll.world_size, place);
 	} else if (2 * roll.absent <= (size_t)roll.world_size && !roll.has_gaps &&
 		   !cluster->fleet->local) {
-		list_absent_ranks(verdict, &roll, &finding->culprits);
+		list_absent_trainers(verdict, roll.absent, &finding->culprits);
 		conclude(
 			verdict, FINDING_MISSING,
 			"Check that its host is up and was asked, and read its launcher's log: it may never have started, or have died.",
@@ -267,7 +290,7 @@ bool rule_rendezvous(const struct cluster *cluster, struct verdict *verdict)
 			ranks_phrase(&finding->culprits).text, place);
 	} else {
 		if (2 * roll.absent <= (size_t)roll.world_size)
-			list_absent_ranks(verdict, &roll, &finding->candidates);
+			list_absent_trainers(verdict, roll.absent, &finding->candidates);
 		conclude(
 			verdict, FINDING_INCONCLUSIVE, WHOLE_JOB_ADVICE,
 			"the job is stuck: the ranks that were seen stay in %s, and %zu of %d were not seen",

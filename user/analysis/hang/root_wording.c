@@ -2,7 +2,6 @@
 #include "analysis/hang/life.h"
 #include "analysis/hang/roots.h"
 #include "base/text.h"
-#include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -70,14 +69,6 @@ void describe_cpu(struct verdict *verdict, const struct gpu *gpu)
 			     cpu->function ? ", in " : "", cpu->function ?: "");
 }
 
-/* "cudaFree" or "cuLaunchKernel" */
-static bool is_cuda_function(const char *name)
-{
-	size_t prefix = !strncmp(name, "cuda", strlen("cuda")) ? strlen("cuda") : strlen("cu");
-
-	return !strncmp(name, "cu", strlen("cu")) && isupper((unsigned char)name[prefix]);
-}
-
 struct phrase cpu_call_phrase(const struct gpu *gpu)
 {
 	const struct cpu_state *cpu = gpu_cpu(gpu);
@@ -89,7 +80,7 @@ struct phrase cpu_call_phrase(const struct gpu *gpu)
 				: NULL;
 
 		while (call && call-- > thread->native->frames.items) {
-			if (is_cuda_function(call->function ?: ""))
+			if (place_of_name(call->function ?: "") == CPU_IN_CUDA)
 				return phrase("%s, blocked in %s", cpu->function, call->function);
 		}
 	}

@@ -54,6 +54,7 @@ struct verdict {
 	/* Where PyTorch has the evidence: one waiting rank's part of the group, and its call. */
 	const struct process_group *group;
 	const struct torch_work *work;
+	bool is_rccl;	 /* so its advice names AMD's tools */
 	bool blames_cpu; /* the culprit's own code is the cause, so its stack says what to do */
 };
 
@@ -116,7 +117,7 @@ void fill_in_advice(const struct cluster *cluster, struct verdict *verdict);
 
 /* "AllReduce (Ring, Simple)" */
 struct phrase operation_phrase(const struct end *end);
-struct phrase channels_phrase(uint64_t channels);
+struct phrase channels_phrase(channel_set channels);
 struct phrase wait_phrase(const struct wait *edge);
 
 /*

@@ -219,7 +219,7 @@ static void sharpen_advice(const struct cluster *cluster, struct verdict *verdic
 		return;
 
 	/* One look is too little to say that it waits there, but enough to doubt the opposite. */
-	if (gpu_library_call(culprit->thread->native)) {
+	if (gpu_library_place(culprit->thread->native) != CPU_ELSEWHERE) {
 		finding->action = finding->action ?: ACTION_INVESTIGATE;
 		free(finding->advice);
 		finding->advice = xstrdup(

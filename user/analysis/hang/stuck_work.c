@@ -1,5 +1,6 @@
 /* The verdict on a job whose calls PyTorch shows to be stuck, where they lead to no one rank. */
 #include "analysis/hang/torch_rules.h"
+#include "analysis/hang/unread.h"
 #include "base/text.h"
 
 /* Whether its waits lead nowhere else: no rank that it waits for is held in another group. */
@@ -100,7 +101,7 @@ bool rule_stuck_work(const struct cluster *cluster, struct verdict *verdict)
 	shown = shown ?: any;
 	verdict_take_group(verdict, shown->waiter);
 	describe_work(verdict, shown->waiter);
-	if (finals == 1 && shown->waiter->state->size == 1) {
+	if (finals == 1 && shown->waiter->state->size == 1 && !job_is_unread(verdict->job)) {
 		conclude_alone(verdict, shown->waiter);
 		return true;
 	}

@@ -30,6 +30,10 @@ void mark_work_waiters(const struct job_view *job);
 void describe_work(struct verdict *verdict, const struct group_member *member);
 /* Whether its thread is inside a call of torch.distributed that needs other ranks' CPUs. */
 bool waits_for_other_cpus(const struct trainer_process *trainer);
+/* More widely: whether the thread is inside torch.distributed or MPI at all. */
+bool may_wait_for_ranks(const struct thread_stack *thread);
+/* Lists the ranks of the world, `absent` in all, that are in no snapshot. */
+void list_absent_trainers(struct verdict *verdict, size_t absent, struct rank_list *list);
 
 /* Whether it stayed in init_process_group's wait for the other ranks throughout the watch. */
 bool stays_in_first_meeting(const struct process_state *process);

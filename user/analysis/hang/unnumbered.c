@@ -3,6 +3,7 @@
  * their parent ties them to the rank that has not come.
  */
 #include "analysis/hang/torch_rules.h"
+#include "analysis/hang/unread.h"
 #include "base/text.h"
 #include "model/whereabouts.h"
 
@@ -90,10 +91,11 @@ void judge_unnumbered(const struct cluster *cluster, finding_list *findings)
 {
 	process_refs sorted = { 0 };
 
-	vec_for_each (process, &cluster->outsiders) {
+	vec_for_each (process, &cluster->processes) {
 		const struct process_state *state = &(*process)->state;
 
-		if (!state->trainer.source && !state->loader_of && state->setup.parent &&
+		if (!state->comms.len && state->setup.settings && process_is_witness(*process) &&
+		    !state->trainer.source && !state->loader_of && state->setup.parent &&
 		    (*process)->run->elapsed_ns)
 			*vec_push(&sorted) = *process;
 	}

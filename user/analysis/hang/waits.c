@@ -107,7 +107,9 @@ static void survey_members(struct job_view *job, struct communicator *comm)
 		if (member->state->proxy.others_stuck)
 			mark_unclear(
 				gpu,
-				"waits in CollNet or a copy engine, whose operations name no peer");
+				member->process->state.setup.is_rccl
+					? "waits in a transfer within its node, whose operations are not followed"
+					: "waits in CollNet or a copy engine, whose operations name no peer");
 		if (comm->ambiguous && (member->has_stuck_end || member->state->connecting.len))
 			mark_unclear(gpu, why_ambiguous(member));
 		if (member->process->incomplete)

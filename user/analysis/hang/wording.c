@@ -60,6 +60,8 @@ void conclude_not_launched(struct verdict *verdict, struct phrase who)
 
 	vec_for_each (gpu, &verdict->job->gpus)
 		waiting += (*gpu)->waiting && !(*gpu)->named;
+	vec_for_each (trainer, &verdict->job->trainers)
+		waiting += !(*trainer)->gpu && (*trainer)->waiting && !(*trainer)->named;
 	conclude_cpu_late(
 		verdict, FINDING_NOT_LAUNCHED, "%s never made the call that %s in", who.text,
 		waiting > 1 ? text_label("%s other ranks wait", text_grouped(waiting, 0).text).text
@@ -88,7 +90,7 @@ struct phrase operation_phrase(const struct end *end)
 		      nccl_algorithm_name(op->algorithm), nccl_protocol_name(op->protocol));
 }
 
-struct phrase channels_phrase(uint64_t channels)
+struct phrase channels_phrase(channel_set channels)
 {
 	int numbers[MAX_CHANNELS];
 	size_t count = 0;

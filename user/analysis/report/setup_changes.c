@@ -166,7 +166,7 @@ void find_setup_changes(const struct compared_run *before, const struct compared
 
 	compare_settings(before, after, SETTING_NETWORK, SETTING_NETWORK + 1, "transport", changes);
 	compare_algorithms(before->report, after->report, changes);
-	compare_settings(before, after, FIRST_VARIABLE, SETTING_COUNT, "setting", changes);
+	compare_settings(before, after, FIRST_VARIABLE, FIRST_OWN_VARIABLE, "setting", changes);
 	if (old && new)
 		add_change(changes, "version", new->type->name, old->version, new->version);
 	compare_settings(before, after, SETTING_TORCH, SETTING_CPU, "version", changes);

@@ -1,5 +1,6 @@
 #include "backends/cuda/place.h"
 #include "backends/cuda/functions.h"
+#include "base/text.h"
 #include <string.h>
 
 enum { MIN_LOOKS = 2 };
@@ -55,6 +56,17 @@ static enum thread_role role_of(const struct thread_stack *thread, pid_t pid)
 	return THREAD_ROLE_UNKNOWN;
 }
 
+/*
+ * HIP's public functions, which have the probes, jump through a table and so leave no frame. CUDA
+ * has other ways in, but HIP has none: code of its that a program has called was reached through
+ * one.
+ */
+static bool is_behind_hip_stub(const struct stack_frame *outermost)
+{
+	return starts_with(outermost->module, "libamdhip64") &&
+	       place_of_name(outermost->function ?: "") == CPU_ELSEWHERE;
+}
+
 static struct stack_sighting sight(const struct thread_stack *thread, pid_t pid,
 				   enum thread_role known)
 {
@@ -69,6 +81,7 @@ static struct stack_sighting sight(const struct thread_stack *thread, pid_t pid,
 
 		if (seen.place == CPU_ELSEWHERE) {
 			seen.place = place;
+			seen.in_probed_call = is_behind_hip_stub(frame);
 			has_other_caller |=
 				place == CPU_ELSEWHERE && !is_thread_library(frame->module);
 		}
@@ -150,7 +163,7 @@ static void add_stack(struct place_log *log, const struct thread_stack *stack)
 		thread->function = NULL;
 	}
 	thread->in_probed_call |= seen.in_probed_call;
-	if (seen.place == CPU_IN_CUDA && !seen.function)
+	if (seen.place == CPU_IN_CUDA && !seen.function && !seen.in_probed_call)
 		log->nameless_caller = stack->tid;
 	if (seen.place != CPU_ELSEWHERE && !log->doubt.text)
 		log->doubt = explain_doubt(log->pid, stack, &seen);

@@ -29,6 +29,7 @@ struct collector *collector_new(pid_t pid, const struct module *module)
 	struct collector *collector = xcalloc(1, sizeof(*collector));
 	*collector = (struct collector){
 		.image = image,
+		.dialect = dialect_of(image),
 		.path = xstrdup(module->path),
 		.memory = { .pid = pid, .layout = &image->layout },
 		.bias = module->bias,
@@ -299,7 +300,8 @@ struct note collector_limitation(const struct collector *collector)
 	if (!collector->usable)
 		return note_new(
 			pid, "no-layout",
-			"this build of NCCL lacks structures that ncclbpf reads; NVIDIA's releases from 2.21 on have them");
+			"this build of %s lacks structures that ncclbpf reads; releases from 2.21 on have them",
+			collector->dialect.is_rccl ? "RCCL" : "NCCL");
 	if (collector->state.layout_refuted)
 		return note_new(
 			pid, "layout-refuted",

@@ -3,7 +3,7 @@
 #include <string.h>
 
 enum {
-	MASKS_PER_READ = 512,
+	WORDS_PER_READ = 512,
 	ABORT_WORDS = 5, /* from abortFlag on; childAbortFlag is among them in every release */
 };
 
@@ -153,32 +153,44 @@ static void add_connecting(struct comm_state *comm, int peer)
 }
 
 /* A peer's mask of channels is set when a call needs them, and cleared when both ends are done. */
-static void read_connecting(struct memory *memory, uint64_t masks, enum connecting way,
-			    struct comm_state *comm)
+static void read_masks(struct collector *collector, uint64_t masks, enum connecting way,
+		       struct comm_state *comm)
 {
-	uint64_t some[MASKS_PER_READ];
+	int words = collector->dialect.mask_words, per_read = WORDS_PER_READ / words;
+	uint64_t some[WORDS_PER_READ];
 
-	for (int first = 0; first < comm->key.size; first += MASKS_PER_READ) {
-		int count = MIN(comm->key.size - first, MASKS_PER_READ);
+	for (int first = 0; first < comm->key.size; first += per_read) {
+		int count = MIN(comm->key.size - first, per_read) * words;
 
-		if (!memory_read(memory, masks + first * sizeof(*some), some,
+		if (!memory_read(&collector->memory, masks + sizeof(*some) * first * words, some,
 				 count * sizeof(*some)))
 			return;
 		for (int i = 0; i < count; i++) {
-			if (!some[i] || first + i == comm->rank)
+			if (!some[i] || first + i / words == comm->rank)
 				continue;
-			add_connecting(comm, first + i);
+			add_connecting(comm, first + i / words);
 			comm->connects |= way;
 		}
 	}
 }
 
+/* The first two indexes of connections share an array of masks. RCCL's third has its own. */
+static void read_connecting(struct collector *collector, uint64_t masks, enum connecting way,
+			    struct comm_state *comm)
+{
+	uint64_t array_size = sizeof(uint64_t) * collector->dialect.mask_words * comm->key.size;
+
+	read_masks(collector, masks, way, comm);
+	if (masks && collector->dialect.has_third_index)
+		read_masks(collector, masks + INDEX_NET_IN_NODE * array_size, way, comm);
+}
+
 /* An ncclProgressCountersBlock. A slot stands for a function, in the order of ncclFunc_t. */
-enum { PROGRESS_SLOTS = 16 };
+enum { PROGRESS_SLOTS = 16, PROGRESS_CHANNELS = 64 };
 
 struct progress_block {
 	uint64_t completed[PROGRESS_SLOTS], completed_ns[PROGRESS_SLOTS];
-	uint64_t active_slots[MAX_CHANNELS]; /* as bits, for each channel */
+	uint64_t active_slots[PROGRESS_CHANNELS]; /* as bits, for each channel */
 };
 
 static struct gpu_progress read_progress(struct collector *collector, uint64_t comm)
@@ -192,7 +204,7 @@ static struct gpu_progress read_progress(struct collector *collector, uint64_t c
 	if (!address || size != sizeof(block) ||
 	    !memory_read(&collector->memory, address, &block, size))
 		return progress;
-	for (size_t channel = 0; channel < MAX_CHANNELS; channel++)
+	for (size_t channel = 0; channel < PROGRESS_CHANNELS; channel++)
 		active |= block.active_slots[channel];
 	for (size_t slot = 0; slot < PROGRESS_SLOTS; slot++)
 		*(slot < FUNC_COLLECTIVE_COUNT ? &progress.collectives : &progress.others) +=
@@ -263,8 +275,8 @@ void comm_read_detail(struct collector *collector, struct nccl_comm *comm)
 	state->parent = comm->initializing ? find_parent(collector, abort_flag) : 0;
 	state->connecting.len = state->connects = 0;
 	if (state->phase == PHASE_READY) {
-		read_connecting(memory, sends, CONNECTS_SENDS, state);
-		read_connecting(memory, receives, CONNECTS_RECEIVES, state);
+		read_connecting(collector, sends, CONNECTS_SENDS, state);
+		read_connecting(collector, receives, CONNECTS_RECEIVES, state);
 		state->progress = read_progress(collector, comm->address);
 	}
 }

@@ -1,6 +1,7 @@
 /* The collector's insides. */
 #pragma once
 #include "backends/nccl/collector.h"
+#include "backends/nccl/dialect.h"
 #include "backends/nccl/fields.h"
 #include "backends/nccl/threads.h"
 
@@ -39,6 +40,7 @@ struct collector {
 
 	struct memory memory;
 	const struct image *image;
+	struct dialect dialect;
 	char *path;
 	uint64_t bias;
 	struct extent args, sub; /* the members that we read of an operation */

@@ -8,14 +8,14 @@
 enum {
 	MAX_OPS = 16384, /* a proxy; an all-to-all keeps a few hundred pending */
 	MAX_CONNECTIONS = 1 << 16,
-	MAX_SUBS = 64,
+	MAX_SUBS = MAX_CHANNELS,
 	MAX_QUEUED = 1024,  /* records counted behind a proxy's operations */
 	MAX_RECYCLED = 256, /* records searched for connections that have no work */
 	ATTEMPTS = 3,
 };
 
 enum { ARGS_NONE, ARGS_READY, ARGS_PROGRESS };
-enum { TRANSPORT_NET = 2, TRANSPORT_PROFILER = 4 };
+enum { TRANSPORT_NET = 2, TRANSPORT_PROFILER = 4, TRANSPORT_NOT_FOLLOWED };
 enum { PATTERN_TREE_UP = 4, PATTERN_TREE_UP_DOWN = 6, PATTERN_NVLS_TREE = 10 };
 
 /* One ncclProxyArgs. */
@@ -96,6 +96,7 @@ static bool read_record(struct op_walk *walk, uint64_t address)
 static bool read_connection(struct op_walk *walk, struct nccl_connection *connection)
 {
 	struct memory *memory = &walk->collector->memory;
+	const struct dialect *dialect = &walk->collector->dialect;
 	uint64_t send, transport, rank, peer, device, index;
 
 	memory_want_field(memory, connection->address, FIELD_CONNECTION_SEND, &send);
@@ -117,12 +118,22 @@ static bool read_connection(struct op_walk *walk, struct nccl_connection *connec
 			  &device);
 	memory_want_field(memory, resources, send ? FIELD_SEND_INDEX : FIELD_RECV_INDEX, &index);
 	if (!(send ? fifo_locate(walk->collector, connection) : memory_fetch(memory)) ||
-	    MAX(rank, peer) >= (uint64_t)walk->proxy->ranks || index > 1)
+	    MAX(rank, peer) >= (uint64_t)walk->proxy->ranks ||
+	    index > (dialect->has_third_index ? INDEX_NET_IN_NODE : INDEX_SEND_RECV))
 		return false;
+	/*
+	 * Collectives, sends and receives take turns on such a connection, beside another to the
+	 * same peer. Its ends cannot be paired with certainty, so it only counts as work that names
+	 * no peer.
+	 */
+	if (index == INDEX_NET_IN_NODE)
+		connection->transport = TRANSPORT_NOT_FOLLOWED;
+	if (!dialect->has_ll128_lines)
+		connection->flagged[PROTOCOL_LL128] = 0;
 	connection->rank = rank;
 	connection->peer = peer;
 	connection->device = (int)device;
-	connection->p2p = index;
+	connection->p2p = index == INDEX_SEND_RECV;
 	return true;
 }
 
@@ -185,7 +196,9 @@ static struct nccl_op describe(const struct op_walk *walk, size_t sub,
 				 : 0,
 		.channel = (int)sub_field(walk, sub, FIELD_SUB_CHANNEL),
 		.idle = args_field(walk, FIELD_ARGS_IDLE),
-		.function = args_field(walk, FIELD_ARGS_FUNCTION),
+		.function = dialect_function(&walk->collector->dialect,
+					     args_field(walk, FIELD_ARGS_FUNCTION), connection->p2p,
+					     connection->send),
 		.algorithm = algorithm_of(walk, connection->p2p),
 		.protocol = args_field(walk, FIELD_ARGS_PROTOCOL),
 		.type = args_field(walk, FIELD_ARGS_DATA_TYPE),

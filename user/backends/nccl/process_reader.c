@@ -21,10 +21,13 @@ struct process_reader *process_reader_new(const struct process *process, uint64_
 	vec_for_each (module, &process->modules) {
 		struct collector *collector = collector_new(process->pid, module);
 
+		if (is_nccl_or_rccl(module->image)) {
+			state->version = state->version ?: xstrdup(module->image->version);
+			state->setup.is_rccl |= is_rccl(module->image);
+		}
 		if (collector) {
 			*vec_push(&reader->libraries) =
 				(struct motion_log){ process->pid, .collector = collector };
-			state->version = state->version ?: xstrdup(module->image->version);
 		} else if (is_nccl_or_rccl(module->image)) {
 			set_problem(state, note_new(process->pid, "no-layout", "%s",
 						    module->image->no_layout));

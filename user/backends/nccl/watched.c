@@ -1,5 +1,6 @@
 #include "backends/nccl/watched.h"
 #include "proc/status.h"
+#include <string.h>
 
 enum { MAX_GENERATIONS = 16 };
 
@@ -64,9 +65,14 @@ bool may_be_rank(const struct watch *watch, const struct watched_process *watche
 {
 	if (watched_is_rank(watched) || watched->is_launcher || served_rank(watched))
 		return watched_is_rank(watched);
+
+	/* Where no rank is known at all, any process whose library cannot be read may be one. */
+	bool is_unread =
+		!strcmp(watched->state->problem.code, "no-layout") && !watched->process->is_loader;
 	vec_for_each (other, &watch->processes) {
 		if (other->process->parent == watched->process->parent && other->nccl.has_had_comms)
 			return true;
+		is_unread &= !watched_is_rank(other);
 	}
-	return false;
+	return is_unread;
 }
