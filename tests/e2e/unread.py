@@ -1,6 +1,7 @@
 """Jobs whose NCCL or RCCL has no known layout."""
 
 import contextlib
+import json
 
 import rig
 import tool
@@ -53,3 +54,14 @@ def diagnose(taken, status=3):
 
 def named(verdict, key="pid"):
     return tuple([who.get(key) for who in verdict[role]] for role in ("culprits", "candidates"))
+
+
+def without_layout(taken):
+    """The snapshot as it would be had its NCCL's layout not been known."""
+    kept = [record for record in tool.records(taken) if record["type"] not in ("comm", "link")]
+    for record in kept:
+        if record["type"] == "process" and record["records"]:
+            record |= {"records": 0, "problem": "no layout", "problem_code": "no-layout"}
+        if record["type"] == "group":
+            record.pop("comm", None)
+    return "".join(json.dumps(record, separators=(",", ":")) + "\n" for record in kept)

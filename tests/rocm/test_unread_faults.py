@@ -43,9 +43,11 @@ def numbered(taken, pids):
         ({"stall_gpu": AT, "ops": ["Broadcast"]}, False),
         ({"stall_gpu": AT, "ops": ["Reduce"], "ahead": 2}, False),
         ({"block_launch": AT}, False),
-        ({"swap_order": AT, "comms": ["world", "second"], "one_stream": True}, False),
+        ({"swap_order": AT, "comms": ["world", "split"], "one_stream": True}, False),
         ({"destroy": AT}, False),
         ({"split": AT}, False),
+        ({"abort": AT}, False),
+        ({"stall_gpu": AT, "ahead": 4, "sync_rank": 0}, False),
     ],
     ids=str,
 )
@@ -59,6 +61,14 @@ def test_nccl_alone(library, shape, fault, is_named):
         assert culprits in ([], [job.pids[CULPRIT]])
         assert job.pids[CULPRIT] in culprits + candidates
         assert culprits or not (is_named and may_blame)
+
+
+@pytest.mark.parametrize("fault", ["stall_link", "drop_link", "fail_send"])
+def test_a_fault_of_the_network(library, fault):
+    with rig.Job(library, ranks=RANKS, keep_going=True, **rig.SOCKET_RING, **{fault: AT}) as job:
+        job.wait_stuck()
+        culprits, _ = named(diagnose(numbered(snapshot(job.pids), job.pids)))
+    assert culprits in ([], [job.pids[CULPRIT]])
 
 
 @pytest.fixture(scope="module", params=[torch_install.NEWEST, torch_install.OLD_BACKEND])

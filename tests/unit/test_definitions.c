@@ -108,7 +108,7 @@ static void an_unknown_architecture_needs_agreement(UNUSED void **state)
 		       "A was not collected");
 	expect_of_text(DERIVED("X", ON("gfx90a", "TICKS/0") ON("gfx942", "TICKS")), NULL,
 		       "disagree");
-	expect_of_text(DERIVED("X", ON("gfx90a/gfx942", "Y"))
+	expect_of_text(DERIVED("X", ON("gfx90a/gfx942", "1*Y"))
 			       DERIVED("Y", ON("gfx90a", "1") ON("gfx942", "2")),
 		       NULL, "disagree");
 }
