@@ -58,12 +58,12 @@ def test_a_cpu_that_waits_for_its_gpu_is_not_blamed_on_its_loader(torch_job):
     assert planted.pid in [each["pid"] for each in verdict["culprits"] + verdict["candidates"]]
 
 
-@pytest.mark.parametrize("fault", ["sleep", "gpu-upload"])
+@pytest.mark.parametrize("fault", ["read", "gpu-upload"])
 def test_without_a_layout_a_late_cpu_is_still_named_and_a_gpu_is_a_candidate(torch_job, fault):
     with torch_job.fault(fault, 2, "all-reduce") as planted:
         verdict = unread.diagnose(unread.without_layout(snapshots(torch_job)))
     culprits, candidates = unread.named(verdict)
-    assert culprits == ([planted.pid] if fault == "sleep" else [])
+    assert culprits == ([planted.pid] if fault == "read" else [])
     assert planted.pid in culprits + candidates
 
 

@@ -107,7 +107,8 @@ NAMED = "sleep spin read lock worker late-group wrong-shape other-collective".sp
 @pytest.mark.parametrize(
     "fault", [*NAMED, "gpu", "gpu-upload", "gpu-ahead", "skip", "extra", "swap"]
 )
-def test_pytorch(torch_job, fault):
+def test_pytorch(torch_job, fault, monkeypatch):
+    monkeypatch.setattr("score.pytorch.WAIT_SECONDS", 5)  # a CPU's watch needs more than its 2 s
     job = torch_job()
     with job.fault(fault, 3) as planted:
         taken = snapshots(job)

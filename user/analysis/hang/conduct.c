@@ -4,6 +4,17 @@
 #include "base/text.h"
 #include "model/whereabouts.h"
 
+/*
+ * Without the probes' word that it launched nothing, a rank that is in the library at every look
+ * may be making call after call. Not so if it makes a communicator, or if PyTorch has counted no
+ * call.
+ */
+static bool stays_in_library(const struct process_state *process)
+{
+	return process->cpu.place == CPU_IN_NCCL &&
+	       (process->torch.groups.len || starts_with(process->cpu.function ?: "", "ncclComm"));
+}
+
 enum conduct conduct_of(const struct seen_process *process)
 {
 	const struct cpu_state *cpu = &process->state.cpu;
@@ -21,7 +32,7 @@ enum conduct conduct_of(const struct seen_process *process)
 		return CONDUCT_BUSY;
 	if (!process_is_witness(process) || !process->run->elapsed_ns)
 		return CONDUCT_UNKNOWN;
-	if (place == CPU_IN_NCCL)
+	if (place == CPU_IN_NCCL || stays_in_library(&process->state))
 		return CONDUCT_IN_LIBRARY;
 	if (place == CPU_IN_CUDA || cpu->main_thread_polls)
 		return CONDUCT_AWAITS_GPU;

@@ -57,6 +57,10 @@ static enum cpu_place place_of(const struct trainer_process *trainer)
 	const struct thread_stack *thread = telling_thread(process);
 	enum cpu_place last = thread ? gpu_library_place(thread->native) : CPU_ELSEWHERE;
 
+	/* An unread rank is blamed only if it is seen elsewhere, as one that never ran has been. */
+	if (!process->cpu.place && process_is_unread(trainer->process) && thread &&
+	    thread->stillness == THREAD_SLEPT && thread->native && thread->native->complete)
+		return last;
 	if (process->cpu.place || last == CPU_ELSEWHERE || process->cpu.activity == CPU_LAUNCHING)
 		return process->cpu.place;
 	return last;

@@ -199,8 +199,8 @@ void conclude_unread(struct verdict *verdict)
 		conclude(
 			verdict, FINDING_INCONCLUSIVE,
 			"If the job seems hung, see where each rank is, with `ncclbpf stacks`. " SYMBOLS_ADVICE,
-			"of the %zu ranks seen, %zu launched work and %zu waited throughout",
-			census.seen, busy, census.waiting);
+			"of the %zu ranks seen, %zu launched work, %zu waited throughout, and %zu could not be judged",
+			census.seen, busy, census.waiting, census.counts[CONDUCT_UNKNOWN]);
 }
 
 /* ---- What every such verdict says ---- */
