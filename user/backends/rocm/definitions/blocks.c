@@ -15,7 +15,7 @@ enum family_bit {
 };
 
 /* A name such as gfx9 or gfx11 matches no GPU, so ROCm never works out its dimensions. */
-static const struct family {
+static const struct gpu_family {
 	uint32_t first, last; /* architectures */
 	enum family_bit bit;
 	uint8_t xccs, engines, arrays, wgps; /* each within the one before; 0 if it has none */
@@ -66,7 +66,7 @@ static const struct block {
 	{ "GL2C", GFX10 | GFX11 | GFX12, WHOLE, 32 },
 };
 
-static const struct family *family_of(uint32_t architecture)
+static const struct gpu_family *family_of(uint32_t architecture)
 {
 	for (size_t i = 0; i < ARRAY_LEN(families); i++) {
 		if (architecture >= families[i].first && architecture <= families[i].last)
@@ -86,7 +86,7 @@ static const struct block *block_named(const char *name, enum family_bit among)
 
 struct shape block_shape(uint32_t architecture, const char *name)
 {
-	const struct family *family = family_of(architecture);
+	const struct gpu_family *family = family_of(architecture);
 	const struct block *block = family ? block_named(name, family->bit) : NULL;
 	struct shape shape = shape_single();
 
@@ -104,7 +104,7 @@ struct shape block_shape(uint32_t architecture, const char *name)
  */
 bool block_is_foreign(uint32_t architecture, const char *name)
 {
-	const struct family *family = family_of(architecture);
+	const struct gpu_family *family = family_of(architecture);
 
 	return family && family->bit & GFX9 && block_named(name, ANY) &&
 	       !block_named(name, family->bit);
@@ -112,7 +112,7 @@ bool block_is_foreign(uint32_t architecture, const char *name)
 
 unsigned architecture_dimensions(uint32_t architecture)
 {
-	const struct family *family = family_of(architecture);
+	const struct gpu_family *family = family_of(architecture);
 
 	if (!family)
 		return (1 << DIMENSION_COUNT) - 1;

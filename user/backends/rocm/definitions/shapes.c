@@ -1,6 +1,6 @@
 /* Follows the dimensions of values through an expression, and reports where ROCm would give up. */
 #include "backends/rocm/definitions/tables.h"
-#include "model/rank.h"
+#include <stdio.h>
 #include <string.h>
 
 /* One term of one binding. */
@@ -40,22 +40,27 @@ static bool has_several(const struct shape *shape)
 }
 
 /* "XCC, INSTANCE (16)". The other extents are the same for all blocks. */
-static struct phrase shape_phrase(const struct shape *shape)
+struct shape_text {
+	char text[128];
+};
+
+static struct shape_text shape_text(const struct shape *shape)
 {
-	struct phrase text = { "" };
+	struct shape_text words = { "" };
+	char *end = words.text;
 
 	for (unsigned i = 0; i < DIMENSION_COUNT; i++) {
 		if (extent_of(shape, i) > 1)
-			text = phrase("%s%s%s", text.text, *text.text ? ", " : "",
-				      dimension_names[i] + strlen("DIMENSION_"));
+			end += sprintf(end, "%s%s", *words.text ? ", " : "",
+				       dimension_names[i] + strlen("DIMENSION_"));
 	}
 	if (shape->extents[DIMENSION_INSTANCE] & EXTENT_OF_UNITS)
-		text = phrase("%s (compute units)", text.text);
+		end = stpcpy(end, " (compute units)");
 	else if (shape->extents[DIMENSION_INSTANCE] > 1)
-		text = phrase("%s (%u)", text.text, shape->extents[DIMENSION_INSTANCE]);
+		end += sprintf(end, " (%u)", shape->extents[DIMENSION_INSTANCE]);
 	if (shape->repeats > 1)
-		text = phrase("%s%s%u selected", text.text, *text.text ? ", " : "", shape->repeats);
-	return text;
+		sprintf(end, "%s%u selected", *words.text ? ", " : "", shape->repeats);
+	return words;
 }
 
 static bool have_same_instances(const struct shape *a, const struct shape *b)
@@ -81,7 +86,7 @@ static void check_operands(const struct use *use, const struct shape *a, const s
 		FLAG(report_error, use, "dimension-mismatch",
 		     "the operands of this '%c' have different dimensions, [%s] and [%s], so ROCm "
 		     "aborts %s\tput reduce() around each, as in reduce(X,sum)",
-		     use->term->symbol, shape_phrase(a).text, shape_phrase(b).text,
+		     use->term->symbol, shape_text(a).text, shape_text(b).text,
 		     fails_to_load ? "even if the counter is not asked for"
 				   : "when it computes the counter");
 }
