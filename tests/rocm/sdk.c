@@ -81,7 +81,7 @@ enum status stop_context(uint64_t id)
 }
 
 /* Both dispatch services end here, after two jumps. */
-__attribute__((noipa)) static enum status
+__attribute__((noinline)) static enum status
 configure_dispatch(uint64_t id, uint64_t buffer, dispatch_callback *on_dispatch, void *data,
 		   record_callback *on_records, void *records_data)
 {
@@ -126,8 +126,8 @@ enum status configure_device(uint64_t id, uint64_t buffer, uint64_t agent,
 	return RESULT(STATUS_SUCCESS);
 }
 
-__attribute__((noipa)) static void take_sample(uint64_t id, uint64_t user_data,
-					       struct record *output, size_t *output_count)
+__attribute__((noinline)) static void take_sample(uint64_t id, uint64_t user_data,
+						  struct record *output, size_t *output_count)
 {
 	struct record records[MAX_RECORDS];
 	size_t count = read_counters(find_config(contexts[id].config), 0, user_data, records);

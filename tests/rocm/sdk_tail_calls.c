@@ -57,8 +57,8 @@ enum status rocprofiler_sample_device_counting_service(uint64_t context, uint64_
 	return TAIL(read_device)(context, user_data, NULL, NULL);
 }
 #else
-__attribute__((noipa)) static enum status read_into(uint64_t context, uint64_t user_data,
-						    struct record *output, size_t *capacity)
+__attribute__((noinline)) static enum status read_into(uint64_t context, uint64_t user_data,
+						       struct record *output, size_t *capacity)
 {
 	struct record records[MAX_RECORDS];
 	size_t count = 0, room = *capacity;
