@@ -64,9 +64,9 @@ def fetch_runnable(suite: str) -> list[str]:
 
 
 def argument_faults(header: str) -> list[str]:
-    """Compares where bpf/sites.h expects the count, type and communicator with the prototypes."""
+    """Compares where the probes expect the count, type and communicator with the prototypes."""
     rows = re.findall(
-        r'X\((\w+), "\w+", (-?\d), (\d), (\d)', (tool.ROOT / "bpf/sites.h").read_text()
+        r'X\((\w+), "\w+", (-?\d), (\d), (\d)', (tool.ROOT / "user/model/probed.h").read_text()
     )
     expected = {name: list(map(int, places)) for name, *places in rows}
     faults = []
