@@ -19,7 +19,7 @@ struct vertex {
 };
 
 /* For keys that are sorted. */
-enum { RANK_BITS = 23, CHANNEL_BITS = 6, INDEX_BITS = 32 };
+enum { RANK_BITS = 23, CHANNEL_BITS = 7, INDEX_BITS = 32 };
 _Static_assert(MAX_RANKS < 1 << RANK_BITS && MAX_CHANNELS <= 1 << CHANNEL_BITS, "they must fit");
 
 /* One GPU in one process. It has one rank in each of its communicators. */
