@@ -113,7 +113,8 @@ def half_width(losses: list[float]) -> float:
 
 def run() -> list[Row]:
     losses: dict[str, list[float]] = {name: [] for name in CASES}
-    chance, plain = random.Random(1), []
+    plain: list[float] = []
+    chance = random.Random(1)
     with Job(ranks=2, gpus=1, pause=0, plugin=True) as job:
         torch_pace.start(job, PACE)
         with with_plugin(job):

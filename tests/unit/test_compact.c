@@ -106,7 +106,7 @@ static void a_pool_has_each_text_once_and_outlives_text_free(UNUSED void **state
 	struct pool pool = { 0 };
 	char *first = pool_text(&pool, "python");
 
-	text_free(first);
+	text_free(pool_text(&pool, "python"));
 	assert_ptr_equal(pool_text(&pool, "python"), first);
 	assert_string_equal(first, "python");
 	assert_string_equal(pool_text(&pool, ""), "");

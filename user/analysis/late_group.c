@@ -125,7 +125,7 @@ static size_t judge_collective(struct late_group *group, const struct passage *s
 /* A single wait that is longer than all others together is a pause, and says nothing of a habit. */
 static double find_stall(struct late_group *group, const struct passage_order *order)
 {
-	struct collective longest = { 0 };
+	struct passed_collective longest = { 0 };
 	uint32_t most_us = 0;
 	double all_us = 0;
 
@@ -137,7 +137,7 @@ static double find_stall(struct late_group *group, const struct passage_order *o
 			most_us = MAX(most_us, slow_at(&all, place).inside_us);
 	}
 	for (size_t first = 0; most_us * NS_PER_US >= LEAST_STALL_NS && first < order->len;) {
-		struct collective one = passages_gather(order, first, group->result.count);
+		struct passed_collective one = passages_gather(order, first, group->result.count);
 
 		all_us += one.longest_us;
 		longest = one.longest_us > longest.longest_us ? one : longest;
@@ -150,7 +150,7 @@ static double find_stall(struct late_group *group, const struct passage_order *o
 	return is_stall ? longest.longest_us * NS_PER_US : 0;
 }
 
-typedef VEC(struct collective) collective_list;
+typedef VEC(struct passed_collective) collective_list;
 
 /* Those that are rare, and far beyond the rest, are pauses. The others are a habit like any. */
 static void judge_long_delays(struct late_group *group, const struct passage_order *order,
@@ -191,7 +191,7 @@ void late_group_judge_collectives(struct late_group *group)
 	double stall_ns = find_stall(group, &order);
 	result->time_ns -= MIN(stall_ns, 0.99 * result->time_ns);
 	for (size_t first = 0; first < order.len;) {
-		struct collective one = passages_gather(&order, first, result->count);
+		struct passed_collective one = passages_gather(&order, first, result->count);
 		size_t late = judge_collective(group, order.gathered, one.count, true);
 
 		if (worst_delay(group, late) >= MIN_PAUSE_NS)

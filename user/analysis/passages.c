@@ -1,12 +1,20 @@
 #include "analysis/passages.h"
 #include <string.h>
 
-enum { PLACE_BITS = 7, DIGIT_BITS = 10, DIGITS = 1 << DIGIT_BITS };
+enum { PLACE_BITS = 7, DIGIT_BITS = 10, DIGITS = 1 << DIGIT_BITS, READ_AHEAD = 16 };
 _Static_assert(MAX_SLOW_COLLECTIVES <= 1 << PLACE_BITS, "a place must fit");
 
 static ALWAYS_INLINE struct slow_collective slow_of(const struct passage_order *order, uint32_t ref)
 {
 	return slow_at(&order->of_rank[ref >> PLACE_BITS], ref % (1 << PLACE_BITS));
+}
+
+/* Each rank's list lies somewhere else, so the CPU cannot foresee these reads. */
+static void prefetch(const struct passage_order *order, uint32_t ref)
+{
+	const struct slow_collectives *all = &order->of_rank[ref >> PLACE_BITS];
+
+	__builtin_prefetch(all->narrow + ref % (1 << PLACE_BITS) * all->columns);
 }
 
 /* The indexes that one digit is taken from. */
@@ -96,9 +104,10 @@ struct passage_order passages_order(const struct rank_timing *const *ranks, size
 	return order;
 }
 
-struct collective passages_gather(const struct passage_order *order, size_t first, size_t most)
+struct passed_collective passages_gather(const struct passage_order *order, size_t first,
+					 size_t most)
 {
-	struct collective one = { slow_of(order, order->refs[first]).index, .first = first };
+	struct passed_collective one = { slow_of(order, order->refs[first]).index, .first = first };
 
 	for (; one.count < most && first + one.count < order->len; one.count++) {
 		uint32_t ref = order->refs[first + one.count];
@@ -106,6 +115,8 @@ struct collective passages_gather(const struct passage_order *order, size_t firs
 
 		if (slow.index != one.index)
 			break;
+		if (first + one.count + READ_AHEAD < order->len)
+			prefetch(order, order->refs[first + one.count + READ_AHEAD]);
 		one.longest_us = MAX(one.longest_us, slow.inside_us);
 		order->gathered[one.count] = (struct passage){ ref >> PLACE_BITS,
 							       slow.outside_us,

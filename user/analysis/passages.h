@@ -22,7 +22,7 @@ struct passage_order {
 	struct passage *gathered; /* room for those of one collective */
 };
 
-struct collective {
+struct passed_collective {
 	uint64_t index;
 	size_t first, count; /* in the order */
 	uint32_t longest_us;
@@ -30,5 +30,6 @@ struct collective {
 
 struct passage_order passages_order(const struct rank_timing *const *ranks, size_t count);
 /* Puts up to `most` passages of the collective that starts at `first` into `gathered`. */
-struct collective passages_gather(const struct passage_order *order, size_t first, size_t most);
+struct passed_collective passages_gather(const struct passage_order *order, size_t first,
+					 size_t most);
 void passages_free(struct passage_order *order);

@@ -34,7 +34,7 @@ struct line_part {
 struct block_worker {
 	struct input *input;
 	pthread_t thread;
-	const struct block *block;
+	const struct line_block *block;
 	struct json_tree tree;
 	VEC(struct parsed_record) records;
 	VEC(struct line_part) other_lines, origins;
@@ -57,7 +57,7 @@ struct block_worker {
 struct block_queue {
 	pthread_mutex_t lock;
 	pthread_cond_t has_waiting, has_unused, turn_passed;
-	struct block *waiting, **last_waiting, *unused;
+	struct line_block *waiting, **last_waiting, *unused;
 	size_t block_count, idle_workers, most_workers;
 	uint64_t handed_in, bytes;
 	bool is_closed;
@@ -170,7 +170,7 @@ static void parse_line(struct block_worker *worker, const char *text, size_t len
 }
 
 /* Lines end in LF, CRLF or CR. */
-static void parse_block(struct block_worker *worker, const struct block *block)
+static void parse_block(struct block_worker *worker, const struct line_block *block)
 {
 	const char *end = block->text + block->length, *feed = NULL, *carriage = NULL;
 
@@ -274,7 +274,7 @@ static void add_counts(const struct block_worker *worker, struct block_queue *qu
 	input->damaged += worker->damaged;
 }
 
-static void take_block(struct block_worker *worker, struct block *block)
+static void take_block(struct block_worker *worker, struct line_block *block)
 {
 	struct block_queue *queue = worker->input->queue;
 
@@ -299,7 +299,7 @@ static void *run_worker(void *data)
 
 	pthread_mutex_lock(&queue->lock);
 	while (queue->waiting || !queue->is_closed) {
-		struct block *block = queue->waiting;
+		struct line_block *block = queue->waiting;
 
 		if (block) {
 			if (!(queue->waiting = block->next))
@@ -343,10 +343,10 @@ static struct block_queue *queue_new(struct input *input)
 	return queue;
 }
 
-struct block *block_new(struct input *input)
+struct line_block *block_new(struct input *input)
 {
 	struct block_queue *queue = input->queue ?: (input->queue = queue_new(input));
-	struct block *block;
+	struct line_block *block;
 
 	pthread_mutex_lock(&queue->lock);
 	/* One for each thread to work on, one to wait for it, and two that are being filled. */
@@ -359,11 +359,11 @@ struct block *block_new(struct input *input)
 		queue->block_count++;
 	}
 	pthread_mutex_unlock(&queue->lock);
-	memset(block, 0, offsetof(struct block, text));
+	memset(block, 0, offsetof(struct line_block, text));
 	return block;
 }
 
-void block_hand_in(struct input *input, struct block *block)
+void block_hand_in(struct input *input, struct line_block *block)
 {
 	struct block_queue *queue = input->queue;
 
@@ -407,7 +407,7 @@ void blocks_finish(struct input *input)
 		free(*worker);
 	}
 	worker_free(&queue->own);
-	for (struct block *block; (block = queue->unused); free(block))
+	for (struct line_block *block; (block = queue->unused); free(block))
 		queue->unused = block->next;
 	vec_for_each (name, &queue->file_names)
 		free(*name);

@@ -4,19 +4,19 @@
 
 enum { MAX_LINE = 1 << 20 }; /* bytes; a longer line is skipped */
 
-struct block {
+struct line_block {
 	char *file_name;     /* if the block starts a file; it is taken over */
 	const char *problem; /* that follows its lines, and counts as a damaged record; or NULL */
 	size_t length;
 	uint64_t number;
-	struct block *next;
+	struct line_block *next;
 	char text[MAX_LINE];
 };
 
 /* An empty one. It may wait until one that was handed in is done with. */
-struct block *block_new(struct input *input);
+struct line_block *block_new(struct input *input);
 /* The records are taken now, or some time before blocks_finish() returns. */
-void block_hand_in(struct input *input, struct block *block);
+void block_hand_in(struct input *input, struct line_block *block);
 void blocks_finish(struct input *input);
 
 /* NULL if the record is one of ours, else why it is of no use. The object may be NULL. */

@@ -149,8 +149,8 @@ void input_finish(struct input *input)
 /* Cuts a file into blocks of whole lines. */
 struct block_cutter {
 	struct input *input;
-	struct block *block; /* that is being filled */
-	size_t skipped;	     /* of a line that is too long and has not ended; else 0 */
+	struct line_block *block; /* that is being filled */
+	size_t skipped;		  /* of a line that is too long and has not ended; else 0 */
 };
 
 /* The length of the text up to its last line end. */
@@ -161,7 +161,7 @@ static size_t whole_lines(const char *text, size_t length)
 	return length;
 }
 
-static void drop_start(struct block *block, size_t bytes)
+static void drop_start(struct line_block *block, size_t bytes)
 {
 	block->length -= bytes;
 	memmove(block->text, block->text + bytes, block->length);
@@ -170,7 +170,7 @@ static void drop_start(struct block *block, size_t bytes)
 /* Hands in the block's first bytes, and starts the next with the rest. */
 static void cut_at(struct block_cutter *cutter, size_t length)
 {
-	struct block *full = cutter->block, *next = cutter->block = block_new(cutter->input);
+	struct line_block *full = cutter->block, *next = cutter->block = block_new(cutter->input);
 
 	next->length = full->length - length;
 	memcpy(next->text, full->text + length, next->length);
@@ -180,7 +180,7 @@ static void cut_at(struct block_cutter *cutter, size_t length)
 
 static void cut_lines(struct block_cutter *cutter)
 {
-	struct block *block = cutter->block;
+	struct line_block *block = cutter->block;
 
 	if (cutter->skipped) {
 		const char *end = block->text + block->length;
@@ -207,7 +207,7 @@ static const char *read_blocks(struct block_cutter *cutter, gzFile stream)
 	static const char byte_order_mark[] = "\xef\xbb\xbf";
 
 	for (bool is_first = true; cutter->skipped < MAX_ENDLESS; is_first = false) {
-		struct block *block = cutter->block;
+		struct line_block *block = cutter->block;
 		int got = gzread(stream, block->text + block->length,
 				 MIN(BLOCK_BYTES, MAX_LINE - block->length));
 

@@ -115,7 +115,8 @@ static void mark_peer_waiters(const struct group_view *group)
 		lacks_rank |= member->work ? !work_may_be_running(member->work)
 					   : group_member_lags(member);
 	for_each_group_member (member, group)
-		member->trainer->awaits_peer |= lacks_rank && member->trainer->running == member &&
+		member->trainer->awaits_peer |= lacks_rank && member->work &&
+						member->trainer->running == member &&
 						work_has_started(member->work);
 }
 

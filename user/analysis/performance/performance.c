@@ -21,7 +21,7 @@ struct traced_gpu *performance_gpu(const struct performance *performance, const 
 }
 
 /* Of the proxy row of a process that has waited most for a CPU. */
-struct proxy_wait {
+struct cpu_wait {
 	uint64_t runnable_ns, accounted_ns;
 };
 
@@ -33,18 +33,18 @@ static void add_processes(struct traced_gpu *gpus, size_t count)
 	vec_for_each (profile, &reading->profiles)
 		*hashmap_slot(&profiles, KEY(profile->pid)) = profile;
 	reading_for_each_row (row, reading) {
-		struct proxy_wait wait = { row->seen[TOTAL_RUNNABLE], row->seen[TOTAL_ACCOUNTED] };
+		struct cpu_wait wait = { row->seen[TOTAL_RUNNABLE], row->seen[TOTAL_ACCOUNTED] };
 
 		if (row->type != &proxy_rows || !wait.accounted_ns)
 			continue;
 
-		struct proxy_wait **most = (void *)hashmap_slot(&proxies, KEY(row->who.pid));
+		struct cpu_wait **most = (void *)hashmap_slot(&proxies, KEY(row->who.pid));
 		*most = *most ?: xcalloc(1, sizeof(**most));
 		if (!(*most)->accounted_ns || wait.runnable_ns > (*most)->runnable_ns)
 			**most = wait;
 	}
 	for (struct traced_gpu *gpu = gpus; gpu < gpus + count; gpu++) {
-		const struct proxy_wait *proxy = hashmap_get(&proxies, KEY(gpu->timing->who.pid));
+		const struct cpu_wait *proxy = hashmap_get(&proxies, KEY(gpu->timing->who.pid));
 
 		gpu->profile = hashmap_get(&profiles, KEY(gpu->timing->who.pid));
 		if (proxy)
