@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterator
 import torch_pace
 from exporter import Exporter
 from pythons.checks import PY_SPY
+from tool import BUILD
 from torch_rig import Job
 from tracing import Attach, total
 
@@ -25,6 +26,7 @@ from bench.table import Row
 
 # Ten calls in a step of about 50 ms, which is more calls a second than most trainers make.
 PACE = torch_pace.Pace(compute_ms=40, accumulate=8, layer_calls=1, buckets=(1 << 18, 1 << 18))
+PLUGIN = BUILD / "tests/rig/libnccl-profiler-count.so"
 STRETCH_SECONDS = 2  # `serve` opens one window in this time
 SETTLING_SECONDS = 1
 LEAST_ROUNDS, MOST_ROUNDS = 12, int(os.environ.get("BENCH_ROUNDS", "40"))
@@ -58,18 +60,21 @@ def attached(job: Job) -> Iterator[None]:
         assert total(tracer.stop(), "coll.calls")
 
 
+def switch_plugin(job: Job, is_on: bool) -> list[int]:
+    """Gives how many collectives it has heard of on each rank since the last switch."""
+    job.stop()
+    heard = job.ask_all("switch_plugin", is_on)
+    job.start("paced")
+    return heard
+
+
 @contextlib.contextmanager
 def with_plugin(job: Job) -> Iterator[None]:
     """It is loaded throughout, and asks for events only here."""
 
-    def switch(is_on: bool) -> None:
-        job.stop()
-        job.ask_all("switch_plugin", is_on)
-        job.start("paced")
-
-    switch(True)
+    assert not any(switch_plugin(job, True))
     yield
-    switch(False)
+    assert all(switch_plugin(job, False))
 
 
 @contextlib.contextmanager
@@ -79,6 +84,7 @@ def spied(job: Job) -> Iterator[None]:
         for pid in job.pids:
             command = [str(PY_SPY), "record", f"--pid={pid}", f"--output={folder}/{pid}.svg"]
             spy = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
+            stack.callback(spy.communicate)
             stack.callback(spy.send_signal, signal.SIGINT)
             assert spy.stdout and b"Sampling" in spy.stdout.readline()
         yield
@@ -115,10 +121,9 @@ def run() -> list[Row]:
     losses: dict[str, list[float]] = {name: [] for name in CASES}
     plain: list[float] = []
     chance = random.Random(1)
-    with Job(ranks=2, gpus=1, pause=0, plugin=True) as job:
+    with Job(ranks=2, gpus=1, pause=0, env={"NCCL_PROFILER_PLUGIN": str(PLUGIN)}) as job:
         torch_pace.start(job, PACE)
-        with with_plugin(job):
-            pass
+        switch_plugin(job, False)
         while len(plain) < LEAST_ROUNDS or (
             len(plain) < MOST_ROUNDS and half_width(losses["serve --record"]) >= MOST_HALF_WIDTH
         ):

@@ -141,6 +141,8 @@ static int start_event(struct comm *comm, void **handle, const struct descriptio
 	static uint8_t ctrl_type = EVENT_CTRL, other_type;
 
 	*handle = &other_type; /* without a handle, NCCL leaves out an event's children */
+	if (event->type == EVENT_COLL)
+		__atomic_fetch_add(&collectives_heard, 1, __ATOMIC_RELAXED);
 	if (event->type == EVENT_CTRL)
 		*handle = &ctrl_type;
 	else if (event->type == EVENT_OP)
@@ -189,11 +191,16 @@ enum { ALL_EVENTS = EVENT_COLL | EVENT_P2P | EVENT_OP | EVENT_STEP | EVENT_CTRL 
 
 /* NCCL has one for the process, and reads it at every call. */
 static int *event_mask;
+static int collectives_heard;
 
-/* For the benchmark, which compares stretches of one run. No call may be under way. */
-__attribute__((visibility("default"))) void switch_plugin(bool is_on)
+/*
+ * For the benchmark, which compares stretches of one run. No call may be under way. Gives how many
+ * collectives it has heard of since the last switch.
+ */
+__attribute__((visibility("default"))) int switch_plugin(bool is_on)
 {
 	*event_mask = is_on ? ALL_EVENTS : 0;
+	return __atomic_exchange_n(&collectives_heard, 0, __ATOMIC_RELAXED);
 }
 
 static int init(struct comm **comm, int *mask)

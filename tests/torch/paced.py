@@ -156,6 +156,4 @@ def take_steps():
 
 @harness.request
 def switch_plugin(is_on):
-    getenv = ctypes.CDLL(None).getenv  # the rig sets it after Python has made its copy
-    getenv.restype = ctypes.c_char_p
-    ctypes.CDLL(getenv(b"NCCL_PROFILER_PLUGIN").decode()).switch_plugin(ctypes.c_bool(is_on))
+    return ctypes.CDLL(os.environ["NCCL_PROFILER_PLUGIN"]).switch_plugin(ctypes.c_bool(is_on))
