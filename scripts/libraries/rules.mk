@@ -1,7 +1,8 @@
 PLAN := $(BUILD)/scripts/libraries/plan
-TEST_PROGRAMS += $(PLAN)
+TESTIMONY := $(BUILD)/scripts/libraries/testimony
+TEST_PROGRAMS += $(PLAN) $(TESTIMONY)
 
-$(PLAN): %: %.o $(CORE)
+$(PLAN) $(TESTIMONY): %: %.o $(CORE)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
 
 plan: $(PLAN) ## print the probe sites and layout of LIBRARY=PATH

@@ -17,6 +17,15 @@ struct step {
 
 typedef VEC(struct step) step_list;
 
+bool decoder_open(const struct binary *binary, csh *decoder)
+{
+	if (binary->is_arm64 ? cs_open(CS_ARCH_ARM64, CS_MODE_ARM, decoder)
+			     : cs_open(CS_ARCH_X86, CS_MODE_64, decoder))
+		return false;
+	cs_option(*decoder, CS_OPT_DETAIL, CS_OPT_ON);
+	return true;
+}
+
 static bool disassemble(const struct binary *binary, const uint8_t *bytes,
 			struct function *function, step_list *steps)
 {
@@ -24,10 +33,8 @@ static bool disassemble(const struct binary *binary, const uint8_t *bytes,
 	size_t left = function->span.size;
 	csh decoder;
 
-	if (binary->is_arm64 ? cs_open(CS_ARCH_ARM64, CS_MODE_ARM, &decoder)
-			     : cs_open(CS_ARCH_X86, CS_MODE_64, &decoder))
+	if (!decoder_open(binary, &decoder))
 		return false;
-	cs_option(decoder, CS_OPT_DETAIL, CS_OPT_ON);
 	cs_insn *raw = cs_malloc(decoder);
 	while (raw && left) {
 		struct instruction *instruction = vec_push(&function->code);

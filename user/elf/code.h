@@ -82,6 +82,14 @@ void functions_using_text(const struct binary *binary, struct span range, const 
 			  function_list *users);
 /* The one function that uses such a string; size 0 if there are none or several. */
 struct span function_with_text(const struct binary *binary, struct span range, const char *text);
+
+typedef void (*text_visitor)(void *context, uint64_t address, const char *text);
+
+/*
+ * Passes each string that code within `range` seems to take the address of, with the address of
+ * that code, in order. It decodes nothing, so it is quick and may be wrong. Some texts are "".
+ */
+void texts_visit(const struct binary *binary, struct span range, text_visitor visit, void *context);
 void functions_free(function_list *functions);
 
 static inline bool value_is(struct operand value, unsigned base, uint64_t offset)

@@ -1,14 +1,12 @@
 #include "elf/decode.h"
 #include <string.h>
 
-enum { CALLER_SAVED = ((1 << 19) - 1) | 1 << 30 };
-
 static bool is_narrow(unsigned name)
 {
 	return (name >= ARM64_REG_W0 && name <= ARM64_REG_W30) || name == ARM64_REG_WZR;
 }
 
-static uint8_t register_number(unsigned name)
+uint8_t arm64_register(unsigned name)
 {
 	if (name >= ARM64_REG_X0 && name <= ARM64_REG_X28)
 		return name - ARM64_REG_X0;
@@ -30,7 +28,7 @@ static uint8_t register_number(unsigned name)
 	}
 }
 
-static enum flow flow_of(const cs_insn *raw)
+enum flow arm64_flow(const cs_insn *raw)
 {
 	arm64_cc condition = raw->detail->arm64.cc;
 
@@ -61,7 +59,7 @@ static struct operand value_of(const cs_arm64_op *operand)
 		return (struct operand){ BASE_CONSTANT,
 					 (uint64_t)operand->imm << operand->shift.value };
 	if (operand->type == ARM64_OP_REG && operand->shift.type == ARM64_SFT_INVALID)
-		return (struct operand){ register_number(operand->reg), 0 };
+		return (struct operand){ arm64_register(operand->reg), 0 };
 	return (struct operand){ BASE_UNKNOWN, 0 };
 }
 
@@ -98,8 +96,7 @@ static struct operand result_of(const cs_insn *raw)
 	return (struct operand){ BASE_UNKNOWN, 0 };
 }
 
-/* Of a load or store of one general register; otherwise only "not 0" is meaningful. */
-static uint8_t access_size(const cs_insn *raw)
+uint8_t arm64_access_size(const cs_insn *raw, unsigned name)
 {
 	switch (raw->mnemonic[strlen(raw->mnemonic) - 1]) {
 	case 'b':
@@ -109,14 +106,14 @@ static uint8_t access_size(const cs_insn *raw)
 	case 'w':
 		return 4;
 	default:
-		return is_narrow(raw->detail->arm64.operands[0].reg) ? 4 : 8;
+		return is_narrow(name) ? 4 : 8;
 	}
 }
 
 void decode_arm64(const cs_insn *raw, struct instruction *instruction, struct effect *effect)
 {
 	const cs_arm64 *arm64 = &raw->detail->arm64;
-	enum flow flow = flow_of(raw);
+	enum flow flow = arm64_flow(raw);
 	bool loads = !strncmp(raw->mnemonic, "ld", 2), stores = !strncmp(raw->mnemonic, "st", 2);
 	/* An exclusive store writes its status to the first operand. */
 	bool only_reads = flow != FLOW_NEXT || (stores && !strchr(raw->mnemonic, 'x')) ||
@@ -128,7 +125,7 @@ void decode_arm64(const cs_insn *raw, struct instruction *instruction, struct ef
 	/* As arm_probe_decode_insn() of the kernel decides it. */
 	instruction->emulated = (flow != FLOW_NEXT && flow != FLOW_TRAP) ||
 				raw->id == ARM64_INS_ADR || raw->id == ARM64_INS_ADRP;
-	effect->written = flow == FLOW_CALL || raw->id == ARM64_INS_SVC ? CALLER_SAVED : 0;
+	effect->written = flow == FLOW_CALL || raw->id == ARM64_INS_SVC ? ARM64_CALLER_SAVED : 0;
 	effect->result = result_of(raw);
 
 	for (int i = 0; i < arm64->op_count; i++) {
@@ -138,16 +135,16 @@ void decode_arm64(const cs_insn *raw, struct instruction *instruction, struct ef
 			instruction->target =
 				operand->imm; /* the last: tbz has a bit number first */
 		} else if (operand->type == ARM64_OP_REG && (i == 0 ? !only_reads : loads)) {
-			effect->destination = register_number(operand->reg);
+			effect->destination = arm64_register(operand->reg);
 			effect->written |= register_bit(effect->destination);
 		} else if (operand->type == ARM64_OP_MEM && (loads || stores)) {
-			uint8_t base = register_number(operand->mem.base);
+			uint8_t base = arm64_register(operand->mem.base);
 
 			if (operand->mem.index == ARM64_REG_INVALID)
 				effect->memory = (struct operand){ base, operand->mem.disp };
 			if (arm64->writeback)
 				effect->written |= register_bit(base);
-			instruction->access_size = access_size(raw);
+			instruction->access_size = arm64_access_size(raw, arm64->operands[0].reg);
 			instruction->is_load = loads;
 			instruction->is_store = stores;
 		}

@@ -1,8 +1,8 @@
 #include "elf/decode.h"
 
-enum { RAX = 6, RBP = 10, CALLER_SAVED = (1 << 9) - 1 };
+enum { RBP = 10 };
 
-static uint8_t register_number(unsigned name)
+uint8_t x86_register(unsigned name)
 {
 #define OLD(x) X86_REG_R##x, X86_REG_E##x, X86_REG_##x
 #define NEW(n) X86_REG_R##n, X86_REG_R##n##D, X86_REG_R##n##W, X86_REG_R##n##B
@@ -41,7 +41,7 @@ static uint32_t written_by(csh decoder, const cs_insn *raw)
 	if (cs_regs_access(decoder, raw, read, &read_count, written, &written_count))
 		return UINT32_MAX;
 	for (int i = 0; i < written_count; i++)
-		bits |= register_bit(register_number(written[i]));
+		bits |= register_bit(x86_register(written[i]));
 	return bits;
 }
 
@@ -51,7 +51,7 @@ static struct operand address_of(const cs_insn *raw, const x86_op_mem *memory)
 		return (struct operand){ BASE_UNKNOWN, 0 };
 	if (memory->base == X86_REG_RIP)
 		return (struct operand){ BASE_CONSTANT, raw->address + raw->size + memory->disp };
-	return (struct operand){ register_number(memory->base), memory->disp };
+	return (struct operand){ x86_register(memory->base), memory->disp };
 }
 
 static enum flow flow_of(csh decoder, const cs_insn *raw)
@@ -89,7 +89,7 @@ static bool is_emulated(const cs_insn *raw)
 static struct operand result_of(const cs_insn *raw)
 {
 	const cs_x86_op *to = &raw->detail->x86.operands[0], *from = to + 1;
-	uint8_t own = to->type == X86_OP_REG ? register_number(to->reg) : BASE_UNKNOWN;
+	uint8_t own = to->type == X86_OP_REG ? x86_register(to->reg) : BASE_UNKNOWN;
 	bool moves = raw->id == X86_INS_MOV || raw->id == X86_INS_MOVABS;
 
 	if (raw->detail->x86.op_count != 2 || to->size < 4)
@@ -97,14 +97,14 @@ static struct operand result_of(const cs_insn *raw)
 	if (moves && from->type == X86_OP_IMM)
 		return (struct operand){ BASE_CONSTANT, from->imm };
 	if (moves && from->type == X86_OP_REG)
-		return (struct operand){ register_number(from->reg), 0 };
+		return (struct operand){ x86_register(from->reg), 0 };
 	if (raw->id == X86_INS_LEA)
 		return address_of(raw, &from->mem);
 	if (raw->id == X86_INS_ADD && from->type == X86_OP_IMM)
 		return (struct operand){ own, from->imm };
 	if (raw->id == X86_INS_SUB && from->type == X86_OP_IMM)
 		return (struct operand){ own, -(uint64_t)from->imm };
-	if (raw->id == X86_INS_XOR && from->type == X86_OP_REG && register_number(from->reg) == own)
+	if (raw->id == X86_INS_XOR && from->type == X86_OP_REG && x86_register(from->reg) == own)
 		return (struct operand){ BASE_CONSTANT, 0 };
 	return (struct operand){ BASE_UNKNOWN, 0 };
 }
@@ -136,11 +136,11 @@ void decode_x86(csh decoder, const cs_insn *raw, struct instruction *instruction
 
 	instruction->flow = flow;
 	instruction->emulated = is_emulated(raw);
-	effect->written = flow == FLOW_CALL ? CALLER_SAVED : written_by(decoder, raw);
+	effect->written = flow == FLOW_CALL ? X86_CALLER_SAVED : written_by(decoder, raw);
 	if (raw->id == X86_INS_SYSCALL)
-		effect->written |= CALLER_SAVED;
+		effect->written |= X86_CALLER_SAVED;
 	if (raw->id == X86_INS_CMPXCHG)
-		effect->written |= register_bit(RAX);
+		effect->written |= register_bit(X86_RAX);
 	effect->result = result_of(raw);
 
 	for (int i = 0; i < x86->op_count; i++) {
@@ -150,7 +150,7 @@ void decode_x86(csh decoder, const cs_insn *raw, struct instruction *instruction
 		if (operand->type == X86_OP_IMM && flow != FLOW_NEXT && flow != FLOW_RETURN) {
 			instruction->target = operand->imm;
 		} else if (operand->type == X86_OP_REG && written) {
-			effect->destination = register_number(operand->reg);
+			effect->destination = x86_register(operand->reg);
 			effect->written |= register_bit(effect->destination);
 		} else if (operand->type == X86_OP_MEM && raw->id != X86_INS_LEA &&
 			   raw->id != X86_INS_NOP) {

@@ -101,6 +101,68 @@ struct span function_with_text(const struct binary *binary, struct span range, c
 	return found;
 }
 
+/* `lea reg, [rip + distance]` */
+static void visit_x86(const struct binary *binary, const uint8_t *bytes, struct span range,
+		      text_visitor visit, void *context)
+{
+	enum { LEA_SIZE = 7 };
+	int32_t distance;
+
+	for (size_t at = 0; at + LEA_SIZE <= range.size; at++) {
+		if (bytes[at + 1] != 0x8d || (bytes[at] & 0xfb) != 0x48 || (bytes[at + 2] & 0xc7) != 5)
+			continue;
+		memcpy(&distance, bytes + at + 3, sizeof(distance));
+		visit(context, range.address + at,
+		      binary_string(binary, range.address + at + LEA_SIZE + distance));
+	}
+}
+
+/*
+ * An address is made by `adrp` and one `add`, or several from an anchor that strings share. So what
+ * counts is what is put on the stack, and what the arguments hold at the next call or jump.
+ */
+static void visit_arm64(const struct binary *binary, const uint8_t *bytes, struct span range,
+			text_visitor visit, void *context)
+{
+	uint64_t held[REGISTER_COUNT] = {};
+	uint32_t word, made = 0; /* a bit for each register that has a whole address */
+
+	for (size_t at = -range.address % 4; at + 4 <= range.size; at += 4) {
+		memcpy(&word, bytes + at, 4);
+
+		uint64_t here = range.address + at;
+		unsigned to = word & 31;
+		if ((word & 0x9f000000) == 0x90000000) { /* adrp */
+			uint32_t units = (word >> 3 & 0x1ffffc) | (word >> 29 & 3);
+
+			held[to] = ((here >> 12) + (units ^ 1 << 20) - (1 << 20)) << 12;
+		} else if ((word & 0xffc00000) == 0x91000000) { /* add, of a number */
+			held[to] = held[word >> 5 & 31] + (word >> 10 & 0xfff);
+			made |= 1U << to;
+		} else if ((word & 0xffe0ffe0) == 0xaa0003e0) { /* mov */
+			held[to] = held[word >> 16 & 31];
+			made |= 1U << to;
+		} else if ((word & 0xffc003e0) == 0xf90003e0 && made >> to & 1) { /* str, on the stack */
+			visit(context, here, binary_string(binary, held[to]));
+		} else if ((word & 0x7c000000) == 0x14000000) { /* b or bl */
+			for (unsigned i = 0; i < argument_registers(binary); i++) {
+				if (made >> i & 1)
+					visit(context, here, binary_string(binary, held[i]));
+				held[i] = 0;
+			}
+			made = 0;
+		}
+	}
+}
+
+void texts_visit(const struct binary *binary, struct span range, text_visitor visit, void *context)
+{
+	const uint8_t *bytes = section_at(&binary->text, range.address, range.size);
+
+	if (bytes)
+		(binary->is_arm64 ? visit_arm64 : visit_x86)(binary, bytes, range, visit, context);
+}
+
 void functions_free(function_list *functions)
 {
 	vec_for_each (function, functions)
