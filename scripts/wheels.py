@@ -42,20 +42,36 @@ def making(folder: Path) -> Iterator[Path | None]:
             made.rename(folder)
 
 
+def _install(package: str, version: str, arch: str, target: Path) -> None:
+    print(f"fetching {package} {version} ({arch})", file=sys.stderr)
+    command = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
+    command += ["--no-cache-dir", "--no-compile", "--root-user-action=ignore"]
+    command += ["--only-binary=:all:", f"--target={target}"]
+    command += [f"--platform={name}_{arch}" for name in PLATFORMS]
+    subprocess.run([*command, f"{package}=={version}"], check=True, stdout=sys.stderr)
+
+
+def _cached(package: str, version: str, arch: str) -> Path:
+    return CACHE / "wheels" / f"{package}-{version}-{arch}"
+
+
 def fetch(package: str, version: str, arch: str = platform.machine()) -> Path:
     """Returns the folder that holds the unpacked wheel."""
-    folder = CACHE / "wheels" / f"{package}-{version}-{arch}"
-    if folder.is_dir():
-        return folder
-    with making(folder) as target:
+    with making(folder := _cached(package, version, arch)) as target:
         if target:
-            print(f"fetching {package} {version} ({arch})", file=sys.stderr)
-            command = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
-            command += ["--no-cache-dir", "--no-compile", "--root-user-action=ignore"]
-            command += ["--only-binary=:all:", f"--target={target}"]
-            command += [f"--platform={name}_{arch}" for name in PLATFORMS]
-            subprocess.run([*command, f"{package}=={version}"], check=True, stdout=sys.stderr)
+            _install(package, version, arch, target)
     return folder
+
+
+@contextlib.contextmanager
+def borrowed(package: str, version: str, arch: str) -> Iterator[Path]:
+    """Like `fetch`, but a wheel that the cache lacks is deleted afterwards."""
+    if (folder := _cached(package, version, arch)).is_dir():
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        _install(package, version, arch, target := Path(scratch, folder.name))
+        yield target
 
 
 def nccl_folder(version: str, arch: str = platform.machine()) -> Path:

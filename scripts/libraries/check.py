@@ -8,8 +8,8 @@ from pathlib import Path
 
 import tool
 
-from libraries import table, truth
-from libraries.plans import ARCHITECTURES, RELEASES, builds, plan, releases
+from libraries import truth
+from libraries.plans import RELEASES, architectures, builds, plan
 from libraries.variants import hide_exports, stripped
 
 MANUAL = tool.ROOT / "docs/libraries.md"
@@ -23,8 +23,6 @@ HEADINGS = [
     "Layout",
     "Stripped",
 ]
-# Pairs of releases with DWARF, on which the way to do without it can be marked.
-REHEARSALS = (("2.28.9", "2.29.2"), ("2.30.7", "2.31.2"), ("2.31.2", "2.32.3"))
 
 
 @dataclass
@@ -59,20 +57,9 @@ def check_library(library: Path, version: str, arch: str) -> Report:
     cells = ["yes" if present else "no" for present in offered]
     cells.append(str(sum(site["role"] == "collective" for site in plain["sites"])))
     cells.append("yes" if all(plain["globals"]) else "no")
-    cells.append({"dwarf": "DWARF", "table": "derived"}.get(plain["layout_source"], "none"))
+    cells.append({"dwarf": "DWARF", "table": "table"}.get(plain["layout_source"], "none"))
     cells.append("differs" if differing else "same")
     return Report(faults, roles, cells)
-
-
-def rehearse(reference: str, version: str) -> list[str]:
-    derived, real = table.from_code(version, reference), table.from_dwarf(version)
-    print(f"{version} from {reference}:", {arch: len(derived[arch]) for arch in real}, "fields")
-    return [
-        f"{version} {arch}: derived {name} as {field}, not {real[arch].get(name)}"
-        for arch in real
-        for name, field in derived[arch].items()
-        if field != real[arch].get(name)
-    ]
 
 
 def main() -> None:
@@ -80,15 +67,13 @@ def main() -> None:
     rows = [HEADINGS, ["---"] * len(HEADINGS)]
     for version in RELEASES:
         outcomes: dict[tuple[str, ...], dict[str, None]] = {}
-        for arch in ARCHITECTURES:
-            for library in builds(version, arch) if version in releases(arch) else []:
+        for arch in architectures(version):
+            for library in builds(version, arch):
                 report = check_library(library, version, arch)
                 print(library.parents[3].name, *report.cells, *report.faults, flush=True)
                 faults += [f"{library}: {fault}" for fault in report.faults]
                 outcomes.setdefault(tuple(report.cells), {})[arch] = None
         rows += [[version, ", ".join(archs), *cells] for cells, archs in outcomes.items()]
-    for pair in REHEARSALS:
-        faults += rehearse(*pair)
     if faults:
         sys.exit("\n".join(faults))
     text = "".join(f"| {' | '.join(row)} |\n" for row in rows)

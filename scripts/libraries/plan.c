@@ -1,5 +1,5 @@
 /* Prints what ncclbpf makes of a file, as JSON: `plan [-d DEBUG_FILE] [-r ROOT] FILE`. */
-#include "backends/nccl/fields.h"
+#include "backends/nccl/layout_gaps.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "elf/image.h"
@@ -19,7 +19,6 @@ static const char *const roles[SITE_ROLE_COUNT] = {
 };
 static const char *const edges[] = { "IDLE",   "ACTIVE",     "SLEEP",	   "WAKEUP",
 				     "APPEND", "APPEND_END", "IN_ARGUMENT" };
-static const char *const sources[] = { "none", "dwarf", "debug-file", "table" };
 
 #define X(id, ...) #id,
 static const char *const collectives[] = { COLLECTIVES(X) };
@@ -59,7 +58,8 @@ static struct json *describe(const struct image *image)
 	for (int i = 0; i <= GLOBAL_LAST_WARNING; i++)
 		json_put_int(plan, NULL, image->globals[i]);
 	json_end(plan);
-	json_put_text(plan, "layout_source", sources[image->layout.source]);
+	json_put_text(plan, "layout_source", layout_source_name(image->layout.source) ?: "none");
+	json_put_text(plan, "layout_gaps", layout_gaps(&image->layout).text);
 	json_begin_object(plan, "layout");
 	for (int id = 0; id < FIELD_COUNT; id++) {
 		if (!image->layout.fields[id].size)

@@ -1,78 +1,93 @@
-"""Writes the built-in table of struct layouts from NVIDIA's wheels: `make layout-table`."""
+"""Writes the built-in table of layouts and clues from NVIDIA's wheels: `make layout-table`.
+
+Wheels are taken one at a time, oldest first, and one that was not in the cache is not kept.
+"""
 
 import sys
 import textwrap
+import zlib
+from pathlib import Path
 
 import tool
 
-from libraries.derive import derive_arm64, derive_x86
-from libraries.plans import ARCHITECTURES, RELEASES, Layout, builds, plan, releases
+from libraries import testimony
+from libraries.clues import Learner
+from libraries.plans import RELEASES, Layout, architectures, before, builds, make, plan
+from libraries.variants import sections
 
 TABLE = tool.ROOT / "user/backends/nccl/layout_table.inc"
 HEADER = (
     "/* Written by `make layout-table`. F(field, offset, size); layout_table.c has the rest. */"
 )
 
-Layouts = dict[str, Layout]  # by architecture
+
+def code_checksum(library: Path, arch: str) -> int:
+    _, start, size = sections(library, arch)[".text"]
+    with library.open("rb") as file:
+        file.seek(start)
+        return zlib.crc32(file.read(size))
 
 
-def from_dwarf(version: str) -> Layouts:
-    """Empty for a release without debug information."""
-    layouts: Layouts = {}
-    for arch in ARCHITECTURES:
-        for library in builds(version, arch) if version in releases(arch) else []:
-            found = plan(library)
-            if found["layout_source"] != "dwarf":
-                continue
+def planner_with(lines: list[str]) -> Path:
+    """Builds the planner with the table as far as it has been written."""
+    table = before("next", "backends/nccl/layout_table.inc")
+    table.parent.mkdir(parents=True, exist_ok=True)
+    if not table.exists() or table.read_text().splitlines() != lines:
+        table.write_text("\n".join(lines) + "\n")
+    return make(before("next", "plan"))
+
+
+def wrap(rows: list[str]) -> list[str]:
+    return textwrap.wrap(" ".join(rows), 100, subsequent_indent="  ")
+
+
+def differences(heading: str, old: Layout, new: Layout) -> list[str]:
+    fields = {name: new.get(name, (0, 0)) for name in old | new}
+    return wrap(
+        [heading, *(f"F({name},{at[0]},{at[1]})" for name, at in fields.items() if old.get(name) != at)]
+    )
+
+
+def number_row(start: str, numbers: list[int]) -> str:
+    return f"{start}{', '.join(map(hex, numbers))})"
+
+
+def release_rows(version: str, lines: list[str], previous: Layout, learner: Learner) -> tuple[list[str], Layout]:
+    """Also gives its layout on x86-64."""
+    layouts: dict[str, Layout] = {}
+    checksums, is_derived = [], False
+    for arch in architectures(version):
+        for library in builds(version, arch):
+            if ".debug_info" in sections(library, arch):
+                found = plan(library)
+            else:
+                found, is_derived = plan(library, program=planner_with(lines)), True
+                if lost := previous.keys() - found["layout"].keys():
+                    print(f"{library}: no evidence for", *sorted(lost), file=sys.stderr)
+            if found["layout_source"] != ("derived" if is_derived else "dwarf"):
+                sys.exit(f"{library}: {found['no_layout']}")
             if layouts.setdefault(arch, found["layout"]) != found["layout"]:
                 sys.exit(f"{library}: the layout depends on the CUDA version")
-    return layouts
+            checksums.append(code_checksum(library, arch))
+            learner.add_build(testimony.read(library), found["layout"])
 
-
-def from_code(version: str, reference: str) -> Layouts:
-    known = from_dwarf(reference)
-    results = []
-    for cuda in range(len(builds(reference, "x86_64"))):
-        old = {arch: builds(reference, arch)[cuda] for arch in ARCHITECTURES}
-        new = {arch: builds(version, arch)[cuda] for arch in ARCHITECTURES}
-        x86 = derive_x86(known["x86_64"], old["x86_64"], new["x86_64"])
-        arm = derive_arm64(known["aarch64"], old["aarch64"], new["aarch64"], known["x86_64"], x86)
-        results.append({"x86_64": x86, "aarch64": arm})
-    # The builds for each CUDA version are separate evidence, and must agree.
-    layouts = {
-        arch: {
-            name: field
-            for name, field in results[0][arch].items()
-            if all(other[arch].get(name) == field for other in results)
-        }
-        for arch in ARCHITECTURES
-    }
-    for arch, layout in layouts.items():
-        if missing := known[arch].keys() - layout.keys():
-            print(f"{version} {arch}: no evidence for", *sorted(missing), file=sys.stderr)
-    return layouts
-
-
-def differences(heading: str, before: Layout, after: Layout) -> str:
-    fields = {name: after.get(name, (0, 0)) for name in before | after}
-    rows = [f"F({name},{at[0]},{at[1]})" for name, at in fields.items() if before.get(name) != at]
-    return textwrap.fill(" ".join([heading, *rows]), 100, subsequent_indent="  ")
+    rows = differences(f'RELEASE("{version}")', previous, layouts["x86_64"])
+    if "aarch64" in layouts:
+        rows += differences("AARCH64", layouts["x86_64"], layouts["aarch64"])
+    if is_derived:
+        rows.append("/* It has no DWARF: those were derived by the clues above. */")
+    rows += wrap([number_row("BUILDS(", checksums)])
+    for macro, clues in zip(("DROP", "C"), learner.end_release(), strict=True):
+        rows += wrap([number_row(f"{macro}({name}, ", keys) for name, keys in clues.items() if keys])
+    return rows, layouts["x86_64"]
 
 
 def main() -> None:
-    lines = [HEADER]
+    lines, learner = [HEADER], Learner()
     previous: Layout = {}
-    reference = RELEASES[0]
     for version in RELEASES:
-        if layouts := from_dwarf(version):
-            reference = version
-        else:
-            lines.append(f"/* Derived from its code and that of {reference}. */")
-            layouts = from_code(version, reference)
-        lines.append(differences(f'RELEASE("{version}")', previous, layouts["x86_64"]))
-        previous = layouts["x86_64"]
-        if "aarch64" in layouts:
-            lines.append(differences("AARCH64", previous, layouts["aarch64"]))
+        rows, previous = release_rows(version, lines, previous, learner)
+        lines += rows
     TABLE.write_text("\n".join(lines) + "\n")
 
 

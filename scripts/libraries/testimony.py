@@ -53,6 +53,8 @@ ARGUMENTS = {
     "ncclProxyService": "PROXY",
     "ncclProxyOpToArgs": "POST ARGS",
     "printProxyOp": "ARGS",
+    "ncclProfilerStartProxyOpEvent": "- ARGS",
+    "ncclProfilerRecordProxyOpEventState": "- ARGS",
     "CommCheck": "COMM",
     "uploadProxyOps": "COMM",
     "hostStreamPlanTask": "COMM",
@@ -135,6 +137,11 @@ def fits(use: Use, field: str, size: int) -> bool:
     return use.kind == Kind.PART
 
 
+def is_size(use: Use, field: str) -> bool:
+    """A struct's size is told by its number alone, as when it is allocated."""
+    return "_" not in field and (use.kind == Kind.CONSTANT or use.number > UNMISTAKABLE)
+
+
 def label(testimony: Testimony, layout: Layout) -> dict[int, list[str]]:
     """The fields that each use is of, by following the types of pointers."""
     with_number = defaultdict(list)
@@ -160,7 +167,7 @@ def label(testimony: Testimony, layout: Layout) -> dict[int, list[str]]:
         labels[index] = [
             field
             for field in possible.get(index, ())
-            if struct_of(field) == types.get(use.base) or ("_" not in field and use.number > 1000)
+            if struct_of(field) == types.get(use.base) or is_size(use, field)
         ]
         types[index] = type_of(
             use, testimony.witnesses[index], labels[index], reached.get(index, set()), layout

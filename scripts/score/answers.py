@@ -10,7 +10,7 @@ from tool import NCCLBPF, Record, records, run
 from score.grade import Answer
 
 
-def on_each_node(job: Job | torch_rig.Job, *arguments: object) -> str:
+def on_each_node(job: Job | torch_rig.Job, *arguments: object, program: Path = NCCLBPF) -> str:
     """Runs ncclbpf at once on all nodes that still have a rank, and joins what they print."""
     started = []
     for node in range(job.nodes):
@@ -19,7 +19,7 @@ def on_each_node(job: Job | torch_rig.Job, *arguments: object) -> str:
         )
         if not pids:
             continue
-        command = [*job.on_node(node), NCCLBPF, *arguments, "-p", pids]
+        command = [*job.on_node(node), program, *arguments, "-p", pids]
         started.append(
             subprocess.Popen(
                 list(map(str, command)),
@@ -69,9 +69,9 @@ def _answer(job: Job, verdicts: list[Record]) -> Answer:
     return answer
 
 
-def diagnose(job: Job, wait: float) -> tuple[Answer, str]:
+def diagnose(job: Job, wait: float, program: Path = NCCLBPF) -> tuple[Answer, str]:
     """Also gives the snapshots."""
-    snapshots = on_each_node(job, "snapshot", "--wait", wait)
+    snapshots = on_each_node(job, "snapshot", "--wait", wait, program=program)
     done = run("diagnose", "-j", "-", input=snapshots, status=None)
     verdicts = records(done.stdout, "verdict")
     assert verdicts, f"no verdict: {done.stderr}"

@@ -119,6 +119,7 @@ static void finish_reader(struct library_reader *reader, uint64_t deadline_ns,
 
 	notes_append(notes, error ? unreadable_note(claim->pid, error)
 				  : collector_limitation(reader->collector));
+	notes_append(notes, collector_derivation(reader->collector));
 	library->was_read = !error && !collector_state(reader->collector)->layout_refuted;
 	if (library->was_read) {
 		take_comms(library, reader->collector, identity, claim);

@@ -62,6 +62,7 @@ static void put_library(struct json *record, const struct listed_library *librar
 
 	json_put_text(record, "library", image->library->type->name);
 	json_put_text(record, "version", image->version[0] ? image->version : NULL);
+	json_put_text(record, "layout", layout_source_name(image->layout.source));
 	json_put_text(record, "path", library->module->path);
 	json_begin_array(record, "traceable");
 	for (size_t i = 0; i < count; i++)
@@ -169,8 +170,9 @@ static struct list_line line_of(const struct listed_library *library)
 		[PID] = phrase("%d", library->process->pid),
 		[NAME] = phrase("%s", library->process->name),
 		[JOB] = phrase("%.12s", *job ? job : "-"),
-		[LIBRARY] = module ? phrase("%s %s", module->image->library->type->name,
-					    module->image->version)
+		[LIBRARY] = module ? phrase("%s %s%s", module->image->library->type->name,
+					    module->image->version,
+					    module->image->layout.source == LAYOUT_DERIVED ? " (derived)" : "")
 				   : phrase("not loaded"),
 		[GPU] = library->comms.len ? phrase("%d", library->comms.items->gpu) : phrase("-"),
 		[COMM] = comm_cell(library),

@@ -111,7 +111,7 @@ bool image_is_sound(const struct image *image, int fd)
 	       is_text(image->no_edges, sizeof(image->no_edges)) &&
 	       is_text(image->no_layout, sizeof(image->no_layout)) &&
 	       is_text(image->no_calls, sizeof(image->no_calls)) &&
-	       (unsigned)image->layout.source <= LAYOUT_TABLE &&
+	       (unsigned)image->layout.source < LAYOUT_SOURCE_COUNT &&
 	       (planner_of(image)->layout
 			? layout_is_sound(planner_of(image)->layout, &image->layout)
 			: !image->layout.source) &&

@@ -113,7 +113,7 @@ bool layout_is_sound(const struct layout_descriptor *descriptor, const struct la
 		uint64_t limit = MAX_STRUCT_SIZE;
 
 		for (size_t whole = 0; whole < descriptor->count; whole++)
-			if (!*descriptor->members[whole].path &&
+			if (!*descriptor->members[whole].path && layout->fields[whole].size &&
 			    !strcmp(descriptor->members[whole].type, descriptor->members[id].type))
 				limit = MIN(limit, layout->fields[whole].size);
 		if ((uint64_t)field->offset + field->size > limit)

@@ -49,6 +49,7 @@ void process_state_free(struct process_state *process)
 	note_free(&process->problem);
 	free(process->name);
 	free(process->version);
+	free(process->layout_gaps);
 	free(process->disk_wait);
 	free(process->cpu.function);
 	notes_free(&process->cpu_notes);

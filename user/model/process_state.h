@@ -175,6 +175,7 @@ struct process_state {
 	struct trainer trainer;
 	char *disk_wait;     /* the kernel function of a thread in state D, or NULL */
 	struct note problem; /* what could not be seen */
+	char *layout_gaps;   /* what its layout lacks, perhaps "", if that is derived; else NULL */
 	struct cpu_state cpu;
 	note_list cpu_notes; /* why some of that is unknown; they make no other reading doubtful */
 	VEC(struct comm_state) comms;

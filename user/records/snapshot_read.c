@@ -119,6 +119,8 @@ void read_process(struct fleet *fleet, struct fields *fields)
 	process->trainer = trainer;
 	process->name = field_copy(fields, "name");
 	process->version = field_copy(fields, "nccl");
+	if (!strcmp(field_text(fields, "layout"), "derived"))
+		process->layout_gaps = field_copy(fields, "layout_gaps") ?: xstrdup("");
 	process->disk_wait = field_copy(fields, "disk_wait");
 	process->cpu = get_cpu(fields);
 	process->problem =

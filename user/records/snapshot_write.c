@@ -317,6 +317,8 @@ static void write_process(const struct snapshot_writer *writer)
 	job_put_json(record, &process->job);
 	trainer_put_json(record, &process->trainer);
 	put_given(record, "nccl", process->version);
+	put_given(record, "layout", process->layout_gaps ? "derived" : NULL);
+	put_given(record, "layout_gaps", process->layout_gaps);
 	put_nonzero(record, "loader_of", process->loader_of);
 	put_given(record, "disk_wait", process->disk_wait);
 	put_cpu(record, &process->cpu);

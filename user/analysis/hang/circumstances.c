@@ -124,6 +124,28 @@ static void note_unread(struct verdict *verdict, const party_list *parties)
 	}
 }
 
+static void note_derived_layout(struct verdict *verdict, const party_list *parties)
+{
+	const struct process_state *least_seen = NULL;
+
+	vec_for_each (party, parties) {
+		const struct process_state *state = &party->process->state;
+
+		if (state->layout_gaps &&
+		    (!least_seen || strlen(state->layout_gaps) > strlen(least_seen->layout_gaps)))
+			least_seen = state;
+	}
+	if (!least_seen)
+		return;
+	/* Everything else rests on this, so it takes the last line if there is no other. */
+	if (verdict->finding.hang.lines.len == MAX_EVIDENCE)
+		free(verdict->finding.hang.lines.items[--verdict->finding.hang.lines.len]);
+	add_evidence(verdict,
+			     "NCCL %s was read through a derived layout, found from its code and checked against its memory%s%s",
+			     least_seen->version ?: "", *least_seen->layout_gaps ? "; these could not be seen: " : "",
+			     least_seen->layout_gaps);
+}
+
 /* ---- The ranks that it names ---- */
 
 bool lacks_descriptors(const struct process_state *process)
@@ -207,5 +229,6 @@ void describe_circumstances(const struct cluster *cluster, struct verdict *verdi
 	warn_of_fallback(verdict, &parties);
 	warn_of_issues(verdict, &parties);
 	note_unread(verdict, &parties);
+	note_derived_layout(verdict, &parties);
 	vec_free(&parties);
 }

@@ -20,9 +20,13 @@ void set_offsets(struct tracee *tracee, bool usable)
 #undef X
 	};
 	const struct image *image = tracee->module.image;
-	const struct field *fields = image->layout.fields;
+	const struct collector *collector = ((struct sampler *)tracee->part)->collector;
+	const struct field *fields = (usable ? collector_layout(collector) : &image->layout)->fields;
 	struct control *control = tracee->control;
 
+	notes_drop(&tracee->notes, tracee_pid(tracee), "layout-derived");
+	if (usable)
+		notes_append(&tracee->notes, collector_derivation(collector));
 	control->sub_size = usable && fields[FIELD_ARGS_SUBS].size ? fields[FIELD_SUB].size : 0;
 	control->transferred_grows = image->version_code < LAST_STEP_VERSION;
 	for (int i = 0; i < AT_COUNT; i++)

@@ -35,6 +35,7 @@ struct collector *collector_new(pid_t pid, const struct module *module)
 		.threads = { .code_start = module->bias + image->text_address,
 			     .code_size = image->text_size },
 	};
+	vetting_start(collector);
 	collector->usable = operations_prepare(collector);
 	for (size_t i = 0; i < ARRAY_LEN(needed); i++)
 		collector->usable &= field_of(collector, needed[i]).size > 0;
@@ -73,6 +74,7 @@ void collector_free(struct collector *collector)
 	vec_free(&collector->state.adapters);
 	hashmap_free(&collector->adapters_of_device, free);
 	memory_close(&collector->memory);
+	free(collector->vetting);
 	free(collector->path);
 	free(collector);
 }
@@ -203,6 +205,7 @@ int collector_read_proxy(struct collector *collector, struct nccl_proxy *proxy,
 	memory->rewritten = busy;
 	operations_read(collector, proxy, active, depth == READ_SNAPSHOT);
 	memory->rewritten = false;
+	vet_operations(collector, proxy);
 	return memory->error;
 }
 
@@ -300,6 +303,8 @@ struct note collector_limitation(const struct collector *collector)
 		return note_new(
 			pid, "no-layout",
 			"this build of NCCL lacks structures that ncclbpf reads; NVIDIA's releases from 2.21 on have them");
+	if (collector->state.layout_refuted && collector->vetting)
+		return vetting_refutation(collector);
 	if (collector->state.layout_refuted)
 		return note_new(
 			pid, "layout-refuted",

@@ -86,6 +86,7 @@ struct nccl_state {
 			     */
 	bool layout_confirmed; /* live memory agreed with the layout */
 	bool layout_refuted;   /* it did not, and nothing that was found may be used */
+	bool layout_has_shrunk; /* memory has contradicted a member that it can do without */
 	bool complete;	       /* the last search left no communicator unfound */
 	bool searching;	       /* the next search has work left from the last */
 };
@@ -137,6 +138,10 @@ void collector_prune(struct collector *collector);
 
 /* What cannot be seen and why; it has no text if everything can. */
 struct note collector_limitation(const struct collector *collector);
+/* The image's layout, without what memory has contradicted. */
+const struct layout *collector_layout(const struct collector *collector);
+/* Says that the layout is derived, and what it lacks; it has no text for any other. */
+struct note collector_derivation(const struct collector *collector);
 /* The note for an error of the functions above. */
 struct note unreadable_note(pid_t pid, int error);
 

@@ -276,7 +276,7 @@ int comm_tree_parent(struct collector *collector, const struct nccl_proxy *proxy
 								: FIELD_CHANNEL_NVLS_TREE_UP;
 
 	vec_for_each (comm, &proxy->comms) {
-		if ((*comm)->created_proxy)
+		if ((*comm)->created_proxy && field_of(collector, field).size)
 			return (int)memory_field(
 				&collector->memory,
 				channel_address(collector, (*comm)->address, op->channel), field);

@@ -5,7 +5,7 @@
 /*
  * X(id, struct, member). "a.b" is a member of a member, "a[]" the first element of an array, and
  * "" the whole struct. A member that a version lacks has size 0. A few are not read by the tracer:
- * they hold the derivation of stripped builds' layouts in place (scripts/libraries/witnesses.py).
+ * they serve to derive and check a layout. layout_gaps.c lists those that one can do without.
  */
 #define LAYOUT_FIELDS(X)                                                   \
 	X(COMM, ncclComm, "")                                              \

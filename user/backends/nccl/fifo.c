@@ -24,8 +24,10 @@ bool fifo_locate(struct collector *collector, struct nccl_connection *connection
 	memory_want_field(memory, resources, FIELD_SEND_USES_GDR, &uses_gdr);
 	memory_want(memory, resources + buffers.offset, connection->flagged,
 		    sizeof(connection->flagged));
-	memory_want(memory, resources + sizes.offset, connection->step_bytes,
-		    sizeof(connection->step_bytes));
+	/* The sizes are of type int, and from 2.31 of size_t. */
+	for (size_t i = 0; i < ARRAY_LEN(connection->step_bytes); i++)
+		memory_want(memory, resources + sizes.offset + i * sizes.size / (PROTOCOL_SIMPLE + 1),
+			    &connection->step_bytes[i], sizeof(connection->step_bytes[i]));
 
 	bool read = memory_fetch(memory);
 	for (size_t i = 0; i < ARRAY_LEN(connection->step_bytes); i++)

@@ -32,6 +32,13 @@ struct socket_reader {
 	uint64_t next_listing_ns;
 };
 
+/* A derived layout while live memory is asked about it. */
+struct vetting {
+	struct image image; /* the collector's own copy, from which members may be taken */
+	bool has_comm, has_end[2];  /* these have agreed: a ready communicator; a receive, a send */
+	enum nccl_field refuted_by; /* or FIELD_COUNT */
+};
+
 struct collector {
 	struct nccl_state state;
 	struct hashmap comm_at, proxy_at; /* by address */
@@ -39,6 +46,7 @@ struct collector {
 
 	struct memory memory;
 	const struct image *image;
+	struct vetting *vetting; /* NULL unless the layout is derived */
 	char *path;
 	uint64_t bias;
 	struct extent args, sub; /* the members that we read of an operation */
@@ -124,6 +132,14 @@ bool operations_prepare(struct collector *collector);
 /* `first` is the head of the proxy's list. */
 void operations_read(struct collector *collector, struct nccl_proxy *proxy, uint64_t first,
 		     bool all);
+
+/* layout_vetting.c. With a layout that is not derived, these do nothing and agree. */
+void vetting_start(struct collector *collector);
+/* Whether the communicator, just examined, agrees with the layout. */
+bool vet_comm(struct collector *collector, struct nccl_comm *comm);
+/* Empties the proxy's operations, just read, unless one of their kind has agreed. */
+void vet_operations(struct collector *collector, struct nccl_proxy *proxy);
+struct note vetting_refutation(const struct collector *collector);
 
 /* search.c */
 /* Ties it to its proxy, if that has been found, and gives it its order. */

@@ -1,9 +1,12 @@
 /* NCCL and RCCL: telling them from other files, their version, and their layout. */
 #include "backends/nccl/plan.h"
+#include "backends/nccl/layout_gaps.h"
+#include "backends/nccl/layout_table.h"
 #include "backends/nccl/threads.h"
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
+#include <zlib.h>
 
 enum { OLDEST_READABLE = 21800 };
 
@@ -52,75 +55,120 @@ static bool identify_rccl(const struct binary *binary)
 	return holds_library(binary) && has_text(binary, "RCCL version");
 }
 
+/* 22809 for "2.28.9"; 0 if the text starts with no version. */
+static uint32_t version_code(const char *text)
+{
+	unsigned major, minor, patch;
+
+	/* NOLINTNEXTLINE(cert-err34-c): the widths rule out an overflow. */
+	if (!isdigit(*text) || sscanf(text, "%2u.%2u.%2u", &major, &minor, &patch) != 3)
+		return 0;
+	return major * 10000 + minor * 100 + patch;
+}
+
 /* From the banner: "NCCL version 2.28.9+cuda13.0", or "RCCL version : 2.27.7". */
 static void find_version(const struct binary *binary, struct image *image)
 {
 	const char *banner = is_rccl(image) ? "RCCL version " : "NCCL version ";
-	unsigned major, minor, patch;
 
 	for (uint64_t at = 0; (at = binary_find_text(binary, banner, strlen(banner), at));) {
 		const char *text = binary_string(binary, at + strlen(banner));
 
 		text += strspn(text, ": ");
-		/* NOLINTNEXTLINE(cert-err34-c): the widths rule out an overflow. */
-		if (!isdigit(*text) || sscanf(text, "%2u.%2u.%2u", &major, &minor, &patch) != 3)
+		if (!version_code(text))
 			continue;
 		/* A suffix stays: it marks a build whose structs may differ from the release's. */
 		size_t length = 0;
 		while (isalnum(text[length]) || (text[length] && strchr("._-", text[length])))
 			length++;
 		snprintf(image->version, sizeof(image->version), "%.*s", (int)length, text);
-		image->version_code = major * 10000 + minor * 100 + patch;
+		image->version_code = version_code(text);
 		return;
 	}
 }
 
-/* A vendor's build may change structs and keep the version. Its code then shows other offsets. */
+/* Whether it has the two offsets that the search for sites has come across. */
 static bool code_agrees(const struct search *search, const struct layout *layout)
 {
+	struct field progress = layout->fields[FIELD_PROXY_PROGRESS];
 	bool sets_count = !search->posted.code.len;
 
 	vec_for_each (store, &search->posted.code)
 		sets_count |=
 			store->is_store &&
 			value_is(store->memory, 1, layout->fields[FIELD_ARGS_SUB_COUNT].offset);
-	return sets_count &&
-	       (!search->progress_offset ||
-		search->progress_offset == layout->fields[FIELD_PROXY_PROGRESS].offset);
+	return sets_count && (!search->progress_offset || !progress.size ||
+			      search->progress_offset == progress.offset);
 }
 
-static void find_layout(const struct search *search)
+static bool find_layout_in_dwarf(const struct binary *binary, struct layout *layout)
+{
+	layout_from_dwarf(binary->debug ?: binary->elf, &descriptor, layout);
+	layout->source = binary->debug ? LAYOUT_DEBUG_FILE : LAYOUT_DWARF;
+	/* Before 2.18 a proxy had no rank, and its thread was given another struct. */
+	return layout->fields[FIELD_COMM].size && layout->fields[FIELD_ARGS].size &&
+	       layout->fields[FIELD_PROXY_RANK].size && layout_is_sound(&descriptor, layout);
+}
+
+static void explain_no_layout(struct image *image, const char *cause)
+{
+	image->layout = (struct layout){};
+	plan_explain(image->no_layout,
+		     "this %s (%s) has no usable debug information, and %s; "
+		     "install its debug symbols or name them with --debug-file",
+		     name_of(image), *image->version ? image->version : "unknown version", cause);
+}
+
+/*
+ * A vendor's build may change structs and keep the version. So the table is believed at once only
+ * for NVIDIA's own code. Any other must not contradict it, or else gets the layout that it shows.
+ */
+static void find_layout_in_code(const struct search *search)
 {
 	const struct binary *binary = search->binary;
 	struct image *image = search->image;
 	struct layout *layout = &image->layout;
-	const char *name = name_of(image);
+	bool listed = layout_from_table(image->version, binary->is_arm64, layout);
+	struct derived derived;
 
-	layout_from_dwarf(binary->debug ?: binary->elf, &descriptor, layout);
-	/* Before 2.18 a proxy had no rank, and its thread was given another struct. */
-	if (layout->fields[FIELD_COMM].size && layout->fields[FIELD_ARGS].size &&
-	    layout->fields[FIELD_PROXY_RANK].size && layout_is_sound(&descriptor, layout)) {
-		layout->source = binary->debug ? LAYOUT_DEBUG_FILE : LAYOUT_DWARF;
+	layout->source = LAYOUT_TABLE;
+	if (listed && binary->text.size == search->range.size &&
+	    table_has_build(image->version, crc32_z(0, binary->text.bytes, binary->text.size)))
+		return;
+	nccl_derive_layout(search, listed ? layout : NULL, &derived);
+	if (listed && !derived.conflicts && code_agrees(search, layout))
+		return;
+	if (derived.missing == FIELD_COUNT && code_agrees(search, &derived.layout) &&
+	    layout_is_sound(&descriptor, &derived.layout)) {
+		*layout = derived.layout;
+		/* What a member means goes with the code too, whatever it calls itself. */
+		if (derived.same_as)
+			image->version_code = version_code(derived.same_as);
 		return;
 	}
-	bool listed =
-		!is_rccl(image) && layout_from_table(image->version, binary->is_arm64, layout);
-	if (listed && code_agrees(search, layout)) {
-		layout->source = LAYOUT_TABLE;
+	explain_no_layout(
+		image, phrase("%s (its code does not show %s)",
+			      listed ? "its structures differ from those of NVIDIA's release"
+				     : "that version has no built-in layout",
+			      derived.missing < FIELD_COUNT ? field_name(derived.missing).text : "one")
+			       .text);
+}
+
+static void find_layout(const struct search *search)
+{
+	struct image *image = search->image;
+
+	if (find_layout_in_dwarf(search->binary, &image->layout))
 		return;
-	}
-	*layout = (struct layout){};
+	image->layout = (struct layout){};
 	if (image->version_code && image->version_code < OLDEST_READABLE)
 		plan_explain(image->no_layout,
-			     "the structures of %s %s cannot be read; use 2.18 or later", name,
-			     image->version);
+			     "the structures of %s %s cannot be read; use 2.18 or later",
+			     name_of(image), image->version);
+	else if (is_rccl(image))
+		explain_no_layout(image, "that version has no built-in layout");
 	else
-		plan_explain(image->no_layout,
-			     "this %s (%s) has no usable debug information, and %s; "
-			     "install its debug symbols or name them with --debug-file",
-			     name, *image->version ? image->version : "unknown version",
-			     listed ? "its structures differ from those of NVIDIA's release"
-				    : "that version has no built-in layout");
+		find_layout_in_code(search);
 }
 
 /* NCCL's objects lie together, so only this much is read of a large file with NCCL linked in. */

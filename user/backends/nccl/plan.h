@@ -22,8 +22,16 @@ void nccl_plan_proxy(struct search *search);
 void nccl_plan_calls(const struct search *search);
 void nccl_find_globals(struct search *search);
 
-/* Returns false for a version that is not in the table. */
-bool layout_from_table(const char *version, bool is_arm64, struct layout *layout);
+struct derived {
+	struct layout layout;
+	enum nccl_field missing; /* one without which it is of no use; else FIELD_COUNT */
+	unsigned conflicts;	 /* members that lie elsewhere than was claimed */
+	const char *same_as;	 /* a release, not the newest, whose layout it has; or NULL */
+};
+
+/* From the code alone. `claimed`, which may be NULL, is only compared with the result. */
+void nccl_derive_layout(const struct search *search, const struct layout *claimed,
+			struct derived *derived);
 
 extern const struct planner nccl_planner, rccl_planner;
 

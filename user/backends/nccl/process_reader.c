@@ -1,4 +1,5 @@
 #include "backends/nccl/process_reader.h"
+#include "backends/nccl/layout_gaps.h"
 #include "backends/nccl/plan.h"
 
 /* A search through memory may take this long, and the wait again. */
@@ -146,6 +147,10 @@ void process_reader_describe(const struct process_reader *reader, bool waited,
 			     struct process_state *state)
 {
 	vec_for_each (log, &reader->libraries) {
+		const struct layout *layout = collector_layout(log->collector);
+
+		if (layout->source == LAYOUT_DERIVED && !state->layout_gaps)
+			state->layout_gaps = xstrdup(layout_gaps(layout).text);
 		set_problem(state, collector_limitation(log->collector));
 		if (!motion_describe(log, waited, state))
 			set_problem(

@@ -415,7 +415,7 @@ static bool take_turn(struct sampling *sampling)
 	sampler->sample_wanted = false;
 
 	int error = searches ? search(sampling) : 0;
-	if (!error && sampling->state->layout_refuted)
+	if (!error && searches && sampling->state->layout_refuted)
 		return false;
 	error = error ?: sample(sampling, all, searches);
 	if (!error && tracee->process && progress_wants_warning(sampler, began_ns))
@@ -425,6 +425,8 @@ static bool take_turn(struct sampling *sampling)
 	if (!error && searches && sampling->state->complete)
 		mark_unfound_ranks(sampler, began_ns);
 	tracee->library->row.confirmed |= sampling->state->layout_confirmed;
+	if (sampling->state->layout_has_shrunk)
+		set_offsets(tracee, true);
 	if (searches)
 		identity_step(sampler, all);
 	sampler->all_wanted &= !all;

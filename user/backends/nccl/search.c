@@ -124,7 +124,7 @@ void comm_link(struct collector *collector, struct nccl_comm *comm)
 		proxy->comm_hash = comm->state.key.hash;
 	comm->state.key.order = 2 * (proxy ? proxy->order : collector->threads.last_order + 1) +
 				!comm->created_proxy;
-	collector->state.layout_confirmed |= !comm->initializing;
+	collector->state.layout_confirmed |= vet_comm(collector, comm) && !comm->initializing;
 }
 
 /* For a communicator whose proxy is not known: whether this library in this process has it. */
