@@ -28,7 +28,7 @@ SCENARIOS = [
     Scenario("2x2-ib", "no-call", 3),
     Scenario("2x2-tcp", "stall-link", 1, 2),
     Scenario("3x2-ib-tree", "stall-gpu", 2),
-    Scenario("1x4-sendrecv", "no-call", 2),
+    Scenario("2x2-ib-uneven", "stall-gpu", 2),
 ]
 WAIT_SECONDS = 1
 

@@ -26,3 +26,11 @@ def hide_exports(library: Path, arch: str) -> None:
     _, start, size = sections(library, arch)[".dynstr"]
     with library.open("r+b") as file, mmap.mmap(file.fileno(), 0) as data:
         data[start : start + size] = data[start : start + size].replace(b"nccl", b"____")
+
+
+def set_version(library: Path, arch: str, version: str) -> None:
+    """Changes the version in its banner, to one of the same length."""
+    _, start, size = sections(library, arch)[".rodata"]
+    with library.open("r+b") as file, mmap.mmap(file.fileno(), 0) as data:
+        for old in list(re.finditer(rb"NCCL version (\d+\.\d+\.\d+)", data[start : start + size])):
+            data[start + old.start(1) : start + old.end(1)] = version.encode()
