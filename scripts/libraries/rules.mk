@@ -11,7 +11,7 @@ plan: $(PLAN) ## print the probe sites and layout of LIBRARY=PATH
 # $(BUILD)/before/VERSION has the programs with the table cut off before that release.
 BEFORE := $(BUILD)/before
 LAYOUT_TABLE := backends/nccl/layout_table
-TEST_PROGRAMS += $(foreach version,2.26.5 2.28.3 2.32.3 2.32.6,$(BEFORE)/$(version)/plan) \
+TEST_PROGRAMS += $(foreach version,2.26.2 2.28.3 2.32.3 2.32.6,$(BEFORE)/$(version)/plan) \
 	$(BEFORE)/2.28.3/ncclbpf
 
 $(BEFORE)/%/$(LAYOUT_TABLE).inc: user/$(LAYOUT_TABLE).inc

@@ -33,6 +33,7 @@ def each_nccl(request, root):
 # No test in these files depends on how soon a thread gets a CPU, so `make test` runs two at a time.
 UNTIMED = """
     command_line containers counters_check diagnose_synthetic gpu_build image_files image_wheels
+    image_derived
     incidents jobs page pending_work progress prometheus_rules rccl release report_input rig
     rig_nodes score_torch speed_stored stacks_merge stand_ins structure text_summary vm
 """.split()  # noqa: SIM905
