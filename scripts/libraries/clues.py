@@ -12,8 +12,10 @@ from dataclasses import dataclass, field
 from libraries.plans import Layout
 from libraries.testimony import Sighting, Testimony, label, numbers
 
-ENOUGH = 12  # clues of one field that each build must show
-FEW = 8  # below this, more are chosen
+ENOUGH = 15  # clues of one field that each build must show
+FEW = 10  # below this, more are chosen
+# By enum trait_kind. The later kinds take in more code, and a new member can mislead the fifth.
+WORTH = (1, 0.8, 0.7, 0.6, 0.3, 0.45)
 
 
 @dataclass
@@ -73,7 +75,7 @@ class Learner:
                 likeness.update(groups(each))
             worth = {
                 each.key: self.seen[each.key]
-                / (1 + each.kind / 4)  # the later kinds take in more code, and break sooner
+                * WORTH[each.kind]
                 / math.prod(1 + likeness[group] for group in groups(each))
                 for each in sound
                 if each.trait not in traits
@@ -87,4 +89,5 @@ class Learner:
 
 def groups(sighting: Sighting) -> list[object]:
     """Clues that share one of these tend to fail together."""
-    return [("in", sighting.function), ("of", sighting.use), (sighting.use, sighting.kind)]
+    use, kind = sighting.use, sighting.kind
+    return [("in", sighting.function), ("of", use), ("kind", kind), (use, kind)]

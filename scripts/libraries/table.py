@@ -44,7 +44,10 @@ def wrap(rows: list[str]) -> list[str]:
 def differences(heading: str, old: Layout, new: Layout) -> list[str]:
     fields = {name: new.get(name, (0, 0)) for name in old | new}
     return wrap(
-        [heading, *(f"F({name},{at[0]},{at[1]})" for name, at in fields.items() if old.get(name) != at)]
+        [
+            heading,
+            *(f"F({name},{at[0]},{at[1]})" for name, at in fields.items() if old.get(name) != at),
+        ]
     )
 
 
@@ -52,7 +55,9 @@ def number_row(start: str, numbers: list[int]) -> str:
     return f"{start}{', '.join(map(hex, numbers))})"
 
 
-def release_rows(version: str, lines: list[str], previous: Layout, learner: Learner) -> tuple[list[str], Layout]:
+def release_rows(
+    version: str, lines: list[str], previous: Layout, learner: Learner
+) -> tuple[list[str], Layout]:
     """Also gives its layout on x86-64."""
     layouts: dict[str, Layout] = {}
     checksums, is_derived = [], False
@@ -78,7 +83,9 @@ def release_rows(version: str, lines: list[str], previous: Layout, learner: Lear
         rows.append("/* It has no DWARF: those were derived by the clues above. */")
     rows += wrap([number_row("BUILDS(", checksums)])
     for macro, clues in zip(("DROP", "C"), learner.end_release(), strict=True):
-        rows += wrap([number_row(f"{macro}({name}, ", keys) for name, keys in clues.items() if keys])
+        rows += wrap(
+            [number_row(f"{macro}({name}, ", keys) for name, keys in clues.items() if keys]
+        )
     return rows, layouts["x86_64"]
 
 

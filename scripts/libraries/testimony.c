@@ -23,7 +23,8 @@ int main(int argc, char **argv)
 		printf("%d %u %u %u\n", use->kind, use->base, use->number, use->size);
 	putchar('\n');
 	vec_for_each (sighting, &testimony.sightings)
-		printf("%u %u %u %u %d\n", sighting->key, sighting->use, sighting->function, sighting->trait, sighting->kind);
+		printf("%u %u %u %u %d\n", sighting->key, sighting->use, sighting->function,
+		       sighting->trait, sighting->kind);
 	testimony_free(&testimony);
 	binary_close(&binary);
 	return fflush(stdout) != 0;

@@ -96,7 +96,9 @@ UNMISTAKABLE = 10_000  # an offset above this is no other struct's, and so shows
 
 def read(library: Path) -> Testimony:
     program = tool.BUILD / "scripts/libraries/testimony"
-    functions, uses, sightings = subprocess.check_output([program, library], text=True).split("\n\n")
+    functions, uses, sightings = subprocess.check_output([program, library], text=True).split(
+        "\n\n"
+    )
     testimony = Testimony(
         [],
         [Use(*map(int, line.split())) for line in uses.splitlines()],
@@ -175,7 +177,9 @@ def label(testimony: Testimony, layout: Layout) -> dict[int, list[str]]:
     return {index: fields for index, fields in labels.items() if fields}
 
 
-def type_of(use: Use, witnesses: set[str], fields: list[str], reached: set[str], layout: Layout) -> str:
+def type_of(
+    use: Use, witnesses: set[str], fields: list[str], reached: set[str], layout: Layout
+) -> str:
     """What a value points to, given the fields that it is and those that it may lead to."""
     if use.kind == Kind.ARGUMENT:
         taken = next((ARGUMENTS[name] for name in ARGUMENTS if name in witnesses), "").split()

@@ -37,7 +37,9 @@ def bare_copy(library: Path, arch: str, copy: Path) -> Path:
     return copy
 
 
-def replace_in_section(library: Path, section: tuple[int, int, int], old: bytes, new: bytes) -> None:
+def replace_in_section(
+    library: Path, section: tuple[int, int, int], old: bytes, new: bytes
+) -> None:
     """`old` is a pattern. What replaces it must be as long as what it matches."""
     _, start, size = section
     with library.open("r+b") as file, mmap.mmap(file.fileno(), 0) as data:

@@ -14,7 +14,7 @@ X86 = "x86_64"
 @pytest.mark.parametrize(
     ("version", "arch", "cut", "gaps"),
     [
-        ("2.26.5", X86, "2.26.2", ""),
+        ("2.26.5", X86, "2.26.2", "counts of calls"),
         ("2.28.9", X86, "2.28.3", "rarer algorithms"),
         ("2.28.9", "aarch64", "2.28.3", "rarer algorithms"),
         ("2.32.3", X86, "2.32.3", ""),

@@ -39,9 +39,10 @@ static void a_member_is_known_wherever_it_lies(UNUSED void **state)
 
 	assert_int_not_equal(traits, 0);
 	/* mov rcx, [rdi + 16]; add rcx, 0x40; mov edx, [rcx + 4]; cmp edx, 3 */
-	assert_int_equal(traits_of(X86("\x48\x8b\x4f\x10\x48\x83\xc1\x40\x8b\x51\x04\x83\xfa\x03" RET),
-				   USE_MEMBER, 0x44),
-			 traits);
+	assert_int_equal(
+		traits_of(X86("\x48\x8b\x4f\x10\x48\x83\xc1\x40\x8b\x51\x04\x83\xfa\x03" RET),
+			  USE_MEMBER, 0x44),
+		traits);
 	/* ldr x1, [x0, 8]; add x1, x1, 0x104, lsl 12; ldr w2, [x1, 0x20]; cmp w2, 3 */
 	assert_int_equal(traits_of(ARM64(0xf9400401, 0x91441021, 0xb9402022, 0x71000c5f, A64_RET),
 				   USE_MEMBER, 0x104020),
@@ -62,7 +63,8 @@ static void an_index_shows_the_size_of_an_element(UNUSED void **state)
 
 static void each_path_has_its_own_variables(UNUSED void **state)
 {
-	/* mov [rsp - 8], rdi; jz on; mov [rsp - 8], rsi; ret; on: mov rax, [rsp - 8]; mov eax, [rax + 4] */
+	/* mov [rsp - 8], rdi; jz on; mov [rsp - 8], rsi; ret; on: mov rax, [rsp - 8]; mov eax, [rax
+	 * + 4] */
 	const struct binary *spilled = X86("\x48\x89\x7c\x24\xf8\x74\x06\x48\x89\x74\x24\xf8" RET
 					   "\x48\x8b\x44\x24\xf8\x8b\x40\x04" RET);
 

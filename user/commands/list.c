@@ -172,7 +172,9 @@ static struct list_line line_of(const struct listed_library *library)
 		[JOB] = phrase("%.12s", *job ? job : "-"),
 		[LIBRARY] = module ? phrase("%s %s%s", module->image->library->type->name,
 					    module->image->version,
-					    module->image->layout.source == LAYOUT_DERIVED ? " (derived)" : "")
+					    module->image->layout.source == LAYOUT_DERIVED
+						    ? " (derived)"
+						    : "")
 				   : phrase("not loaded"),
 		[GPU] = library->comms.len ? phrase("%d", library->comms.items->gpu) : phrase("-"),
 		[COMM] = comm_cell(library),

@@ -17,5 +17,6 @@ struct layout_descriptor {
 
 /* Members that are not found have size 0. */
 void layout_from_dwarf(Elf *elf, const struct layout_descriptor *descriptor, struct layout *layout);
-/* Whether every member lies inside its struct, where its size is known, and all sizes are plausible. */
+/* Whether every member lies inside its struct, where its size is known, and all sizes are
+ * plausible. */
 bool layout_is_sound(const struct layout_descriptor *descriptor, const struct layout *layout);

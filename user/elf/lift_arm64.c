@@ -28,7 +28,8 @@ static uint8_t access_size(const cs_insn *raw, unsigned name)
 
 static uint64_t factor_of(const cs_arm64_op *operand)
 {
-	return UINT64_C(1) << (operand->shift.type == ARM64_SFT_LSL ? operand->shift.value & 63 : 0);
+	return UINT64_C(1) << (operand->shift.type == ARM64_SFT_LSL ? operand->shift.value & 63
+								    : 0);
 }
 
 /* The slot that holds an operand's value, before any shift: its register, or else `spare`. */
@@ -70,8 +71,9 @@ static void lift_access(const cs_insn *raw, int memory_at, action_list *actions)
 static bool lift_flow(const cs_insn *raw, action_list *actions)
 {
 	static const enum action_kind kinds[] = {
-		[FLOW_CALL] = ACTION_CALL,  [FLOW_JUMP] = ACTION_JUMP, [FLOW_BRANCH] = ACTION_BRANCH,
-		[FLOW_RETURN] = ACTION_END, [FLOW_TRAP] = ACTION_END,
+		[FLOW_CALL] = ACTION_CALL,     [FLOW_JUMP] = ACTION_JUMP,
+		[FLOW_BRANCH] = ACTION_BRANCH, [FLOW_RETURN] = ACTION_END,
+		[FLOW_TRAP] = ACTION_END,
 	};
 	const cs_arm64 *arm64 = &raw->detail->arm64;
 	const cs_arm64_op *last = &arm64->operands[MAX(arm64->op_count, 1) - 1];

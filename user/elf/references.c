@@ -109,7 +109,8 @@ static void visit_x86(const struct binary *binary, const uint8_t *bytes, struct 
 	int32_t distance;
 
 	for (size_t at = 0; at + LEA_SIZE <= range.size; at++) {
-		if (bytes[at + 1] != 0x8d || (bytes[at] & 0xfb) != 0x48 || (bytes[at + 2] & 0xc7) != 5)
+		if (bytes[at + 1] != 0x8d || (bytes[at] & 0xfb) != 0x48 ||
+		    (bytes[at + 2] & 0xc7) != 5)
 			continue;
 		memcpy(&distance, bytes + at + 3, sizeof(distance));
 		visit(context, range.address + at,
@@ -142,7 +143,8 @@ static void visit_arm64(const struct binary *binary, const uint8_t *bytes, struc
 		} else if ((word & 0xffe0ffe0) == 0xaa0003e0) { /* mov */
 			held[to] = held[word >> 16 & 31];
 			made |= 1U << to;
-		} else if ((word & 0xffc003e0) == 0xf90003e0 && made >> to & 1) { /* str, on the stack */
+		} else if ((word & 0xffc003e0) == 0xf90003e0 &&
+			   made >> to & 1) { /* str, on the stack */
 			visit(context, here, binary_string(binary, held[to]));
 		} else if ((word & 0x7c000000) == 0x14000000) { /* b or bl */
 			for (unsigned i = 0; i < argument_registers(binary); i++) {

@@ -5,14 +5,24 @@
 #include "elf/usage_walk.h"
 
 enum {
-	SMALL = 128,	/* a constant or a distance up to this is no offset in a large structure */
+	SMALL = 128,	 /* a constant or a distance up to this is no offset in a large structure */
 	MIN_STRIDE = 16, /* bytes; smaller elements are no structures */
-	MIN_SIZE = 256, /* of a constant that may be a structure's size */
+	MIN_SIZE = 256,	 /* of a constant that may be a structure's size */
 	MAX_OFFSET = 64 << 20,
 	LONGEST_RUN = 4, /* of events or members that make a trait together */
 };
 
-enum relation { READ = 1, WRITTEN, POINTS_TO, COPIED_TO, INDEXES, CALLED, PASSED, STEPPED, DECIDES };
+enum relation {
+	READ = 1,
+	WRITTEN,
+	POINTS_TO,
+	COPIED_TO,
+	INDEXES,
+	CALLED,
+	PASSED,
+	STEPPED,
+	DECIDES
+};
 
 static struct use *use_at(const struct walk *walk, uint32_t use)
 {
@@ -54,7 +64,8 @@ static uint64_t shape_of(const struct walk *walk, struct value value)
 	if (value.origin == ORIGIN_STACK)
 		return use->shape;
 	if (value.origin)
-		return mix(mix(use->shape, small_or_zero(value.factor)), small_or_zero(value.offset));
+		return mix(mix(use->shape, small_or_zero(value.factor)),
+			   small_or_zero(value.offset));
 	/* Others may be offsets or addresses. */
 	if (small_or_zero(value.offset) == value.offset || value.offset >= INT32_MAX)
 		return scramble(value.offset);
@@ -129,7 +140,8 @@ static void describe_operand(struct walk *walk, uint64_t operation, struct value
 	describe_value(walk, own, TRAIT_FLOW, fate);
 	describe_value(walk, own, TRAIT_FLOW, mix(fate, use->shape));
 	if (use->base == partner->base && small_or_zero((uint64_t)use->number - partner->number))
-		describe_value(walk, own, TRAIT_NEIGHBOURS, mix(fate, use->number - partner->number));
+		describe_value(walk, own, TRAIT_NEIGHBOURS,
+			       mix(fate, use->number - partner->number));
 }
 
 /* Their order is left out, as compilers swap it freely. */

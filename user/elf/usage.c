@@ -13,12 +13,19 @@ enum {
 	ALL_SLOTS = 1024,
 };
 
-enum shape { SHAPE_RESULT = 1, SHAPE_MERGED, SHAPE_SUM, SHAPE_PRODUCT, SHAPE_STACK, SHAPE_VARIABLE };
+enum shape {
+	SHAPE_RESULT = 1,
+	SHAPE_MERGED,
+	SHAPE_SUM,
+	SHAPE_PRODUCT,
+	SHAPE_STACK,
+	SHAPE_VARIABLE
+};
 
 /* Actions that run one after the other. */
 struct block {
 	uint32_t first, end;
-	uint32_t next[2];   /* blocks; 0 for none, as nothing of interest leads back to the entry */
+	uint32_t next[2]; /* blocks; 0 for none, as nothing of interest leads back to the entry */
 	struct value *slots; /* at its start, until it has been followed */
 	bool is_target, is_ordered, is_followed;
 };
@@ -29,9 +36,9 @@ struct machine {
 	struct value slots[ALL_SLOTS];
 	uint32_t stored_by[ALL_SLOTS]; /* the action that last set a variable */
 	struct hashmap slot_at;	       /* of each variable, by its offset in the frame */
-	uint32_t written;      /* the registers that this block has set since its last call */
-	uint32_t since;	       /* the first action after that call */
-	uint32_t compared[2];  /* uses */
+	uint32_t written;     /* the registers that this block has set since its last call */
+	uint32_t since;	      /* the first action after that call */
+	uint32_t compared[2]; /* uses */
 };
 
 static void lift(const struct binary *binary, struct span function, action_list *actions)
@@ -49,7 +56,8 @@ static void lift(const struct binary *binary, struct span function, action_list 
 
 		if (cs_disasm_iter(decoder, &bytes, &left, &address, raw))
 			(binary->is_arm64 ? lift_arm64 : lift_x86)(raw, actions);
-		else if (binary->is_arm64 && left >= 4) /* newer than capstone, but of known length */
+		else if (binary->is_arm64 &&
+			 left >= 4) /* newer than capstone, but of known length */
 			bytes += 4, address += 4, left -= 4;
 		else
 			break;
@@ -161,7 +169,8 @@ uint32_t walk_use(struct walk *walk, enum use_kind kind, uint32_t base, uint64_t
 				     mix(kind, kind == USE_ARGUMENT ? number : size));
 
 		*place = walk->usage->uses.len;
-		*vec_push(&walk->usage->uses) = (struct use){ kind, base, size, key[3], .shape = shape };
+		*vec_push(&walk->usage->uses) =
+			(struct use){ kind, base, size, key[3], .shape = shape };
 	}
 	return *place;
 }
@@ -272,7 +281,8 @@ static void call(struct machine *machine, struct value callee)
 	     at += STACK_WORD) {
 		uintptr_t slot = (uintptr_t)hashmap_get(&machine->slot_at, KEY(at));
 
-		if (!slot || machine->stored_by[slot] - machine->since > walk->action - machine->since)
+		if (!slot ||
+		    machine->stored_by[slot] - machine->since > walk->action - machine->since)
 			break;
 		arguments[count++] = &machine->slots[slot];
 	}

@@ -24,8 +24,8 @@ struct use {
 	uint32_t size;
 	uint32_t number;
 	uint8_t accesses; /* a bit each for whether it is read, and written */
-	bool is_copied; /* to or from another structure */
-	uint64_t shape; /* a hash of where its value comes from */
+	bool is_copied;	  /* to or from another structure */
+	uint64_t shape;	  /* a hash of where its value comes from */
 };
 
 enum trait_kind {

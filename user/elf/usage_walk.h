@@ -31,8 +31,8 @@ struct walk {
 	const struct binary *binary;
 	struct usage *usage;
 	action_list actions;
-	uint32_t action;	/* the one that is being followed */
-	struct hashmap use_at;	/* each use's place in the list, by all but its shape */
+	uint32_t action;       /* the one that is being followed */
+	struct hashmap use_at; /* each use's place in the list, by all but its shape */
 	VEC(struct event) events;
 	VEC(struct outcome) outcomes;
 };

@@ -18,7 +18,8 @@ enum layout_source {
 /* As output names it; NULL for none. */
 static inline const char *layout_source_name(enum layout_source source)
 {
-	static const char *const names[LAYOUT_SOURCE_COUNT] = { NULL, "dwarf", "debug-file", "table", "derived" };
+	static const char *const names[LAYOUT_SOURCE_COUNT] = { NULL, "dwarf", "debug-file",
+								"table", "derived" };
 
 	return names[source];
 }

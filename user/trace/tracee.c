@@ -42,7 +42,8 @@ struct tracee *tracee_new(struct tracer *tracer, struct traced_process *process,
 	tracee->control->own_code = module->bias + image->text_address;
 	tracee->control->own_code_size = image->own_code_size;
 	tracee->library = account_new(tracee, &library_rows);
-	tracee->library->row.confirmed = image->layout.source != LAYOUT_TABLE && image->layout.source != LAYOUT_DERIVED;
+	tracee->library->row.confirmed =
+		image->layout.source != LAYOUT_TABLE && image->layout.source != LAYOUT_DERIVED;
 	tracer->tracee_at[index] = *vec_push(&tracer->tracees) = *vec_push(&process->tracees) =
 		tracee;
 	process->has_ranks |= image->library->type->has_ranks;

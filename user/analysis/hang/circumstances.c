@@ -140,10 +140,12 @@ static void note_derived_layout(struct verdict *verdict, const party_list *parti
 	/* Everything else rests on this, so it takes the last line if there is no other. */
 	if (verdict->finding.hang.lines.len == MAX_EVIDENCE)
 		free(verdict->finding.hang.lines.items[--verdict->finding.hang.lines.len]);
-	add_evidence(verdict,
-			     "NCCL %s was read through a derived layout, found from its code and checked against its memory%s%s",
-			     least_seen->version ?: "", *least_seen->layout_gaps ? "; these could not be seen: " : "",
-			     least_seen->layout_gaps);
+	add_evidence(
+		verdict,
+		"NCCL %s was read through a derived layout, found from its code and checked against its memory%s%s",
+		least_seen->version ?: "",
+		*least_seen->layout_gaps ? "; these could not be seen: " : "",
+		least_seen->layout_gaps);
 }
 
 /* ---- The ranks that it names ---- */

@@ -21,7 +21,8 @@ void set_offsets(struct tracee *tracee, bool usable)
 	};
 	const struct image *image = tracee->module.image;
 	const struct collector *collector = ((struct sampler *)tracee->part)->collector;
-	const struct field *fields = (usable ? collector_layout(collector) : &image->layout)->fields;
+	const struct field *fields =
+		(usable ? collector_layout(collector) : &image->layout)->fields;
 	struct control *control = tracee->control;
 
 	notes_drop(&tracee->notes, tracee_pid(tracee), "layout-derived");

@@ -84,11 +84,11 @@ struct nccl_state {
 	VEC(struct nccl_proxy *) proxies;
 	port_list adapters; /* that the operations' `ports` stand for; only READ_SNAPSHOT finds them
 			     */
-	bool layout_confirmed; /* live memory agreed with the layout */
-	bool layout_refuted;   /* it did not, and nothing that was found may be used */
+	bool layout_confirmed;	/* live memory agreed with the layout */
+	bool layout_refuted;	/* it did not, and nothing that was found may be used */
 	bool layout_has_shrunk; /* memory has contradicted a member that it can do without */
-	bool complete;	       /* the last search left no communicator unfound */
-	bool searching;	       /* the next search has work left from the last */
+	bool complete;		/* the last search left no communicator unfound */
+	bool searching;		/* the next search has work left from the last */
 };
 
 enum read_depth {

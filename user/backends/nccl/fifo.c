@@ -26,7 +26,8 @@ bool fifo_locate(struct collector *collector, struct nccl_connection *connection
 		    sizeof(connection->flagged));
 	/* The sizes are of type int, and from 2.31 of size_t. */
 	for (size_t i = 0; i < ARRAY_LEN(connection->step_bytes); i++)
-		memory_want(memory, resources + sizes.offset + i * sizes.size / (PROTOCOL_SIMPLE + 1),
+		memory_want(memory,
+			    resources + sizes.offset + i * sizes.size / (PROTOCOL_SIMPLE + 1),
 			    &connection->step_bytes[i], sizeof(connection->step_bytes[i]));
 
 	bool read = memory_fetch(memory);

@@ -34,7 +34,7 @@ struct socket_reader {
 
 /* A derived layout while live memory is asked about it. */
 struct vetting {
-	struct image image; /* the collector's own copy, from which members may be taken */
+	struct image image;	    /* the collector's own copy, from which members may be taken */
 	bool has_comm, has_end[2];  /* these have agreed: a ready communicator; a receive, a send */
 	enum nccl_field refuted_by; /* or FIELD_COUNT */
 };

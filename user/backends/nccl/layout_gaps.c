@@ -3,7 +3,7 @@
 
 enum gap {
 	GAP_FATAL,
-	GAP_UNNOTICED, /* the member is a shortcut, or serves only to check others */
+	GAP_UNNOTICED, /* another member tells the same, or it serves only to check others */
 	GAP_CALL_COUNTS,
 	GAP_PLANNED_CALLS,
 	GAP_GPU_PROGRESS,
@@ -43,6 +43,8 @@ static const enum gap gap_without[FIELD_COUNT] = {
 	[FIELD_PROXY_PROGRESS] = GAP_UNNOTICED,
 	[FIELD_ARGS] = GAP_UNNOTICED,
 	[FIELD_ARGS_CHUNK_SIZE] = GAP_UNNOTICED,
+	[FIELD_SEND_INDEX] = GAP_UNNOTICED,
+	[FIELD_RECV_INDEX] = GAP_UNNOTICED,
 	[FIELD_COMM_SEQUENCE] = GAP_CALL_COUNTS,
 	[FIELD_SHARED_GRAPH_PLANS] = GAP_CALL_COUNTS,
 	[FIELD_COMM_PLANNED_COLLS] = GAP_PLANNED_CALLS,

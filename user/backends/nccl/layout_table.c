@@ -18,7 +18,11 @@ static const struct table_row {
 		const uint32_t *numbers; /* ending in 0 */
 	};
 } rows[] = {
-#define NUMBERS(...) .numbers = (const uint32_t[]){ __VA_ARGS__, 0 }
+#define NUMBERS(...)                  \
+	.numbers = (const uint32_t[]) \
+	{                             \
+		__VA_ARGS__, 0        \
+	}
 #define RELEASE(name) { ROW_RELEASE, .version = (name) },
 #define AARCH64 { .kind = ROW_AARCH64 },
 #define F(name, offset, size) { ROW_FIELD, .id = FIELD_##name, .field = { offset, size } },

@@ -55,16 +55,11 @@ static const struct rule shared_rules[] = {
 };
 
 static const struct rule proxy_rules[] = {
-	{ FIELD_PROXY_USERS, AT_MOST, 1 << 16 },
-	{ FIELD_PROXY_ASYNC_RESULT, AT_MOST, MAX_ENUM },
-	{ FIELD_PROXY_STOP, AT_MOST, 2 },
-	{ FIELD_PROXY_COMM, POINTER, 0 },
-	{ FIELD_PROXY_ADDRESSES, POINTER, 0 },
-	{ FIELD_PROXY_NETWORK, POINTER, 0 },
-	{ FIELD_PROXY_SERVICE_THREAD, POINTER, 0 },
-	{ FIELD_PROXY_THREAD, POINTER_OR_NULL, 0 },
-	{ FIELD_PROXY_ACTIVE, POINTER_OR_NULL, 0 },
-	{ FIELD_PROXY_RECYCLED, POINTER_OR_NULL, 0 },
+	{ FIELD_PROXY_USERS, AT_MOST, 1 << 16 },    { FIELD_PROXY_ASYNC_RESULT, AT_MOST, MAX_ENUM },
+	{ FIELD_PROXY_STOP, AT_MOST, 2 },	    { FIELD_PROXY_COMM, POINTER, 0 },
+	{ FIELD_PROXY_ADDRESSES, POINTER, 0 },	    { FIELD_PROXY_NETWORK, POINTER, 0 },
+	{ FIELD_PROXY_SERVICE_THREAD, POINTER, 0 }, { FIELD_PROXY_THREAD, POINTER_OR_NULL, 0 },
+	{ FIELD_PROXY_ACTIVE, POINTER_OR_NULL, 0 }, { FIELD_PROXY_RECYCLED, POINTER_OR_NULL, 0 },
 };
 
 static const struct rule args_rules[] = {
@@ -96,7 +91,7 @@ static const struct rule sub_rules[] = {
 };
 
 static const struct rule send_rules[] = {
-	{ FIELD_SEND_NET_COMM, POINTER, 0 },	    { FIELD_SEND_RECV_MEM, POINTER, 0 },
+	{ FIELD_SEND_NET_COMM, POINTER, 0 },	     { FIELD_SEND_RECV_MEM, POINTER, 0 },
 	{ FIELD_SEND_NET_DEV, AT_MOST, MAX_DEVICE }, { FIELD_SEND_USES_GDR, AT_MOST, 2 },
 	{ FIELD_SEND_BUFFERS, POINTER_OR_NULL, 0 },  { FIELD_SEND_STEP, AT_MOST, MAX_COUNT },
 };
@@ -144,7 +139,8 @@ static bool obeys(const struct rule *rule, uint64_t value, unsigned size)
 	uint64_t minus_one = size < sizeof(value) ? (UINT64_C(1) << 8 * size) - 1 : UINT64_MAX;
 
 	if (rule->kind == AT_MOST || rule->kind == AT_MOST_OR_NONE)
-		return value <= rule->limit || (rule->kind == AT_MOST_OR_NONE && value == minus_one);
+		return value <= rule->limit ||
+		       (rule->kind == AT_MOST_OR_NONE && value == minus_one);
 	if (rule->kind == NOT_ZERO)
 		return value;
 	return is_pointer(value) || (rule->kind == POINTER_OR_NULL && !value);
@@ -214,8 +210,8 @@ static uint64_t pointee(struct inspection *inspection, uint64_t object, enum ncc
 	uint64_t value = 0;
 
 	if (require(inspection, field, true))
-		memory_read(&inspection->collector->memory, value_of(inspection, object, field) + offset,
-			    &value, size);
+		memory_read(&inspection->collector->memory,
+			    value_of(inspection, object, field) + offset, &value, size);
 	return value;
 }
 
@@ -230,7 +226,8 @@ static void inspect_proxy(struct inspection *inspection, const struct nccl_comm 
 	require(inspection, FIELD_PROXY_ADDRESSES, family == AF_INET || family == AF_INET6);
 	require(inspection, FIELD_PROXY_NETWORK, is_pointer(name & ~UINT64_C(7)));
 	require(inspection, FIELD_PROXY_COMM,
-		!comm->created_proxy || value_of(inspection, proxy, FIELD_PROXY_COMM) == comm->address);
+		!comm->created_proxy ||
+			value_of(inspection, proxy, FIELD_PROXY_COMM) == comm->address);
 	require(inspection, FIELD_PROXY_THREAD,
 		value_of(inspection, proxy, FIELD_PROXY_THREAD) !=
 			value_of(inspection, proxy, FIELD_PROXY_SERVICE_THREAD));
@@ -249,7 +246,8 @@ static void inspect_ready_comm(struct inspection *inspection, const struct nccl_
 	if (require(inspection, FIELD_COMM_RANK_TO_NODE, true))
 		require(inspection, FIELD_COMM_NODE,
 			pointee(inspection, address, FIELD_COMM_RANK_TO_NODE,
-				comm->state.rank * sizeof(int), sizeof(int)) == (uint64_t)comm->state.node);
+				comm->state.rank * sizeof(int),
+				sizeof(int)) == (uint64_t)comm->state.node);
 }
 
 bool vet_comm(struct collector *collector, struct nccl_comm *comm)
@@ -301,7 +299,8 @@ static void inspect_fifo(struct inspection *inspection, uint64_t resources)
 
 	if (!require(inspection, FIELD_SEND_RECV_MEM, true))
 		return;
-	require(inspection, FIELD_MEM_TAIL, value_of(inspection, flags, FIELD_MEM_TAIL) <= MAX_COUNT);
+	require(inspection, FIELD_MEM_TAIL,
+		value_of(inspection, flags, FIELD_MEM_TAIL) <= MAX_COUNT);
 	for (uint64_t i = 0; i < FIFO_STEPS; i++)
 		apply_rules(inspection,
 			    flags + field_of(collector, FIELD_MEM_FIFO).offset +
@@ -368,6 +367,15 @@ static bool is_vetted(const struct collector *collector, const op_list *ops)
 	return true;
 }
 
+/* A connection's index is told from its neighbours least surely, so it is checked every time. */
+static bool indexes_agree(const op_list *ops)
+{
+	vec_for_each (op, ops)
+		if (!op->finished && op->p2p != op->op_count % 2)
+			return false;
+	return true;
+}
+
 void vet_operations(struct collector *collector, struct nccl_proxy *proxy)
 {
 	static const enum nccl_field lists[] = { FIELD_PROXY_ACTIVE, FIELD_PROXY_RECYCLED };
@@ -378,14 +386,15 @@ void vet_operations(struct collector *collector, struct nccl_proxy *proxy)
 	for (size_t i = 0; i < ARRAY_LEN(lists) && !is_vetted(collector, &proxy->ops); i++) {
 		uint64_t args = memory_field(memory, proxy->address, lists[i]);
 
-		for (int count = 0; args && count < MAX_RECORDS && !is_vetted(collector, &proxy->ops) &&
-				    !collector->state.layout_refuted;
+		for (int count = 0;
+		     args && count < MAX_RECORDS && !is_vetted(collector, &proxy->ops) &&
+		     !collector->state.layout_refuted;
 		     count++) {
 			vet_record(collector, args);
 			args = memory_field(memory, args, FIELD_ARGS_NEXT);
 		}
 	}
-	if (!is_vetted(collector, &proxy->ops)) {
+	if (!is_vetted(collector, &proxy->ops) || !indexes_agree(&proxy->ops)) {
 		proxy->ops.len = 0;
 		proxy->state.partial = true;
 	}
@@ -415,17 +424,19 @@ struct note collector_derivation(const struct collector *collector)
 
 	if (!collector->vetting || collector->state.layout_refuted)
 		return (struct note){ 0 };
-	return note_new(collector->memory.pid, "layout-derived",
-			"this build of NCCL %s is not one that ncclbpf knows, so its layout was derived from its code%s%s",
-			collector->image->version, *gaps.text ? "; these cannot be seen: " : "", gaps.text);
+	return note_new(
+		collector->memory.pid, "layout-derived",
+		"this build of NCCL %s is not one that ncclbpf knows, so its layout was derived from its code%s%s",
+		collector->image->version, *gaps.text ? "; these cannot be seen: " : "", gaps.text);
 }
 
 struct note vetting_refutation(const struct collector *collector)
 {
 	enum nccl_field field = collector->vetting->refuted_by;
 
-	return note_new(collector->memory.pid, "layout-refuted",
-			"ranks, communicators and waits cannot be read: the memory of %s does not have the layout that was derived from its code%s%s; use a newer ncclbpf, or give its debug information with --debug-file",
-			collector->path, field < FIELD_COUNT ? ", at " : "",
-			field < FIELD_COUNT ? field_name(field).text : "");
+	return note_new(
+		collector->memory.pid, "layout-refuted",
+		"ranks, communicators and waits cannot be read: the memory of %s does not have the layout that was derived from its code%s%s; use a newer ncclbpf, or give its debug information with --debug-file",
+		collector->path, field < FIELD_COUNT ? ", at " : "",
+		field < FIELD_COUNT ? field_name(field).text : "");
 }

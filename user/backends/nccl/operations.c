@@ -126,6 +126,16 @@ static bool read_connection(struct op_walk *walk, struct nccl_connection *connec
 	return true;
 }
 
+/* Where a derived layout lacks its index: sends and receives have odd numbers. */
+static struct nccl_connection *tell_traffic(const struct op_walk *walk,
+					    struct nccl_connection *connection)
+{
+	if (connection &&
+	    !field_of(walk->collector, connection->send ? FIELD_SEND_INDEX : FIELD_RECV_INDEX).size)
+		connection->p2p = args_field(walk, FIELD_ARGS_OP_COUNT) % 2;
+	return connection;
+}
+
 /* NULL if there is none at that address. */
 static struct nccl_connection *find_connection(struct op_walk *walk, uint64_t address)
 {
@@ -136,14 +146,14 @@ static struct nccl_connection *find_connection(struct op_walk *walk, uint64_t ad
 	bool rewritten = memory->rewritten;
 
 	if (kept || known->len == MAX_CONNECTIONS)
-		return kept;
+		return tell_traffic(walk, kept);
 	memory->rewritten = false; /* the process wrote these once */
 	if (read_connection(walk, &read)) {
 		*hashmap_slot(known, KEY(address)) = kept = xcalloc(1, sizeof(*kept));
 		*kept = read;
 	}
 	memory->rewritten = rewritten;
-	return kept;
+	return tell_traffic(walk, kept);
 }
 
 /* Older versions keep only the pattern, whose first values have never changed. */

@@ -147,11 +147,12 @@ static void find_layout_in_code(const struct search *search)
 		return;
 	}
 	explain_no_layout(
-		image, phrase("%s (its code does not show %s)",
-			      listed ? "its structures differ from those of NVIDIA's release"
-				     : "that version has no built-in layout",
-			      derived.missing < FIELD_COUNT ? field_name(derived.missing).text : "one")
-			       .text);
+		image,
+		phrase("%s (its code does not show %s)",
+		       listed ? "its structures differ from those of NVIDIA's release"
+			      : "that version has no built-in layout",
+		       derived.missing < FIELD_COUNT ? field_name(derived.missing).text : "one")
+			.text);
 }
 
 static void find_layout(const struct search *search)

@@ -13,8 +13,8 @@
 
 enum {
 	ENOUGH_VOTES = 3,
-	MAJORITY = 2,	 /* the winner has more than so many votes for each other one */
-	MAX_SPAN = 512,	 /* bytes between two members that vouch for one between them */
+	MAJORITY = 2,	/* the winner weighs more than so many times all others */
+	MAX_SPAN = 512, /* bytes between two members that vouch for one between them */
 	PROTOCOLS = PROTOCOL_SIMPLE + 1,
 };
 
@@ -25,9 +25,10 @@ static const struct array {
 	       { FIELD_MEM_FIFO, FIELD_FIFO } };
 
 struct ballot {
-	uint32_t number; /* that has the most votes */
+	uint32_t number; /* whose votes weigh most */
 	uint32_t width;	 /* of the accesses that voted for it; 0 if none was one */
-	unsigned votes, against;
+	unsigned votes;
+	unsigned weight, against; /* of those votes, and of all others */
 	enum { OPEN, BY_VOTES, BY_NEIGHBOURS } settled;
 };
 
@@ -72,12 +73,19 @@ static uint32_t number_in(const struct layout *layout, enum nccl_field field)
 
 static bool has_majority(const struct ballot *ballot)
 {
-	return ballot->votes > MAJORITY * ballot->against;
+	return ballot->weight > MAJORITY * ballot->against;
+}
+
+/* A new member can give its neighbours' distances to others, so those count for less. */
+static unsigned weight_of(const struct sighting *vote)
+{
+	return vote->kind == TRAIT_NEIGHBOURS ? 1 : 2;
 }
 
 static struct ballot count_votes(const struct testimony *testimony, enum nccl_field field)
 {
-	VEC(const struct use *) votes = {};
+	const struct use *uses = testimony->uses.items;
+	VEC(const struct sighting *) votes = {};
 	clue_list clues = {};
 	struct ballot best = {};
 
@@ -86,19 +94,25 @@ static struct ballot count_votes(const struct testimony *testimony, enum nccl_fi
 		if (testimony_find(testimony, *clue))
 			*vec_push(&votes) = testimony_find(testimony, *clue);
 	vec_for_each (vote, &votes) {
-		struct ballot ballot = { .number = (*vote)->number };
+		struct ballot ballot = { .number = uses[(*vote)->use].number };
 
 		vec_for_each (other, &votes) {
-			if ((*other)->number != ballot.number)
+			const struct use *use = &uses[(*other)->use];
+
+			if (use->number != ballot.number) {
+				ballot.against += weight_of(*other);
 				continue;
+			}
 			ballot.votes++;
-			if ((*other)->size <= sizeof(uint64_t))
-				ballot.width = MAX(ballot.width, (*other)->size);
+			ballot.weight += weight_of(*other);
+			if (use->size <= sizeof(uint64_t))
+				ballot.width = MAX(ballot.width, use->size);
 		}
-		best = ballot.votes > best.votes ? ballot : best;
+		best = ballot.weight > best.weight ? ballot : best;
 	}
-	best.against = votes.len - best.votes;
-	best.settled = best.votes >= ENOUGH_VOTES && has_majority(&best) ? BY_VOTES : OPEN;
+	/* Distances alone do not settle it. */
+	if (best.votes >= ENOUGH_VOTES && best.weight > best.votes && has_majority(&best))
+		best.settled = BY_VOTES;
 	vec_free(&votes);
 	vec_free(&clues);
 	return best;
@@ -110,7 +124,8 @@ static unsigned count_conflicts(const struct derivation *derivation, const struc
 	unsigned count = 0;
 
 	for (enum nccl_field field = 0; field < FIELD_COUNT; field++)
-		count += derivation->ballots[field].settled == BY_VOTES && layout->fields[field].size &&
+		count += derivation->ballots[field].settled == BY_VOTES &&
+			 layout->fields[field].size &&
 			 derivation->ballots[field].number != number_in(layout, field);
 	return count;
 }
@@ -130,7 +145,8 @@ static size_t choose_reference(struct derivation *derivation, bool is_arm64)
 		for (enum nccl_field field = 0; field < FIELD_COUNT; field++) {
 			if (derivation->ballots[field].settled && !layout.fields[field].size)
 				differences += PRESENCE;
-			differences += !derivation->ballots[field].votes && layout.fields[field].size;
+			differences +=
+				!derivation->ballots[field].votes && layout.fields[field].size;
 		}
 		if (differences <= least) {
 			least = differences;
@@ -159,8 +175,8 @@ static struct neighbour find_neighbour(const struct derivation *derivation, enum
 		int64_t apart = (int64_t)fields[other].offset - fields[field].offset;
 
 		if (derivation->ballots[other].settled == BY_VOTES && fields[other].size &&
-		    other != FIELD_PROXY_PROGRESS && are_siblings(field, other) && apart * side > 0 &&
-		    (!nearest.distance || apart * side < nearest.distance))
+		    other != FIELD_PROXY_PROGRESS && are_siblings(field, other) &&
+		    apart * side > 0 && (!nearest.distance || apart * side < nearest.distance))
 			nearest = (struct neighbour){ apart * side,
 						      derivation->ballots[other].number - apart };
 	}
@@ -254,7 +270,8 @@ static void drop_overlaps(struct field *fields)
 	for (enum nccl_field a = 0; a < FIELD_COUNT; a++) {
 		for (enum nccl_field b = 0; b < FIELD_COUNT; b++) {
 			if (a != b && a != FIELD_PROXY_PROGRESS && b != FIELD_PROXY_PROGRESS &&
-			    fields[b].size && fields[b].offset - fields[a].offset < fields[a].size &&
+			    fields[b].size &&
+			    fields[b].offset - fields[a].offset < fields[a].size &&
 			    are_siblings(a, b))
 				overlaps[a] = overlaps[b] = true;
 		}
@@ -281,8 +298,8 @@ static void place_all(const struct derivation *derivation, struct derived *deriv
 			derived->missing = field;
 	}
 	/* Replayed graphs are not counted, so counts mislead where graphs cannot be seen. */
-	if (!fields[FIELD_SHARED_GRAPH_PLANS].size)
-		fields[FIELD_COMM_SEQUENCE] = (struct field){};
+	if (fields[FIELD_COMM_SEQUENCE].size && !fields[FIELD_SHARED_GRAPH_PLANS].size)
+		layout_leave_out(&derived->layout, FIELD_COMM_SEQUENCE);
 }
 
 void nccl_derive_layout(const struct search *search, const struct layout *claimed,

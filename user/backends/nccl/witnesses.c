@@ -9,7 +9,9 @@ enum {
 
 enum file { ANY_FILE, NET, COLL_NET };
 
-static const char *const files[] = { [NET] = "transport/net.cc", [COLL_NET] = "transport/coll_net.cc" };
+static const char *const files[] = {
+	[NET] = "transport/net.cc", [COLL_NET] = "transport/coll_net.cc"
+};
 
 /*
  * NCCL's checks report the name of their function, so most witnesses are found by that. One
@@ -64,7 +66,8 @@ static const struct witness {
 	{ "proxyConnInit", .message = "New proxy %s connection" },
 	{ "ncclProxyProgress", .message = "[Proxy Progress] Failed to set CUDA device" },
 	{ .name = "ProxyAppend" },
-	{ "ncclProxyOpToArgs", .message = "Proxy append mismatch", .callees = "ncclProfilerStartProxyOpEvent" },
+	{ "ncclProxyOpToArgs", .message = "Proxy append mismatch",
+	  .callees = "ncclProfilerStartProxyOpEvent" },
 	{ "printProxyOp", .message = "[%d-%d|%ld| %s" },
 	{ .name = "dumpProxyState" },
 	{ "sendProxySetup", .file = NET },
@@ -117,10 +120,12 @@ static void add_sightings(struct testimony *testimony, const char *name, const s
 {
 	uint64_t witness = scramble_text(0, name);
 
-	*vec_push(&testimony->functions) = (struct witness_function){ name, first_use, usage->uses.len };
+	*vec_push(&testimony->functions) =
+		(struct witness_function){ name, first_use, usage->uses.len };
 	vec_for_each (trait, &usage->traits)
 		*vec_push(&testimony->sightings) =
-			(struct sighting){ witness ^ trait->hash, first_use + trait->use, testimony->functions.len - 1, trait->hash, trait->kind };
+			(struct sighting){ witness ^ trait->hash, first_use + trait->use,
+					   testimony->functions.len - 1, trait->hash, trait->kind };
 }
 
 static void hear_callees(struct hearing *hearing, const char *name, struct usage *caller)
@@ -148,7 +153,8 @@ static void hear(struct hearing *hearing)
 	for (size_t i = 0; candidate->witnesses && i < ARRAY_LEN(witnesses); i++) {
 		const struct witness *witness = &witnesses[i];
 
-		if (!(candidate->witnesses >> i & 1) || (witness->file && witness->file != candidate->file))
+		if (!(candidate->witnesses >> i & 1) ||
+		    (witness->file && witness->file != candidate->file))
 			continue;
 		if (!usage.uses.len)
 			first = read_function(hearing, candidate->span, &usage);
@@ -174,7 +180,8 @@ static void note_text(void *context, uint64_t address, const char *text)
 		return;
 	if (!span_holds(candidate->span, address)) {
 		hear(hearing);
-		*candidate = (struct candidate){ .span = binary_function_at(hearing->binary, address) };
+		*candidate =
+			(struct candidate){ .span = binary_function_at(hearing->binary, address) };
 	}
 	for (enum file file = NET; file < ARRAY_LEN(files); file++)
 		if (strstr(text, files[file]))
@@ -200,7 +207,8 @@ static void drop_ambiguous(struct testimony *testimony)
 		bool agree = true;
 
 		for (end = first; end < count && sightings[end].key == sightings[first].key; end++)
-			agree &= uses[sightings[end].use].number == uses[sightings[first].use].number;
+			agree &= uses[sightings[end].use].number ==
+				 uses[sightings[first].use].number;
 		for (size_t i = first; agree && i < end; i++)
 			sightings[kept++] = sightings[i];
 	}
@@ -218,12 +226,9 @@ void testimony_read(const struct binary *binary, struct span range, struct testi
 	drop_ambiguous(testimony);
 }
 
-const struct use *testimony_find(const struct testimony *testimony, uint32_t key)
+const struct sighting *testimony_find(const struct testimony *testimony, uint32_t key)
 {
-	const struct sighting *found =
-		vec_search(&testimony->sightings, &(struct sighting){ .key = key }, compare_keys);
-
-	return found ? &testimony->uses.items[found->use] : NULL;
+	return vec_search(&testimony->sightings, &(struct sighting){ .key = key }, compare_keys);
 }
 
 void testimony_free(struct testimony *testimony)

@@ -26,5 +26,5 @@ struct testimony {
 /* Finds the witnesses within `range` by their strings, so symbols make no difference. */
 void testimony_read(const struct binary *binary, struct span range, struct testimony *testimony);
 /* NULL if no use has that key, or uses of several numbers do. */
-const struct use *testimony_find(const struct testimony *testimony, uint32_t key);
+const struct sighting *testimony_find(const struct testimony *testimony, uint32_t key);
 void testimony_free(struct testimony *testimony);
