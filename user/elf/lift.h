@@ -25,14 +25,14 @@ enum action_kind {
 	ACTION_END,
 };
 
-struct action {
+struct code_action {
 	uint64_t address; /* of its instruction */
 	enum action_kind kind;
 	uint8_t to, a, b, size;
 	uint64_t factor, number;
 };
 
-typedef VEC(struct action) action_list;
+typedef VEC(struct code_action) action_list;
 
 /*
  * Each adds the actions of one instruction, without their address. Unlike the decoders of
@@ -45,7 +45,7 @@ void lift_arm64(const cs_insn *raw, action_list *actions);
 static inline uint8_t add_sum(action_list *actions, uint8_t to, uint8_t a, uint8_t b,
 			      uint64_t factor, uint64_t number)
 {
-	*vec_push(actions) = (struct action){
+	*vec_push(actions) = (struct code_action){
 		.kind = ACTION_SUM, .to = to, .a = a, .b = b, .factor = factor, .number = number
 	};
 	return to;
@@ -60,17 +60,17 @@ static inline void add_action(action_list *actions, enum action_kind kind, uint8
 			      uint8_t b, uint64_t number)
 {
 	*vec_push(actions) =
-		(struct action){ .kind = kind, .to = to, .a = a, .b = b, .number = number };
+		(struct code_action){ .kind = kind, .to = to, .a = a, .b = b, .number = number };
 }
 
 /* Loads a slot from, or stores it at, SLOT_ADDRESS plus an offset. */
 static inline void add_access(action_list *actions, enum action_kind kind, uint8_t slot,
 			      uint8_t size, uint64_t offset)
 {
-	*vec_push(actions) = (struct action){ .kind = kind,
-					      .to = kind == ACTION_LOAD ? slot : SLOT_ZERO,
-					      .a = SLOT_ADDRESS,
-					      .b = kind == ACTION_LOAD ? SLOT_ZERO : slot,
-					      .size = size,
-					      .number = offset };
+	*vec_push(actions) = (struct code_action){ .kind = kind,
+						   .to = kind == ACTION_LOAD ? slot : SLOT_ZERO,
+						   .a = SLOT_ADDRESS,
+						   .b = kind == ACTION_LOAD ? SLOT_ZERO : slot,
+						   .size = size,
+						   .number = offset };
 }

@@ -12,19 +12,9 @@ enum {
 	LONGEST_RUN = 4, /* of events or members that make a trait together */
 };
 
-enum relation {
-	READ = 1,
-	WRITTEN,
-	POINTS_TO,
-	COPIED_TO,
-	INDEXES,
-	CALLED,
-	PASSED,
-	STEPPED,
-	DECIDES
-};
+enum { READ = 1, WRITTEN, POINTS_TO, COPIED_TO, INDEXES, CALLED, PASSED, STEPPED, DECIDES };
 
-static struct use *use_at(const struct walk *walk, uint32_t use)
+static struct use *use_at(const struct usage_walk *walk, uint32_t use)
 {
 	return &walk->usage->uses.items[use];
 }
@@ -35,7 +25,7 @@ static bool is_described(const struct use *use)
 	       (use->base > ORIGIN_STACK || use->kind == USE_CONSTANT);
 }
 
-static void add_trait(struct walk *walk, uint32_t use, enum trait_kind kind, uint64_t hash)
+static void add_trait(struct usage_walk *walk, uint32_t use, enum trait_kind kind, uint64_t hash)
 {
 	const struct use *of = use_at(walk, use);
 
@@ -45,7 +35,7 @@ static void add_trait(struct walk *walk, uint32_t use, enum trait_kind kind, uin
 }
 
 /* A hash of the text that the value points to, or 0. */
-static uint64_t text_of(const struct walk *walk, struct value value)
+static uint64_t text_of(const struct usage_walk *walk, struct linear_value value)
 {
 	const char *text = value.origin ? "" : binary_string(walk->binary, value.offset);
 
@@ -57,7 +47,7 @@ static uint64_t small_or_zero(uint64_t number)
 	return number + SMALL <= 2 * SMALL ? number : 0;
 }
 
-static uint64_t shape_of(const struct walk *walk, struct value value)
+static uint64_t shape_of(const struct usage_walk *walk, struct linear_value value)
 {
 	const struct use *use = use_at(walk, value.origin);
 
@@ -73,15 +63,15 @@ static uint64_t shape_of(const struct walk *walk, struct value value)
 }
 
 /* What is done with a value tells of the member that it was loaded from, or that it points to. */
-static void describe_value(struct walk *walk, struct value value, enum trait_kind kind,
+static void describe_value(struct usage_walk *walk, struct linear_value value, enum trait_kind kind,
 			   uint64_t fate)
 {
 	add_trait(walk, value.origin, kind,
 		  mix(mix(fate, small_or_zero(value.factor)), small_or_zero(value.offset)));
 }
 
-static void describe_pointer(struct walk *walk, struct value value, enum trait_kind kind,
-			     uint64_t fate)
+static void describe_pointer(struct usage_walk *walk, struct linear_value value,
+			     enum trait_kind kind, uint64_t fate)
 {
 	if (value.origin <= ORIGIN_STACK || value.factor != 1 || value.offset <= 1)
 		return;
@@ -89,11 +79,11 @@ static void describe_pointer(struct walk *walk, struct value value, enum trait_k
 	uint32_t use = walk_use(walk, USE_ADDRESS, value.origin, value.offset, 0);
 	add_trait(walk, use, kind, fate);
 	add_trait(walk, use, TRAIT_FLOW, mix(fate, use_at(walk, use)->shape));
-	*vec_push(&walk->events) = (struct event){ walk->action, use, fate, false };
+	*vec_push(&walk->events) = (struct use_event){ walk->action, use, fate, false };
 }
 
-uint32_t traits_of_access(struct walk *walk, struct value address, unsigned size,
-			  const struct value *stored)
+uint32_t traits_of_access(struct usage_walk *walk, struct linear_value address, unsigned size,
+			  const struct linear_value *stored)
 {
 	uint64_t how = mix(mix(stored ? WRITTEN : READ, size), address.stride != 0);
 
@@ -127,12 +117,12 @@ uint32_t traits_of_access(struct walk *walk, struct value address, unsigned size
 		add_trait(walk, stride, TRAIT_ACCESS, how);
 		add_trait(walk, stride, TRAIT_FLOW, access);
 	}
-	*vec_push(&walk->events) = (struct event){ walk->action, member, access, false };
+	*vec_push(&walk->events) = (struct use_event){ walk->action, member, access, false };
 	return member;
 }
 
-static void describe_operand(struct walk *walk, uint64_t operation, struct value own,
-			     struct value other)
+static void describe_operand(struct usage_walk *walk, uint64_t operation, struct linear_value own,
+			     struct linear_value other)
 {
 	const struct use *use = use_at(walk, own.origin), *partner = use_at(walk, other.origin);
 	uint64_t fate = mix(operation, shape_of(walk, other));
@@ -145,24 +135,25 @@ static void describe_operand(struct walk *walk, uint64_t operation, struct value
 }
 
 /* Their order is left out, as compilers swap it freely. */
-void traits_of_operands(struct walk *walk, uint64_t operation, struct value a, struct value b)
+void traits_of_operands(struct usage_walk *walk, uint64_t operation, struct linear_value a,
+			struct linear_value b)
 {
 	describe_operand(walk, operation, a, b);
 	describe_operand(walk, operation, b, a);
 }
 
-void traits_of_step(struct walk *walk, struct value value, uint64_t step)
+void traits_of_step(struct usage_walk *walk, struct linear_value value, uint64_t step)
 {
 	if (value.origin <= ORIGIN_STACK || step < MIN_STRIDE)
 		return;
 
 	uint32_t stride = walk_use(walk, USE_STRIDE, value.origin, step, 0);
 	add_trait(walk, stride, TRAIT_ACCESS, mix(STEPPED, use_at(walk, stride)->shape));
-	*vec_push(&walk->events) = (struct event){ walk->action, stride, STEPPED, false };
+	*vec_push(&walk->events) = (struct use_event){ walk->action, stride, STEPPED, false };
 }
 
-void traits_of_call(struct walk *walk, struct value callee, const struct value *const *arguments,
-		    size_t count)
+void traits_of_call(struct usage_walk *walk, struct linear_value callee,
+		    const struct linear_value *const *arguments, size_t count)
 {
 	uint64_t message = 0, whole = shape_of(walk, callee);
 
@@ -190,22 +181,23 @@ void traits_of_call(struct walk *walk, struct value callee, const struct value *
 
 		uint32_t size = walk_use(walk, USE_CONSTANT, 0, arguments[i]->offset, 0);
 		add_trait(walk, size, kind, fate);
-		*vec_push(&walk->events) = (struct event){ walk->action, size, fate, false };
+		*vec_push(&walk->events) = (struct use_event){ walk->action, size, fate, false };
 	}
-	*vec_push(&walk->events) = (struct event){ walk->action, 0, message ?: CALLED, message };
+	*vec_push(&walk->events) =
+		(struct use_event){ walk->action, 0, message ?: CALLED, message };
 }
 
 /* ---- Of the whole function ---- */
 
 static int compare_events(const void *left, const void *right)
 {
-	const struct event *a = left, *b = right;
+	const struct use_event *a = left, *b = right;
 
 	return COMPARE(a->action, b->action) ?: COMPARE(b->use, a->use);
 }
 
 /* A check that fails with a message is known by that message. */
-static void describe_outcomes(struct walk *walk)
+static void describe_outcomes(struct usage_walk *walk)
 {
 	uint64_t *message_at = xcalloc(walk->actions.len + 1, sizeof(*message_at));
 
@@ -229,7 +221,7 @@ static int compare_traits(const void *left, const void *right)
 	return COMPARE(a->use, b->use) ?: COMPARE(a->hash, b->hash);
 }
 
-static void summarize(struct walk *walk)
+static void summarize(struct usage_walk *walk)
 {
 	struct usage *usage = walk->usage;
 	uint64_t summary = 0;
@@ -249,7 +241,7 @@ static void summarize(struct walk *walk)
 }
 
 /* Of some events in a row; those outside the function count as nothing. */
-static uint64_t run_of(const struct walk *walk, size_t first, size_t count)
+static uint64_t run_of(const struct usage_walk *walk, size_t first, size_t count)
 {
 	uint64_t hash = 0;
 
@@ -258,7 +250,7 @@ static uint64_t run_of(const struct walk *walk, size_t first, size_t count)
 	return hash;
 }
 
-static void describe_sequence(struct walk *walk)
+static void describe_sequence(struct usage_walk *walk)
 {
 	vec_sort(&walk->events, compare_events);
 	for (size_t i = 0; i < walk->events.len; i++)
@@ -267,26 +259,26 @@ static void describe_sequence(struct walk *walk)
 				  mix(before, run_of(walk, i - before, LONGEST_RUN)));
 }
 
-struct member {
+struct used_member {
 	uint32_t base, offset, size, use;
 };
 
 static int compare_members(const void *left, const void *right)
 {
-	const struct member *a = left, *b = right;
+	const struct used_member *a = left, *b = right;
 
 	return COMPARE(a->base, b->base) ?: COMPARE(a->offset, b->offset) ?: COMPARE(a->size, b->size);
 }
 
 /* Of some members in a row, if they are near each other in one structure. */
-static void describe_run(struct walk *walk, const struct member *run, size_t count)
+static void describe_run(struct usage_walk *walk, const struct used_member *run, size_t count)
 {
-	const struct member *last = &run[count - 1];
+	const struct used_member *last = &run[count - 1];
 	uint64_t hash = 0;
 
 	if (run->base != last->base || last->offset - run->offset > SMALL)
 		return;
-	for (const struct member *each = run; each <= last; each++) {
+	for (const struct used_member *each = run; each <= last; each++) {
 		hash = mix(mix(hash, each->offset - run->offset), each->size);
 		if (count < LONGEST_RUN)
 			hash = mix(hash, use_at(walk, each->use)->accesses);
@@ -296,14 +288,15 @@ static void describe_run(struct walk *walk, const struct member *run, size_t cou
 }
 
 /* Members that are declared together tend to move together. */
-static void describe_neighbours(struct walk *walk)
+static void describe_neighbours(struct usage_walk *walk)
 {
-	VEC(struct member) members = {};
+	VEC(struct used_member) members = {};
 
 	vec_for_each (use, &walk->usage->uses)
 		if ((use->kind == USE_MEMBER || use->kind == USE_ADDRESS) && is_described(use))
-			*vec_push(&members) = (struct member){ use->base, use->number, use->size,
-							       use - walk->usage->uses.items };
+			*vec_push(&members) =
+				(struct used_member){ use->base, use->number, use->size,
+						      use - walk->usage->uses.items };
 	vec_sort(&members, compare_members);
 	for (size_t count = 2; count <= LONGEST_RUN; count += 2)
 		for (size_t first = 0; first + count <= members.len; first++)
@@ -312,7 +305,7 @@ static void describe_neighbours(struct walk *walk)
 }
 
 /* Compilers copy neighbouring members in one move. Each possible part gets the move's traits. */
-static void describe_parts(struct walk *walk)
+static void describe_parts(struct usage_walk *walk)
 {
 	for (size_t i = 0, count = walk->usage->traits.len; i < count; i++) {
 		struct trait trait = walk->usage->traits.items[i];
@@ -329,7 +322,7 @@ static void describe_parts(struct walk *walk)
 	}
 }
 
-void traits_finish(struct walk *walk)
+void traits_finish(struct usage_walk *walk)
 {
 	describe_outcomes(walk);
 	summarize(walk);

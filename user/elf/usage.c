@@ -13,27 +13,20 @@ enum {
 	ALL_SLOTS = 1024,
 };
 
-enum shape {
-	SHAPE_RESULT = 1,
-	SHAPE_MERGED,
-	SHAPE_SUM,
-	SHAPE_PRODUCT,
-	SHAPE_STACK,
-	SHAPE_VARIABLE
-};
+enum { SHAPE_RESULT = 1, SHAPE_MERGED, SHAPE_SUM, SHAPE_PRODUCT, SHAPE_STACK, SHAPE_VARIABLE };
 
 /* Actions that run one after the other. */
 struct block {
 	uint32_t first, end;
 	uint32_t next[2]; /* blocks; 0 for none, as nothing of interest leads back to the entry */
-	struct value *slots; /* at its start, until it has been followed */
+	struct linear_value *slots; /* at its start, until it has been followed */
 	bool is_target, is_ordered, is_followed;
 };
 
 struct machine {
-	struct walk walk;
+	struct usage_walk walk;
 	VEC(struct block) blocks;
-	struct value slots[ALL_SLOTS];
+	struct linear_value slots[ALL_SLOTS];
 	uint32_t stored_by[ALL_SLOTS]; /* the action that last set a variable */
 	struct hashmap slot_at;	       /* of each variable, by its offset in the frame */
 	uint32_t written;     /* the registers that this block has set since its last call */
@@ -71,13 +64,13 @@ static void lift(const struct binary *binary, struct span function, action_list 
 
 /* ---- Blocks ---- */
 
-static bool has_target(const struct action *action)
+static bool has_target(const struct code_action *action)
 {
 	return action->kind == ACTION_JUMP || action->kind == ACTION_BRANCH;
 }
 
 /* The action that a jump leads to; 0 if that is outside the function or not known. */
-static uint32_t target_of(const action_list *actions, const struct action *jump)
+static uint32_t target_of(const action_list *actions, const struct code_action *jump)
 {
 	size_t low = 0, high = actions->len;
 
@@ -100,7 +93,7 @@ static void find_blocks(struct machine *machine)
 
 	block_at[0] = true;
 	for (size_t i = 0; i < actions->len; i++) {
-		const struct action *action = &actions->items[i];
+		const struct code_action *action = &actions->items[i];
 
 		block_at[i + 1] |= has_target(action) || action->kind == ACTION_END;
 		if (has_target(action))
@@ -114,7 +107,7 @@ static void find_blocks(struct machine *machine)
 	}
 	block_at[actions->len] = 0;
 	vec_for_each (block, &machine->blocks) {
-		const struct action *last = &actions->items[block->end - 1];
+		const struct code_action *last = &actions->items[block->end - 1];
 
 		if (last->kind != ACTION_JUMP && last->kind != ACTION_END)
 			block->next[0] = block_at[block->end];
@@ -148,17 +141,17 @@ static void order_blocks(struct block *blocks, uint32_t root, index_list *order)
 
 /* ---- Values ---- */
 
-static struct value constant(uint64_t number)
+static struct linear_value constant(uint64_t number)
 {
-	return (struct value){ .offset = number };
+	return (struct linear_value){ .offset = number };
 }
 
-static struct value value_of(uint32_t use)
+static struct linear_value value_of(uint32_t use)
 {
-	return (struct value){ .origin = use, .factor = 1 };
+	return (struct linear_value){ .origin = use, .factor = 1 };
 }
 
-uint32_t walk_use(struct walk *walk, enum use_kind kind, uint32_t base, uint64_t number,
+uint32_t walk_use(struct usage_walk *walk, enum use_kind kind, uint32_t base, uint64_t number,
 		  unsigned size)
 {
 	uint32_t key[] = { kind, base, size, MIN(number, UINT32_MAX) };
@@ -175,21 +168,21 @@ uint32_t walk_use(struct walk *walk, enum use_kind kind, uint32_t base, uint64_t
 	return *place;
 }
 
-struct value walk_unknown(struct walk *walk, uint64_t shape)
+struct linear_value walk_unknown(struct usage_walk *walk, uint64_t shape)
 {
 	vec_push(&walk->usage->uses)->shape = shape;
 	return value_of(walk->usage->uses.len - 1);
 }
 
-static struct value scaled(struct value value, uint64_t factor)
+static struct linear_value scaled(struct linear_value value, uint64_t factor)
 {
-	return factor ? (struct value){ value.origin, value.stride, value.factor * factor,
-					value.offset * factor }
+	return factor ? (struct linear_value){ value.origin, value.stride, value.factor * factor,
+					       value.offset * factor }
 		      : constant(0);
 }
 
 /* The higher, the more it looks like a pointer and not like an index. 0 if it cannot be one. */
-static int pointer_rank(const struct walk *walk, struct value value)
+static int pointer_rank(const struct usage_walk *walk, struct linear_value value)
 {
 	const struct use *use = &walk->usage->uses.items[value.origin];
 
@@ -202,18 +195,19 @@ static int pointer_rank(const struct walk *walk, struct value value)
 	return use->kind == USE_MEMBER || use->shape == SHAPE_RESULT ? 2 : 1;
 }
 
-static struct value sum(struct walk *walk, struct value a, struct value b)
+static struct linear_value sum(struct usage_walk *walk, struct linear_value a,
+			       struct linear_value b)
 {
 	if (!a.origin || !b.origin || a.origin == b.origin) {
-		struct value total = { a.origin ?: b.origin, a.stride ?: b.stride,
-				       a.factor + b.factor, a.offset + b.offset };
+		struct linear_value total = { a.origin ?: b.origin, a.stride ?: b.stride,
+					      a.factor + b.factor, a.offset + b.offset };
 
 		return total.factor ? total : constant(total.offset);
 	}
 	traits_of_operands(walk, SHAPE_SUM, a, b);
 
 	int lead = pointer_rank(walk, a) - pointer_rank(walk, b);
-	struct value pointer = lead > 0 ? a : b, index = lead > 0 ? b : a;
+	struct linear_value pointer = lead > 0 ? a : b, index = lead > 0 ? b : a;
 	if (!lead || index.factor > UINT32_MAX)
 		return walk_unknown(walk, SHAPE_SUM);
 	pointer.offset += index.offset;
@@ -222,7 +216,8 @@ static struct value sum(struct walk *walk, struct value a, struct value b)
 }
 
 /* Where paths meet, a constant is taken for the null pointer of a path that failed. */
-static struct value merged(struct walk *walk, struct value a, struct value b)
+static struct linear_value merged(struct usage_walk *walk, struct linear_value a,
+				  struct linear_value b)
 {
 	const struct use *uses = walk->usage->uses.items;
 
@@ -245,19 +240,20 @@ static size_t variable_at(struct machine *machine, uint64_t offset)
 	return *slot = *slot ?: MIN(SLOT_COUNT + machine->slot_at.len, ALL_SLOTS - 1);
 }
 
-static struct value load(struct machine *machine, struct value address, unsigned size)
+static struct linear_value load(struct machine *machine, struct linear_value address, unsigned size)
 {
 	if (address.origin != ORIGIN_STACK)
 		return value_of(traits_of_access(&machine->walk, address, size, NULL));
 
 	/* One that is 0 has not been set, or has been by a callee. */
-	struct value *variable = &machine->slots[variable_at(machine, address.offset)];
+	struct linear_value *variable = &machine->slots[variable_at(machine, address.offset)];
 	if (!variable->origin && !variable->offset)
 		*variable = walk_unknown(&machine->walk, SHAPE_VARIABLE);
 	return *variable;
 }
 
-static void store(struct machine *machine, struct value address, unsigned size, struct value value)
+static void store(struct machine *machine, struct linear_value address, unsigned size,
+		  struct linear_value value)
 {
 	if (address.origin != ORIGIN_STACK) {
 		traits_of_access(&machine->walk, address, size, &value);
@@ -268,11 +264,11 @@ static void store(struct machine *machine, struct value address, unsigned size, 
 	machine->stored_by[slot] = machine->walk.action;
 }
 
-static void call(struct machine *machine, struct value callee)
+static void call(struct machine *machine, struct linear_value callee)
 {
-	struct walk *walk = &machine->walk;
+	struct usage_walk *walk = &machine->walk;
 	bool is_arm64 = walk->binary->is_arm64;
-	const struct value *arguments[MAX_ARGUMENTS] = {};
+	const struct linear_value *arguments[MAX_ARGUMENTS] = {};
 	size_t in_registers = argument_registers(walk->binary), count = 0;
 
 	for (; count < in_registers; count++)
@@ -301,10 +297,10 @@ static void call(struct machine *machine, struct value callee)
 	machine->since = walk->action + 1;
 }
 
-static struct value perform(struct machine *machine, const struct action *action)
+static struct linear_value perform(struct machine *machine, const struct code_action *action)
 {
-	struct walk *walk = &machine->walk;
-	struct value a = machine->slots[action->a], b = machine->slots[action->b];
+	struct usage_walk *walk = &machine->walk;
+	struct linear_value a = machine->slots[action->a], b = machine->slots[action->b];
 
 	switch (action->kind) {
 	case ACTION_SUM:
@@ -359,7 +355,7 @@ static void hand_on(struct machine *machine, struct block *block)
 
 static void follow(struct machine *machine, struct block *block)
 {
-	struct walk *walk = &machine->walk;
+	struct usage_walk *walk = &machine->walk;
 
 	memcpy(machine->slots, block->slots, SLOTS_BY_PATH * sizeof(*block->slots));
 	free(block->slots);
@@ -367,8 +363,8 @@ static void follow(struct machine *machine, struct block *block)
 	machine->written = machine->compared[0] = machine->compared[1] = 0;
 	for (machine->since = walk->action = block->first; walk->action < block->end;
 	     walk->action++) {
-		const struct action *action = &walk->actions.items[walk->action];
-		struct value result = perform(machine, action);
+		const struct code_action *action = &walk->actions.items[walk->action];
+		struct linear_value result = perform(machine, action);
 
 		if (action->to != SLOT_ZERO)
 			machine->slots[action->to] = result;
@@ -380,12 +376,12 @@ static void follow(struct machine *machine, struct block *block)
 		hand_on(machine, next);
 		for (size_t j = 0; block->next[i] && j < ARRAY_LEN(machine->compared); j++)
 			*vec_push(&walk->outcomes) =
-				(struct outcome){ machine->compared[j], next->first };
+				(struct branch_outcome){ machine->compared[j], next->first };
 	}
 }
 
 /* Follows what can be reached from a block, starting with the machine's slots. */
-static void follow_from(struct machine *machine, uint32_t root, struct value *at_switch)
+static void follow_from(struct machine *machine, uint32_t root, struct linear_value *at_switch)
 {
 	struct block *blocks = machine->blocks.items;
 	index_list order = {};
@@ -394,7 +390,7 @@ static void follow_from(struct machine *machine, uint32_t root, struct value *at
 	hand_on(machine, &blocks[root]);
 	while (order.len) {
 		struct block *block = &blocks[order.items[--order.len]];
-		const struct action *last = &machine->walk.actions.items[block->end - 1];
+		const struct code_action *last = &machine->walk.actions.items[block->end - 1];
 
 		follow(machine, block);
 		if (last->kind == ACTION_JUMP && !last->number)
@@ -405,9 +401,9 @@ static void follow_from(struct machine *machine, uint32_t root, struct value *at
 
 void usage_read(const struct binary *binary, struct span function, struct usage *usage)
 {
-	struct machine machine = { .walk = { binary, usage } };
-	struct walk *walk = &machine.walk;
-	struct value at_switch[SLOTS_BY_PATH] = {};
+	struct machine machine = { .walk = { .binary = binary, .usage = usage } };
+	struct usage_walk *walk = &machine.walk;
+	struct linear_value at_switch[SLOTS_BY_PATH] = {};
 
 	*usage = (struct usage){};
 	lift(binary, function, &walk->actions);

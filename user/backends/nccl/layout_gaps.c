@@ -1,7 +1,7 @@
 #include "backends/nccl/layout_gaps.h"
 #include "backends/nccl/plan.h"
 
-enum gap {
+enum layout_gap {
 	GAP_FATAL,
 	GAP_UNNOTICED, /* another member tells the same, or it serves only to check others */
 	GAP_CALL_COUNTS,
@@ -36,7 +36,7 @@ static const char *const gap_names[GAP_COUNT] = {
 	[GAP_PEERS] = "ranks of traced operations",
 };
 
-static const enum gap gap_without[FIELD_COUNT] = {
+static const enum layout_gap gap_without[FIELD_COUNT] = {
 	[FIELD_COMM_RANK_TO_NODE] = GAP_UNNOTICED,
 	[FIELD_PROXY] = GAP_UNNOTICED,
 	[FIELD_PROXY_COMM] = GAP_UNNOTICED,
@@ -86,7 +86,7 @@ bool field_is_needed(enum nccl_field field)
 
 void layout_leave_out(struct layout *layout, enum nccl_field field)
 {
-	enum gap gap = gap_without[field];
+	enum layout_gap gap = gap_without[field];
 
 	layout->fields[field] = (struct field){};
 	if (gap <= GAP_UNNOTICED)
@@ -104,7 +104,7 @@ struct phrase layout_gaps(const struct layout *layout)
 	struct phrase list = { "" };
 	int count = 0;
 
-	for (enum gap gap = GAP_UNNOTICED + 1; gap < GAP_COUNT; gap++)
+	for (enum layout_gap gap = GAP_UNNOTICED + 1; gap < GAP_COUNT; gap++)
 		if (layout->gaps >> gap & 1 && count++ < MAX_NAMED)
 			list = phrase("%s%s%s", list.text, *list.text ? ", " : "", gap_names[gap]);
 	return count > MAX_NAMED ? phrase("%s and %d more", list.text, count - MAX_NAMED) : list;

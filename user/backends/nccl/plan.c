@@ -129,7 +129,7 @@ static void find_layout_in_code(const struct search *search)
 	struct image *image = search->image;
 	struct layout *layout = &image->layout;
 	bool listed = layout_from_table(image->version, binary->is_arm64, layout);
-	struct derived derived;
+	struct derived_layout derived;
 
 	layout->source = LAYOUT_TABLE;
 	if (listed && binary->text.size == search->range.size &&

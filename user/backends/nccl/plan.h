@@ -22,7 +22,7 @@ void nccl_plan_proxy(struct search *search);
 void nccl_plan_calls(const struct search *search);
 void nccl_find_globals(struct search *search);
 
-struct derived {
+struct derived_layout {
 	struct layout layout;
 	enum nccl_field missing; /* one without which it is of no use; else FIELD_COUNT */
 	unsigned conflicts;	 /* members that lie elsewhere than was claimed */
@@ -31,7 +31,7 @@ struct derived {
 
 /* From the code alone. `claimed`, which may be NULL, is only compared with the result. */
 void nccl_derive_layout(const struct search *search, const struct layout *claimed,
-			struct derived *derived);
+			struct derived_layout *derived);
 
 extern const struct planner nccl_planner, rccl_planner;
 

@@ -32,7 +32,7 @@ struct ballot {
 	enum { OPEN, BY_VOTES, BY_NEIGHBOURS } settled;
 };
 
-struct derivation {
+struct election {
 	struct ballot ballots[FIELD_COUNT];
 	struct layout reference; /* of the release that fits best */
 };
@@ -77,7 +77,7 @@ static bool has_majority(const struct ballot *ballot)
 }
 
 /* A new member can give its neighbours' distances to others, so those count for less. */
-static unsigned weight_of(const struct sighting *vote)
+static unsigned weight_of(const struct trait_sighting *vote)
 {
 	return vote->kind == TRAIT_NEIGHBOURS ? 1 : 2;
 }
@@ -85,7 +85,7 @@ static unsigned weight_of(const struct sighting *vote)
 static struct ballot count_votes(const struct testimony *testimony, enum nccl_field field)
 {
 	const struct use *uses = testimony->uses.items;
-	VEC(const struct sighting *) votes = {};
+	VEC(const struct trait_sighting *) votes = {};
 	clue_list clues = {};
 	struct ballot best = {};
 
@@ -119,19 +119,19 @@ static struct ballot count_votes(const struct testimony *testimony, enum nccl_fi
 }
 
 /* How many of the members that the votes have settled lie elsewhere in that layout. */
-static unsigned count_conflicts(const struct derivation *derivation, const struct layout *layout)
+static unsigned count_conflicts(const struct election *election, const struct layout *layout)
 {
 	unsigned count = 0;
 
 	for (enum nccl_field field = 0; field < FIELD_COUNT; field++)
-		count += derivation->ballots[field].settled == BY_VOTES &&
+		count += election->ballots[field].settled == BY_VOTES &&
 			 layout->fields[field].size &&
-			 derivation->ballots[field].number != number_in(layout, field);
+			 election->ballots[field].number != number_in(layout, field);
 	return count;
 }
 
 /* Gives the release that differs least, and of several the newest. The version plays no part. */
-static size_t choose_reference(struct derivation *derivation, bool is_arm64)
+static size_t choose_reference(struct election *election, bool is_arm64)
 {
 	enum { PRESENCE = 8 }; /* members move all the time, but seldom come or go */
 	unsigned least = UINT_MAX;
@@ -141,17 +141,16 @@ static size_t choose_reference(struct derivation *derivation, bool is_arm64)
 	for (size_t release = 0; table_release(release); release++) {
 		layout_from_table(table_release(release), is_arm64, &layout);
 
-		unsigned differences = count_conflicts(derivation, &layout);
+		unsigned differences = count_conflicts(election, &layout);
 		for (enum nccl_field field = 0; field < FIELD_COUNT; field++) {
-			if (derivation->ballots[field].settled && !layout.fields[field].size)
+			if (election->ballots[field].settled && !layout.fields[field].size)
 				differences += PRESENCE;
-			differences +=
-				!derivation->ballots[field].votes && layout.fields[field].size;
+			differences += !election->ballots[field].votes && layout.fields[field].size;
 		}
 		if (differences <= least) {
 			least = differences;
 			chosen = release;
-			derivation->reference = layout;
+			election->reference = layout;
 		}
 	}
 	return chosen;
@@ -165,29 +164,29 @@ struct neighbour {
 	uint32_t expected; /* the number that the member has if it has moved with this one */
 };
 
-static struct neighbour find_neighbour(const struct derivation *derivation, enum nccl_field field,
+static struct neighbour find_neighbour(const struct election *election, enum nccl_field field,
 				       int side)
 {
-	const struct field *fields = derivation->reference.fields;
+	const struct field *fields = election->reference.fields;
 	struct neighbour nearest = {};
 
 	for (enum nccl_field other = 0; other < FIELD_COUNT; other++) {
 		int64_t apart = (int64_t)fields[other].offset - fields[field].offset;
 
-		if (derivation->ballots[other].settled == BY_VOTES && fields[other].size &&
+		if (election->ballots[other].settled == BY_VOTES && fields[other].size &&
 		    other != FIELD_PROXY_PROGRESS && are_siblings(field, other) &&
 		    apart * side > 0 && (!nearest.distance || apart * side < nearest.distance))
 			nearest = (struct neighbour){ apart * side,
-						      derivation->ballots[other].number - apart };
+						      election->ballots[other].number - apart };
 	}
 	return nearest;
 }
 
-static void ask_neighbours(struct derivation *derivation, enum nccl_field field)
+static void ask_neighbours(struct election *election, enum nccl_field field)
 {
-	struct ballot *ballot = &derivation->ballots[field];
-	struct neighbour below = find_neighbour(derivation, field, -1);
-	struct neighbour above = find_neighbour(derivation, field, 1);
+	struct ballot *ballot = &election->ballots[field];
+	struct neighbour below = find_neighbour(election, field, -1);
+	struct neighbour above = find_neighbour(election, field, 1);
 
 	if (ballot->votes >= ENOUGH_VOTES - 1 && has_majority(ballot)) {
 		if ((below.distance && below.expected == ballot->number) ||
@@ -197,7 +196,7 @@ static void ask_neighbours(struct derivation *derivation, enum nccl_field field)
 	}
 	bool is_enclosed = below.distance && above.distance && below.expected == above.expected &&
 			   below.distance + above.distance <= MAX_SPAN;
-	bool touches = above.distance == derivation->reference.fields[field].size && !ballot->votes;
+	bool touches = above.distance == election->reference.fields[field].size && !ballot->votes;
 	/* This is the weakest evidence, so a member that can be left out is. */
 	if (field_is_needed(field) && (is_enclosed || touches) &&
 	    (ballot->votes < ENOUGH_VOTES - 1 || ballot->number == above.expected))
@@ -205,13 +204,13 @@ static void ask_neighbours(struct derivation *derivation, enum nccl_field field)
 }
 
 /* These two are never used by themselves. */
-static void settle_implied(struct derivation *derivation)
+static void settle_implied(struct election *election)
 {
-	struct ballot *ballots = derivation->ballots;
+	struct ballot *ballots = election->ballots;
 
 	/* The reader adds this to FIFO_SIZE again, so only their sum counts. */
 	ballots[FIELD_MEM_FIFO] =
-		(struct ballot){ .number = derivation->reference.fields[FIELD_MEM_FIFO].offset,
+		(struct ballot){ .number = election->reference.fields[FIELD_MEM_FIFO].offset,
 				 .settled = BY_NEIGHBOURS };
 	ballots[FIELD_COMM] = ballots[FIELD_COMM_END_MAGIC];
 	ballots[FIELD_COMM].number += sizeof(uint64_t);
@@ -220,11 +219,11 @@ static void settle_implied(struct derivation *derivation)
 /* ---- From numbers to fields ---- */
 
 /* Size 0 if it is not established. An array of structs has the size of the reference's. */
-static struct field place(const struct derivation *derivation, enum nccl_field field)
+static struct field place(const struct election *election, enum nccl_field field)
 {
-	const struct ballot *ballots = derivation->ballots, *ballot = &ballots[field];
+	const struct ballot *ballots = election->ballots, *ballot = &ballots[field];
 	const struct array *array = array_around(field);
-	struct field placed = { ballot->number, derivation->reference.fields[field].size };
+	struct field placed = { ballot->number, election->reference.fields[field].size };
 
 	if (!ballot->settled || !placed.size)
 		return (struct field){};
@@ -281,17 +280,17 @@ static void drop_overlaps(struct field *fields)
 			fields[field] = (struct field){};
 }
 
-static void place_all(const struct derivation *derivation, struct derived *derived)
+static void place_all(const struct election *election, struct derived_layout *derived)
 {
 	struct field *fields = derived->layout.fields;
 
 	for (enum nccl_field field = 0; field < FIELD_COUNT; field++)
-		fields[field] = place(derivation, field);
+		fields[field] = place(election, field);
 	for (const struct array *array = arrays; array < arrays + ARRAY_LEN(arrays); array++)
 		size_array(fields, array);
 	drop_overlaps(fields);
 	for (enum nccl_field field = FIELD_COUNT; field--;) {
-		if (fields[field].size || !derivation->reference.fields[field].size)
+		if (fields[field].size || !election->reference.fields[field].size)
 			continue;
 		layout_leave_out(&derived->layout, field);
 		if (field_is_needed(field))
@@ -303,24 +302,25 @@ static void place_all(const struct derivation *derivation, struct derived *deriv
 }
 
 void nccl_derive_layout(const struct search *search, const struct layout *claimed,
-			struct derived *derived)
+			struct derived_layout *derived)
 {
-	struct derivation derivation = {};
+	struct election election = {};
 	struct testimony testimony;
 
-	*derived = (struct derived){ .layout.source = LAYOUT_DERIVED, .missing = FIELD_COUNT };
+	*derived =
+		(struct derived_layout){ .layout.source = LAYOUT_DERIVED, .missing = FIELD_COUNT };
 	testimony_read(search->binary, search->range, &testimony);
 	for (enum nccl_field field = 0; field < FIELD_COUNT; field++)
-		derivation.ballots[field] = count_votes(&testimony, field);
+		election.ballots[field] = count_votes(&testimony, field);
 	testimony_free(&testimony);
 
-	size_t release = choose_reference(&derivation, search->binary->is_arm64);
-	if (table_release(release + 1) && !count_conflicts(&derivation, &derivation.reference))
+	size_t release = choose_reference(&election, search->binary->is_arm64);
+	if (table_release(release + 1) && !count_conflicts(&election, &election.reference))
 		derived->same_as = table_release(release);
-	derived->conflicts = claimed ? count_conflicts(&derivation, claimed) : 0;
+	derived->conflicts = claimed ? count_conflicts(&election, claimed) : 0;
 	for (enum nccl_field field = 0; field < FIELD_COUNT; field++)
-		if (!derivation.ballots[field].settled && derivation.reference.fields[field].size)
-			ask_neighbours(&derivation, field);
-	settle_implied(&derivation);
-	place_all(&derivation, derived);
+		if (!election.ballots[field].settled && election.reference.fields[field].size)
+			ask_neighbours(&election, field);
+	settle_implied(&election);
+	place_all(&election, derived);
 }

@@ -85,7 +85,7 @@ static const struct witness {
 _Static_assert(ARRAY_LEN(witnesses) <= 64, "a candidate has a bit for each");
 
 /* A function, while the strings that it uses are being passed. */
-struct candidate {
+struct witness_candidate {
 	struct span span;
 	uint64_t witnesses; /* whose string it has */
 	enum file file;
@@ -94,7 +94,7 @@ struct candidate {
 struct hearing {
 	const struct binary *binary;
 	struct testimony *testimony;
-	struct candidate candidate;
+	struct witness_candidate candidate;
 	uint64_t code_left;
 };
 
@@ -124,8 +124,9 @@ static void add_sightings(struct testimony *testimony, const char *name, const s
 		(struct witness_function){ name, first_use, usage->uses.len };
 	vec_for_each (trait, &usage->traits)
 		*vec_push(&testimony->sightings) =
-			(struct sighting){ witness ^ trait->hash, first_use + trait->use,
-					   testimony->functions.len - 1, trait->hash, trait->kind };
+			(struct trait_sighting){ witness ^ trait->hash, first_use + trait->use,
+						 testimony->functions.len - 1, trait->hash,
+						 trait->kind };
 }
 
 static void hear_callees(struct hearing *hearing, const char *name, struct usage *caller)
@@ -146,7 +147,7 @@ static void hear_callees(struct hearing *hearing, const char *name, struct usage
 
 static void hear(struct hearing *hearing)
 {
-	const struct candidate *candidate = &hearing->candidate;
+	const struct witness_candidate *candidate = &hearing->candidate;
 	struct usage usage = {};
 	size_t first = 0;
 
@@ -174,14 +175,14 @@ static bool is_string_of(const struct witness *witness, const char *text)
 static void note_text(void *context, uint64_t address, const char *text)
 {
 	struct hearing *hearing = context;
-	struct candidate *candidate = &hearing->candidate;
+	struct witness_candidate *candidate = &hearing->candidate;
 
 	if (!*text)
 		return;
 	if (!span_holds(candidate->span, address)) {
 		hear(hearing);
-		*candidate =
-			(struct candidate){ .span = binary_function_at(hearing->binary, address) };
+		*candidate = (struct witness_candidate){ .span = binary_function_at(hearing->binary,
+										    address) };
 	}
 	for (enum file file = NET; file < ARRAY_LEN(files); file++)
 		if (strstr(text, files[file]))
@@ -192,14 +193,14 @@ static void note_text(void *context, uint64_t address, const char *text)
 
 static int compare_keys(const void *left, const void *right)
 {
-	const struct sighting *a = left, *b = right;
+	const struct trait_sighting *a = left, *b = right;
 
 	return COMPARE(a->key, b->key);
 }
 
 static void drop_ambiguous(struct testimony *testimony)
 {
-	struct sighting *sightings = testimony->sightings.items;
+	struct trait_sighting *sightings = testimony->sightings.items;
 	const struct use *uses = testimony->uses.items;
 	size_t kept = 0, count = testimony->sightings.len;
 
@@ -226,9 +227,10 @@ void testimony_read(const struct binary *binary, struct span range, struct testi
 	drop_ambiguous(testimony);
 }
 
-const struct sighting *testimony_find(const struct testimony *testimony, uint32_t key)
+const struct trait_sighting *testimony_find(const struct testimony *testimony, uint32_t key)
 {
-	return vec_search(&testimony->sightings, &(struct sighting){ .key = key }, compare_keys);
+	return vec_search(&testimony->sightings, &(struct trait_sighting){ .key = key },
+			  compare_keys);
 }
 
 void testimony_free(struct testimony *testimony)

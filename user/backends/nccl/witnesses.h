@@ -3,7 +3,7 @@
 #include "elf/usage.h"
 
 /* A trait that only one offset or size has in a witness. */
-struct sighting {
+struct trait_sighting {
 	uint32_t key; /* a hash of the witness and the trait */
 	uint32_t use;
 	uint32_t function; /* its place in the list */
@@ -20,11 +20,11 @@ struct witness_function {
 struct testimony {
 	VEC(struct witness_function) functions;
 	VEC(struct use) uses;
-	VEC(struct sighting) sightings; /* by key */
+	VEC(struct trait_sighting) sightings; /* by key */
 };
 
 /* Finds the witnesses within `range` by their strings, so symbols make no difference. */
 void testimony_read(const struct binary *binary, struct span range, struct testimony *testimony);
 /* NULL if no use has that key, or uses of several numbers do. */
-const struct sighting *testimony_find(const struct testimony *testimony, uint32_t key);
+const struct trait_sighting *testimony_find(const struct testimony *testimony, uint32_t key);
 void testimony_free(struct testimony *testimony);
