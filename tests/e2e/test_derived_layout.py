@@ -17,7 +17,7 @@ def older(*arguments, status=0, **options):
     command = [str(part) for part in (OLDER_NCCLBPF, *arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
     assert done.returncode == status, done.stdout + done.stderr
-    return done.stdout + done.stderr
+    return done.stdout or done.stderr
 
 
 @pytest.fixture(scope="module")

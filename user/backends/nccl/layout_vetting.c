@@ -55,11 +55,16 @@ static const struct rule shared_rules[] = {
 };
 
 static const struct rule proxy_rules[] = {
-	{ FIELD_PROXY_USERS, AT_MOST, 1 << 16 },    { FIELD_PROXY_ASYNC_RESULT, AT_MOST, MAX_ENUM },
-	{ FIELD_PROXY_STOP, AT_MOST, 2 },	    { FIELD_PROXY_COMM, POINTER, 0 },
-	{ FIELD_PROXY_ADDRESSES, POINTER, 0 },	    { FIELD_PROXY_NETWORK, POINTER, 0 },
-	{ FIELD_PROXY_SERVICE_THREAD, POINTER, 0 }, { FIELD_PROXY_THREAD, POINTER_OR_NULL, 0 },
-	{ FIELD_PROXY_ACTIVE, POINTER_OR_NULL, 0 }, { FIELD_PROXY_RECYCLED, POINTER_OR_NULL, 0 },
+	{ FIELD_PROXY_USERS, AT_MOST, 1 << 16 },
+	{ FIELD_PROXY_ASYNC_RESULT, AT_MOST, MAX_ENUM },
+	{ FIELD_PROXY_STOP, AT_MOST, 2 },
+	{ FIELD_PROXY_COMM, POINTER, 0 },
+	{ FIELD_PROXY_ADDRESSES, POINTER, 0 },
+	{ FIELD_PROXY_NETWORK, POINTER, 0 },
+	{ FIELD_PROXY_SERVICE_THREAD, POINTER_OR_NULL, 0 },
+	{ FIELD_PROXY_THREAD, POINTER_OR_NULL, 0 },
+	{ FIELD_PROXY_ACTIVE, POINTER_OR_NULL, 0 },
+	{ FIELD_PROXY_RECYCLED, POINTER_OR_NULL, 0 },
 };
 
 static const struct rule args_rules[] = {
@@ -228,9 +233,10 @@ static void inspect_proxy(struct inspection *inspection, const struct nccl_comm 
 	require(inspection, FIELD_PROXY_COMM,
 		!comm->created_proxy ||
 			value_of(inspection, proxy, FIELD_PROXY_COMM) == comm->address);
+
+	uint64_t thread = value_of(inspection, proxy, FIELD_PROXY_THREAD);
 	require(inspection, FIELD_PROXY_THREAD,
-		value_of(inspection, proxy, FIELD_PROXY_THREAD) !=
-			value_of(inspection, proxy, FIELD_PROXY_SERVICE_THREAD));
+		!thread || thread != value_of(inspection, proxy, FIELD_PROXY_SERVICE_THREAD));
 }
 
 static void inspect_ready_comm(struct inspection *inspection, const struct nccl_comm *comm)
@@ -367,13 +373,21 @@ static bool is_vetted(const struct collector *collector, const op_list *ops)
 	return true;
 }
 
-/* A connection's index is told from its neighbours least surely, so it is checked every time. */
-static bool indexes_agree(const op_list *ops)
+/* The code tells a connection's index from its neighbours least surely, so it is always checked. */
+static bool vet_indexes(struct collector *collector, const op_list *ops)
 {
-	vec_for_each (op, ops)
-		if (!op->finished && op->p2p != op->op_count % 2)
-			return false;
-	return true;
+	struct inspection inspection = { .collector = collector };
+	bool agree = true;
+
+	vec_for_each (op, ops) {
+		if (op->finished || op->p2p == op->op_count % 2)
+			continue;
+		require(&inspection, op->send ? FIELD_SEND_INDEX : FIELD_RECV_INDEX, false);
+		agree = false;
+	}
+	if (!agree)
+		conclude(&inspection);
+	return agree;
 }
 
 void vet_operations(struct collector *collector, struct nccl_proxy *proxy)
@@ -394,7 +408,7 @@ void vet_operations(struct collector *collector, struct nccl_proxy *proxy)
 			args = memory_field(memory, args, FIELD_ARGS_NEXT);
 		}
 	}
-	if (!is_vetted(collector, &proxy->ops) || !indexes_agree(&proxy->ops)) {
+	if (!is_vetted(collector, &proxy->ops) || !vet_indexes(collector, &proxy->ops)) {
 		proxy->ops.len = 0;
 		proxy->state.partial = true;
 	}
