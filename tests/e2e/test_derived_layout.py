@@ -41,8 +41,10 @@ def test_the_verdict_is_the_same_and_says_what_it_rests_on(job):
     snapshot = older(*options)
     (derived, says), (known, known_says) = judge(snapshot), judge(tool.run(*options).stdout)
     assert derived["verdict"] == known["verdict"] == "not-launched"
-    assert derived["culprits"] == known["culprits"]
-    assert [party["pid"] for party in derived["culprits"]] == [job.pids[2]]
+    for verdict in derived, known:
+        assert [(party["pid"], party["rank"]) for party in verdict["culprits"]] == [
+            (job.pids[2], 2)
+        ]
     assert says and not known_says
     text = tool.run("diagnose", "-", input=snapshot, status=3).stdout
     assert "could not be seen: rarer algorithms" in " ".join(text.split())
