@@ -1,20 +1,13 @@
 /* The choice of instructions to probe, on code that compilers rarely write when asked to. */
 #include "elf/plan.h"
+#include "machine_code.h"
 #include "unit.h"
 
-enum { START = 0x1000, NO_SITE = -1 };
-
-#define X86(bytes) \
-	(&(struct binary){ .text = { (const uint8_t *)(bytes), START, sizeof(bytes) - 1 } })
-#define ARM64(...)                                                                              \
-	(&(struct binary){ .is_arm64 = true,                                                    \
-			   .text = { (const uint8_t *)(const uint32_t[]){ __VA_ARGS__ }, START, \
-				     sizeof((const uint32_t[]){ __VA_ARGS__ }) } })
+enum { NO_SITE = -1 };
 
 #define ENDBR "\xf3\x0f\x1e\xfa"
 #define PUSH "\x53"
 #define POP "\x5b"
-#define RET "\xc3"
 #define GROW_STACK "\x48\x83\xec\x08"
 #define CLEAR_THIRD "\x31\xd2"
 #define THIRD_IS(byte) "\xba" byte "\0\0\0"
@@ -27,7 +20,6 @@ enum { START = 0x1000, NO_SITE = -1 };
 #define A64_CLEAR_THIRD 0x52800002
 #define A64_CALL 0x94000400
 #define A64_JUMP_AWAY 0x14000400
-#define A64_RET 0xd65f03c0
 
 /* The site's distance from the entry. */
 static int entry_site(const struct binary *binary, unsigned arguments, bool emulated)

@@ -1,18 +1,7 @@
 /* A member keeps its traits when it moves, and when other registers hold it. */
 #include "elf/usage.h"
+#include "machine_code.h"
 #include "unit.h"
-
-enum { START = 0x1000 };
-
-#define X86(bytes) \
-	(&(struct binary){ .text = { (const uint8_t *)(bytes), START, sizeof(bytes) - 1 } })
-#define ARM64(...)                                                                              \
-	(&(struct binary){ .is_arm64 = true,                                                    \
-			   .text = { (const uint8_t *)(const uint32_t[]){ __VA_ARGS__ }, START, \
-				     sizeof((const uint32_t[]){ __VA_ARGS__ }) } })
-
-#define RET "\xc3"
-#define A64_RET 0xd65f03c0
 
 /* A hash of how the one use with that number is accessed, and where its value goes; else 0. */
 static uint64_t traits_of(const struct binary *binary, enum use_kind kind, uint32_t number)
