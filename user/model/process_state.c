@@ -61,6 +61,7 @@ void process_state_free(struct process_state *process)
 	note_free(&process->problem);
 	text_free(process->name);
 	text_free(process->version);
+	free(process->layout_gaps);
 	free(process->disk_wait);
 	free(process->cpu.function);
 	notes_free(&process->cpu_notes);
