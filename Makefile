@@ -42,7 +42,7 @@ $(BUILD)/%.o: %.c | $(GENERATED)
 
 $(BUILD)/user/%.o: user/%.cc
 	@mkdir -p $(@D)
-	$(CC) $(CXX_FLAGS) $(CFLAGS) -MD -MP -c -o $@ $<
+	$(CC) $(CXX_FLAGS) $(CFLAGS) -O3 -MD -MP -c -o $@ $<
 
 $(BUILD)/gen/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h user/model/probed.h vmlinux/*.h vmlinux/*/*.h)
 	@mkdir -p $(@D)

@@ -50,8 +50,8 @@ static double usual_share(struct late_group *group)
 	bool has_suspects = false;
 
 	for (size_t rank = 0; rank < group->result.count; rank++) {
-		const struct rank_timing rest = timing_without_stall(group->result.ranks[rank]),
-					 *timing = &rest;
+		struct rank_timing room;
+		const struct rank_timing *timing = timing_rest(group->result.ranks[rank], &room);
 
 		if (timing->suspect_ns > timing->sampled_ns / 2)
 			has_suspects = true;
@@ -69,8 +69,8 @@ static void judge_shares(struct late_group *group)
 	size_t late = 0;
 
 	for (size_t rank = 0; rank < result->count; rank++) {
-		const struct rank_timing rest = timing_without_stall(result->ranks[rank]),
-					 *timing = &rest;
+		struct rank_timing room;
+		const struct rank_timing *timing = timing_rest(result->ranks[rank], &room);
 		double suspect = (double)timing->suspect_ns / timing->sampled_ns;
 		double own =
 			(double)(timing->inside_ns + timing->elsewhere_ns) / timing->sampled_ns -
@@ -239,7 +239,8 @@ struct late_verdicts lateness_of_calls(const struct rank_timing *const *ranks, s
 	struct late_tally on_host = { 0 };
 
 	for (size_t rank = 0; rank < count; rank++) {
-		const struct rank_timing rest = timing_without_stall(ranks[rank]), *timing = &rest;
+		struct rank_timing room;
+		const struct rank_timing *timing = timing_rest(ranks[rank], &room);
 
 		if (rank && strcmp(timing->who.host, ranks[rank - 1]->who.host) != 0)
 			on_host = (struct late_tally){ 0 };

@@ -10,7 +10,7 @@ static ALWAYS_INLINE struct slow_collective slow_of(const struct passage_order *
 }
 
 /* Each rank's list lies somewhere else, so the CPU cannot foresee these reads. */
-static void prefetch(const struct passage_order *order, uint32_t ref)
+static ALWAYS_INLINE void prefetch(const struct passage_order *order, uint32_t ref)
 {
 	const struct slow_collectives *all = &order->of_rank[ref >> PLACE_BITS];
 

@@ -11,6 +11,7 @@ enum { EXIT_OK = 0, EXIT_ERROR = 1, EXIT_USAGE = 2, EXIT_FAULT = 3 };
 #define ARRAY_LEN(array) (sizeof(array) / sizeof((array)[0]))
 #define PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 #define UNUSED __attribute__((unused))
+/* A function that only prefetches needs this: GCC would drop its calls as having no effect. */
 #define ALWAYS_INLINE inline __attribute__((always_inline))
 /* -1, 0 or 1, for qsort() and bsearch(). */
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
@@ -52,7 +53,7 @@ void wait_for_memory(int tries);
 		 : (void)0)
 /* Gives back the room that is not in use. */
 #define vec_trim(vec)                                                                              \
-	((vec)->len                                                                                \
+	((vec)->len && (vec)->len < (vec)->capacity                                                \
 		 ? (void)((vec)->items = xreallocarray((vec)->items, (vec)->capacity = (vec)->len, \
 						       sizeof(*(vec)->items)))                     \
 		 : (void)0)

@@ -16,6 +16,8 @@ namespace
 using boost::json::error_code;
 using boost::json::string_view;
 
+constexpr size_t SHORT_TEXT = 16;
+
 /* Each event returns whether the parser is to go on. */
 class value_writer
 {
@@ -23,6 +25,7 @@ class value_writer
 	static constexpr size_t max_object_size = SIZE_MAX, max_array_size = SIZE_MAX,
 				max_key_size = SIZE_MAX, max_string_size = SIZE_MAX;
 
+	string_view source;
 	json_room room = {};
 	json_cutoff *cutoff = nullptr;
 	bool is_whole = false;
@@ -169,7 +172,12 @@ class value_writer
 
 	bool append(string_view part)
 	{
-		memcpy(room.texts, part.data(), part.size());
+		/* Nearly all are short, and a copy of fixed length takes no call. */
+		if (part.size() <= SHORT_TEXT && part.data() >= source.data() &&
+		    part.data() + SHORT_TEXT <= source.end())
+			memcpy(room.texts, part.data(), SHORT_TEXT);
+		else
+			memcpy(room.texts, part.data(), part.size());
 		room.texts += part.size();
 		return true;
 	}
@@ -212,6 +220,7 @@ bool json_parse(json_parser *parser, const char *text, size_t length, json_cutof
 	value_writer &writer = parser->events.handler();
 	error_code error;
 
+	writer.source = { text, length };
 	writer.room = *room;
 	writer.cutoff = cutoff;
 	writer.is_whole = false;

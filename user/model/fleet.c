@@ -44,6 +44,11 @@ static bool drop_repeats(struct seen_process *process)
 			comms->items[kept++] = *comm;
 	}
 	comms->len = kept;
+	/* Room may have been made for some that never came. */
+	if (!kept)
+		vec_free(comms);
+	if (!process->state.links.len)
+		vec_free(&process->state.links);
 	return lost;
 }
 

@@ -4,6 +4,7 @@
 enum { MAX_PROCESSES = 1 << 22, MAX_ROWS = 1 << 25 };
 /* The fleet's counts are shared between threads, so they are added to only this often. */
 enum { COUNTED_AT_ONCE = 1024 };
+enum { MOST_USUAL = 64 };
 
 void shards_open(struct fleet *fleet)
 {
@@ -37,9 +38,12 @@ struct seen_process *shard_process(struct shard *shard, uint64_t run, pid_t pid)
 	if (shard->latest && shard->latest->state.pid == pid && shard->latest->run->id == run)
 		return shard->latest;
 
-	void **process = hashmap_slot(&shard->processes_by_id, KEY(key));
+	struct seen_process **process = (void *)hashmap_slot(&shard->processes_by_id, KEY(key));
 	if (!*process) {
 		*process = run_add_process(shard_run(shard, run), pid);
+		vec_reserve(&(*process)->state.comms, MIN(shard->usual.comms, MOST_USUAL));
+		vec_reserve(&(*process)->state.links, MIN(shard->usual.links, MOST_USUAL));
+		vec_reserve(&(*process)->records, MIN(shard->usual.records, 2 * MOST_USUAL));
 		shard->process_count++;
 	}
 	return shard->latest = *process;

@@ -140,6 +140,16 @@ static inline bool timing_has_stall(const struct rank_timing *timing)
 /* Its totals as they would be without that standstill, if it had one. */
 struct rank_timing timing_without_stall(const struct rank_timing *timing);
 
+/* The same without a copy, unless it had one; that is then made in `room`. */
+static inline const struct rank_timing *timing_rest(const struct rank_timing *timing,
+						    struct rank_timing *room)
+{
+	if (!timing_has_stall(timing))
+		return timing;
+	*room = timing_without_stall(timing);
+	return room;
+}
+
 static inline bool timing_is_observable(const struct rank_timing *timing)
 {
 	return timing->observable && timing->samples >= MIN_SAMPLES && timing->sampled_ns;

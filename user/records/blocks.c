@@ -8,10 +8,13 @@
 #include "base/parallel.h"
 #include "records/failures.h"
 #include <inttypes.h>
+#include <malloc.h>
 #include <pthread.h>
+#include <sched.h>
 
 /* An input shorter than this starts no thread. */
 enum { LEAST_PARALLEL_BYTES = 1 << 20 };
+enum { SPIN_NS = 300000 };
 
 _Static_assert(INPUT_LANES <= 64, "a set of lanes is 64 bits");
 
@@ -64,7 +67,8 @@ struct block_queue {
 	struct block_worker own; /* of the thread that reads */
 	VEC(struct block_worker *) workers;
 
-	uint64_t turn; /* the number of the block that draws its tickets next */
+	_Atomic uint64_t turns_passed; /* of either kind */
+	uint64_t turn;		       /* the number of the block that draws its tickets next */
 	uint64_t drawn[INPUT_LANES], called[INPUT_LANES];
 	VEC(char *) file_names;
 	uint64_t line;
@@ -194,10 +198,29 @@ static void parse_block(struct block_worker *worker, const struct line_block *bl
 
 /* ---- Handing over. These hold the lock. ---- */
 
+static void pass_turn(struct block_queue *queue)
+{
+	queue->turns_passed++;
+	pthread_cond_broadcast(&queue->turn_passed);
+}
+
+/* A turn mostly passes sooner than a thread can go to sleep and be woken. */
+static void await_turn(struct block_queue *queue)
+{
+	uint64_t passed = queue->turns_passed, until_ns = now_ns() + SPIN_NS;
+
+	pthread_mutex_unlock(&queue->lock);
+	while (queue->turns_passed == passed && now_ns() < until_ns)
+		sched_yield();
+	pthread_mutex_lock(&queue->lock);
+	if (queue->turns_passed == passed)
+		pthread_cond_wait(&queue->turn_passed, &queue->lock);
+}
+
 static void draw_tickets(struct block_worker *worker, struct block_queue *queue)
 {
 	while (queue->turn != worker->block->number)
-		pthread_cond_wait(&queue->turn_passed, &queue->lock);
+		await_turn(queue);
 	if (worker->block->file_name) {
 		*vec_push(&queue->file_names) = worker->block->file_name;
 		queue->line = 1;
@@ -215,7 +238,7 @@ static void draw_tickets(struct block_worker *worker, struct block_queue *queue)
 			worker->of_lane[lane].ticket = queue->drawn[lane]++;
 	}
 	queue->turn++;
-	pthread_cond_broadcast(&queue->turn_passed);
+	pass_turn(queue);
 }
 
 /*
@@ -226,7 +249,7 @@ static unsigned await_lane(const struct block_worker *worker, struct block_queue
 {
 	unsigned first = worker->records.items[worker->records.len - 1].record.lane;
 
-	for (;; pthread_cond_wait(&queue->turn_passed, &queue->lock)) {
+	for (;; await_turn(queue)) {
 		for (unsigned i = 0; i < INPUT_LANES; i++) {
 			unsigned lane = (first + i) % INPUT_LANES;
 
@@ -255,7 +278,7 @@ static void serve_lane(struct block_worker *worker, struct block_queue *queue, u
 	pthread_mutex_lock(&queue->lock);
 	worker->lanes &= ~(UINT64_C(1) << lane);
 	queue->called[lane]++;
-	pthread_cond_broadcast(&queue->turn_passed);
+	pass_turn(queue);
 }
 
 static void add_counts(const struct block_worker *worker, struct block_queue *queue)
@@ -315,10 +338,23 @@ static void *run_worker(void *data)
 	return NULL;
 }
 
+/*
+ * By default a thread's heap grows a page at a time, and each step holds up the others' page
+ * faults. Memory that is not touched costs nothing.
+ */
+static void grow_heaps_in_large_steps(void)
+{
+	mallopt(M_TOP_PAD, 64 << 20);
+	mallopt(M_TRIM_THRESHOLD, 256 << 20);
+	mallopt(M_MMAP_THRESHOLD, 4 << 20);
+}
+
 static void add_worker(struct input *input, struct block_queue *queue)
 {
 	struct block_worker *worker = xcalloc(1, sizeof(*worker));
 
+	if (!queue->workers.len)
+		grow_heaps_in_large_steps();
 	worker->input = input;
 	if (!pthread_create(&worker->thread, NULL, run_worker, worker)) {
 		*vec_push(&queue->workers) = worker;
@@ -333,7 +369,7 @@ static struct block_queue *queue_new(struct input *input)
 	struct block_queue *queue = xcalloc(1, sizeof(*queue));
 	size_t width = parallel_width();
 
-	*queue = (struct block_queue){ PTHREAD_MUTEX_INITIALIZER,
+	*queue = (struct block_queue){ PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
 				       PTHREAD_COND_INITIALIZER,
 				       PTHREAD_COND_INITIALIZER,
 				       PTHREAD_COND_INITIALIZER,

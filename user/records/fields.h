@@ -126,7 +126,11 @@ static inline bool same_word(const char *a, const char *b)
 
 static inline bool same_word_any_case(const char *a, const char *b)
 {
-	return (*a | ' ') == (*b | ' ') && !strcasecmp(a, b);
+	if ((*a | ' ') != (*b | ' '))
+		return false;
+	while (*a && *a == *b)
+		a++, b++;
+	return *a == *b || ((*a | ' ') == (*b | ' ') && !strcasecmp(a, b));
 }
 
 /* The number below `count` that has this name, in any letter case; else NOT_KNOWN. */

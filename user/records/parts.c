@@ -72,20 +72,20 @@ char *pack_number(char *end, uint64_t number)
 /* Without a branch on where numbers end, which cannot be predicted and would double the time. */
 ssize_t unpack_numbers(const char *text, uint64_t *numbers, size_t most)
 {
-	uint64_t number = 0, shift = 0;
-	size_t count = 0;
+	uint64_t number = 0, shift = 0, all_digits = 0;
+	uint64_t *next = numbers, *end = numbers + most;
 
-	for (; *text; text++) {
-		uint64_t digit = places[(unsigned char)*text] - 1, goes_on = digit / 32;
+	for (; *text && next < end; text++) {
+		uint64_t digit = places[(unsigned char)*text] - 1;
+		int64_t goes_on = -(int64_t)(digit >> 5 & 1); /* all bits, or none */
 
-		if (digit >= 64 || count == most || shift >= 64)
-			return -1;
-		numbers[count] = number |= digit % 32 << shift;
-		count += 1 - goes_on;
-		number *= goes_on;
-		shift = (shift + 5) * goes_on;
+		all_digits |= digit | shift;
+		*next = number |= digit % 32 << shift % 64;
+		next += 1 + goes_on;
+		number &= goes_on;
+		shift = (shift + 5) & goes_on;
 	}
-	return shift ? -1 : (ssize_t)count;
+	return *text || shift || all_digits >= 64 ? -1 : next - numbers;
 }
 
 void job_put_json(struct json *record, const struct job *job)

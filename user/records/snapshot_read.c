@@ -131,7 +131,9 @@ void read_process(struct shard *shard, struct fields *fields)
 	/* This record is written after the others of its process. */
 	vec_trim(&process->comms);
 	vec_trim(&process->links);
-	vec_trim(&seen->records);
+	if (process->comms.len)
+		shard->usual = (typeof(shard->usual)){ process->comms.len, process->links.len,
+						       seen->records.len };
 }
 
 void read_cpu_note(struct shard *shard, struct fields *fields)

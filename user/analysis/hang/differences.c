@@ -46,21 +46,25 @@ bool setting_differs(const party_list *parties, enum setting setting)
 	return false;
 }
 
-/* A job has few distinct sets of variables, so one process of each is enough to compare those. */
+/* A job has few distinct sets of values, so one process of each is enough to compare. */
 static void find_differing(const party_list *parties, bool differs[SETTING_COUNT])
 {
 	struct hashmap seen = { 0 };
 	party_list samples = { 0 };
 
 	vec_for_each (party, parties) {
-		uintptr_t set = (uintptr_t)party->process->state.setup.settings;
+		/* Texts are shared between the processes of a shard, so their addresses serve. */
+		const void *set[FIRST_VARIABLE + 1] = {
+			[FIRST_VARIABLE] = party->process->state.setup.settings
+		};
 
+		for (enum setting i = 0; i < FIRST_VARIABLE; i++)
+			set[i] = process_setting(&party->process->state, i);
 		if (hashmap_add(&seen, KEY(set)))
 			*vec_push(&samples) = *party;
 	}
 	for (enum setting i = 0; i < SETTING_COUNT; i++)
-		differs[i] = i < FIRST_OWN_VARIABLE &&
-			     setting_differs(i < FIRST_VARIABLE ? parties : &samples, i);
+		differs[i] = i < FIRST_OWN_VARIABLE && setting_differs(&samples, i);
 	hashmap_free(&seen, NULL);
 	vec_free(&samples);
 }

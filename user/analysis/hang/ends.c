@@ -58,6 +58,12 @@ static void place_links(struct end_making *making, const struct seen_process *pr
 
 /* ---- Within one ---- */
 
+static ALWAYS_INLINE void prefetch_link(const struct link_state *link)
+{
+	__builtin_prefetch(&link->op.rank);
+	__builtin_prefetch(&link->motion);
+}
+
 static bool is_at_rest(const struct communicator *comm, const placed_links *links)
 {
 	vec_for_each (placed, links) {
@@ -115,7 +121,8 @@ static sort_key connection_in(sort_key key)
 
 static void pair_ends(struct communicator *comm, const placed_links *links, const sort_key *keys)
 {
-	struct end *next = comm->ends = xreallocarray(NULL, links->len, sizeof(*next));
+	struct end *next = comm->ends =
+		xreallocarray(NULL, links->len + READ_AHEAD_ITEMS, sizeof(*next));
 	const sort_key *last = NULL; /* of the latest end */
 
 	for (const sort_key *key = keys; key < keys + links->len; key++) {
@@ -124,6 +131,8 @@ static void pair_ends(struct communicator *comm, const placed_links *links, cons
 		struct member *member = comm_member(comm, op->rank);
 		bool paired = last && connection_in(*last) == connection_in(*key);
 
+		if (key + READ_AHEAD_ITEMS < keys + links->len)
+			prefetch_link(links->items[(uint32_t)key[READ_AHEAD_ITEMS]].link);
 		if (!member || op->peer >= comm->size || (paired && next[-1].op->send == op->send))
 			continue;
 		*next = (struct end){ placed->link, op, placed->process, .member = member,
@@ -136,6 +145,7 @@ static void pair_ends(struct communicator *comm, const placed_links *links, cons
 		last = key;
 	}
 	comm->end_count = next - comm->ends;
+	memset(next, 0, READ_AHEAD_ITEMS * sizeof(*next));
 }
 
 static void make_ends_of(void *context, size_t index)
@@ -150,8 +160,10 @@ static void make_ends_of(void *context, size_t index)
 		unfold(comm, links);
 
 	sort_key *keys = xreallocarray(NULL, links->len, sizeof(*keys));
-	for (size_t i = 0; i < links->len; i++)
+	for (size_t i = 0; i < links->len; i++) {
+		prefetch_link(links->items[MIN(i + READ_AHEAD_ITEMS, links->len - 1)].link);
 		keys[i] = key_of_link(links->items[i].link, i);
+	}
 	sort_keys(keys, links->len);
 	pair_ends(comm, links, keys);
 	free(keys);

@@ -90,7 +90,8 @@ static void make_members(struct cluster *cluster)
 
 	parallel_for(processes, PROCESSES_FOR_A_THREAD, key_members, &making);
 	sort_keys(making.keys, count);
-	vec_reserve(&cluster->members, count);
+	vec_reserve(&cluster->members, count + READ_AHEAD_ITEMS);
+	memset(cluster->members.items + count, 0, READ_AHEAD_ITEMS * sizeof(struct member));
 	cluster->members.len = count;
 	for (size_t i = 0; i < count; i++)
 		cluster->members_by_gpu[(uint32_t)making.keys[i]] = &cluster->members.items[i];
@@ -271,6 +272,8 @@ static void make_jobs(struct cluster *cluster)
 	}
 	vec_for_each (job, &cluster->jobs) {
 		vec_sort(&job->comms, compare_comms);
+		for (size_t i = 1; i < job->comms.len; i++)
+			job->comms.items[i - 1]->next = job->comms.items[i];
 		/*
 		 * List the GPUs by rank, so that the verdict does not depend on the input's order.
 		 */

@@ -132,6 +132,7 @@ struct communicator {
 	size_t end_count;
 	struct link_state *unfolded; /* else the links of those further channels */
 	VEC(struct node) nodes;
+	const struct communicator *next; /* in its job, or NULL; only for reading ahead */
 	bool is_fragment; /* it and others are being made with one part each of a job's ranks */
 	bool ambiguous;	  /* two processes, or two communicators of one, claim a rank */
 	/*
@@ -228,12 +229,52 @@ static inline const struct seen_process *job_process(const struct job_view *job)
 	return job->gpus.len ? job->gpus.items[0]->process : job->trainers.items[0]->process;
 }
 
-#define for_each_member(member, comm)                    \
-	for (struct member * (member) = (comm)->members; \
-	     (member) < (comm)->members + (comm)->member_count; (member)++)
+/*
+ * The states of a communicator's members and ends lie far apart, one in each process. A large job's
+ * rules would mostly wait for memory, so the loops ask for them ahead. Each array has this many
+ * empty items after its last.
+ */
+enum { READ_AHEAD_ITEMS = 8 };
+
+static ALWAYS_INLINE struct member *next_member(struct member *member,
+						const struct communicator *comm)
+{
+	const struct member *later = member + READ_AHEAD_ITEMS,
+			    *last = comm->members + comm->member_count;
+
+	if (later >= last && comm->next)
+		later = comm->next->members + (later - last);
+	if (later->state) {
+		__builtin_prefetch(&later->state->key);
+		__builtin_prefetch(&later->state->moved);
+		__builtin_prefetch(&later->state->connecting);
+		__builtin_prefetch(&later->state->proxy);
+		__builtin_prefetch(&later->process->state.cpu);
+	}
+	return member + 1;
+}
+
+static ALWAYS_INLINE struct end *next_end(struct end *end, const struct communicator *comm)
+{
+	const struct end *later = end + READ_AHEAD_ITEMS, *last = comm->ends + comm->end_count;
+
+	if (later >= last && comm->next && comm->next->ends)
+		later = comm->next->ends + (later - last);
+	if (later->link) {
+		__builtin_prefetch(later->link);
+		__builtin_prefetch(&later->link->motion);
+		__builtin_prefetch(&later->member->rank);
+	}
+	return end + 1;
+}
+
+#define for_each_member(member, comm)                           \
+	for (struct member * (member) = (comm)->members;        \
+	     (member) < (comm)->members + (comm)->member_count; \
+	     (member) = next_member(member, comm))
 #define for_each_end(end, comm)                                                                    \
 	for (struct end * (end) = (comm)->ends; (end) && (end) < (comm)->ends + (comm)->end_count; \
-	     (end)++)
+	     (end) = next_end(end, comm))
 
 /* Whether it, or its node, has an operation with all that it needs, which it may be holding up. */
 static inline bool gpu_could_advance(const struct gpu *gpu)

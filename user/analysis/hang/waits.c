@@ -240,6 +240,21 @@ static uint64_t channel_in(sort_key key)
 	return key >> (OP_COUNT_BITS + INDEX_BITS);
 }
 
+/* In the order of channels, neither the ends nor what they point to lie in a row. */
+static ALWAYS_INLINE void prefetch_due(const struct communicator *comm, const sort_key *due,
+				       size_t count, size_t place)
+{
+	if (place + 2 * READ_AHEAD_ITEMS >= count)
+		return;
+
+	const struct end *soon = &comm->ends[(uint32_t)due[place + READ_AHEAD_ITEMS]];
+	__builtin_prefetch(&comm->ends[(uint32_t)due[place + 2 * READ_AHEAD_ITEMS]].member);
+	__builtin_prefetch(soon->link);
+	__builtin_prefetch(&soon->link->motion);
+	__builtin_prefetch(&soon->member->gpu);
+	__builtin_prefetch(soon->other);
+}
+
 /*
  * A GPU does a communicator's collectives in order, so only the oldest is due. An AllGatherV's
  * place in that order is not known, and so it is due together with any that may come before it. A
@@ -281,6 +296,7 @@ static void add_channels(wait_list *edges, struct communicator *comm)
 		     next++) {
 			struct end *end = &comm->ends[(uint32_t)due.items[next]];
 
+			prefetch_due(comm, due.items, due.len, next);
 			if (!work.count ||
 			    (work.count < MAX_WORK_ENDS &&
 			     (!end->op->p2p || end->op->op_count == ends[0]->op->op_count)))

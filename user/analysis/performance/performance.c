@@ -234,10 +234,7 @@ void performance_make(struct performance *performance, const reading_refs *readi
 
 void performance_find(const struct performance *performance, finding_list *findings)
 {
-	size_t first = findings->len;
-
-	find_stragglers(&performance->timings, findings);
-	for (size_t i = first; i < findings->len; i++)
+	for (size_t i = 0; i < findings->len; i++)
 		explain_lateness(performance, &findings->items[i]);
 	find_slow_links(performance, findings);
 }
@@ -262,6 +259,7 @@ void find_in_reading(const struct reading *reading, finding_list *findings)
 	struct performance performance;
 
 	performance_make(&performance, &(reading_refs){ &reading, 1, 1 });
+	find_stragglers(&performance.timings, findings);
 	performance_find(&performance, findings);
 	performance_free(&performance);
 	find_in_rows(reading, findings);

@@ -89,8 +89,8 @@ const struct traced_comm *performance_comm(const struct performance *performance
 struct phrase comm_class_phrase(const struct comm_class *class);
 
 /*
- * Adds the stragglers and pauses, each with its cause, and the slow links. A slow link makes no
- * straggler, and a straggler no slow link.
+ * Takes what find_stragglers() has found, and nothing else. Gives each its cause, and adds the slow
+ * links. A slow link makes no straggler, and a straggler no slow link.
  */
 void performance_find(const struct performance *performance, finding_list *findings);
 /* Every finding that one node's reading supports, sorted. */

@@ -27,9 +27,17 @@ static bool is_used(const struct rank_timing *timing)
 
 static double share_inside(const struct rank_timing *timing)
 {
-	struct rank_timing rest = timing_without_stall(timing);
+	struct rank_timing room;
+	const struct rank_timing *rest = timing_rest(timing, &room);
 
-	return (double)rest.inside_ns / rest.sampled_ns;
+	return (double)rest->inside_ns / rest->sampled_ns;
+}
+
+static uint64_t time_without_stall(const struct rank_timing *timing)
+{
+	struct rank_timing room;
+
+	return timing_rest(timing, &room)->sampled_ns;
 }
 
 /* ---- One communicator ---- */
@@ -156,7 +164,7 @@ static const char *work_out_busbw(struct traced_comm *comm, const timing_refs *r
 	if (!comm->is_whole)
 		return "the last rank to arrive may be one that is not traced; use `ncclbpf report`";
 	vec_for_each (rank, ranks) {
-		bytes_per_ns += (double)(*rank)->bus_bytes / timing_without_stall(*rank).sampled_ns;
+		bytes_per_ns += (double)(*rank)->bus_bytes / time_without_stall(*rank);
 		samples += (*rank)->samples;
 	}
 	if (!bytes_per_ns)
@@ -246,8 +254,7 @@ static void add_to_class(struct comm_class *class, const struct traced_comm *com
 	class->transfer += weight * comm->transfer;
 	for (size_t i = 0; i < comm->count; i++) {
 		const struct rank_timing *timing = comm->ranks[i];
-		double seconds =
-			(double)MAX(timing_without_stall(timing).sampled_ns, 1) / NS_PER_SEC;
+		double seconds = (double)MAX(time_without_stall(timing), 1) / NS_PER_SEC;
 
 		class->calls += timing_collectives(timing) / seconds / class->job->gpus;
 		class->payload += timing->payload / seconds / class->job->gpus;

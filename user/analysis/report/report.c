@@ -186,7 +186,7 @@ static void add_runs(struct report *report, const struct fleet *fleet, uint64_t 
 }
 
 /* These share nothing that they change, so they are made side by side. */
-enum { PART_PERFORMANCE, PART_SPREAD, PART_TOTALS, PART_COUNT };
+enum { PART_PERFORMANCE, PART_STRAGGLERS, PART_SPREAD, PART_TOTALS, PART_COUNT };
 
 struct report_making {
 	struct report *report;
@@ -196,6 +196,18 @@ struct report_making {
 	uint64_t traffic_ns;
 };
 
+static void add_stragglers(const reading_refs *readings, finding_list *findings)
+{
+	timing_refs timings = { 0 };
+
+	vec_for_each (reading, readings) {
+		vec_for_each (timing, &(*reading)->timings)
+			*vec_push(&timings) = timing;
+	}
+	find_stragglers(&timings, findings);
+	vec_free(&timings);
+}
+
 static void make_part(void *context, size_t part)
 {
 	struct report_making *making = context;
@@ -203,6 +215,8 @@ static void make_part(void *context, size_t part)
 
 	if (part == PART_PERFORMANCE) {
 		performance_make(&report->performance, making->readings);
+	} else if (part == PART_STRAGGLERS) {
+		add_stragglers(making->readings, &report->findings);
 	} else if (part == PART_SPREAD) {
 		report_add_spread(report, making->fleet);
 	} else {
