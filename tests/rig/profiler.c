@@ -136,6 +136,8 @@ static struct op *start_op(const struct comm *comm, const struct description *ev
 	return op;
 }
 
+static int collectives_heard; /* since the last switch */
+
 static int start_event(struct comm *comm, void **handle, const struct description *event)
 {
 	static uint8_t ctrl_type = EVENT_CTRL, other_type;
@@ -191,7 +193,6 @@ enum { ALL_EVENTS = EVENT_COLL | EVENT_P2P | EVENT_OP | EVENT_STEP | EVENT_CTRL 
 
 /* NCCL has one for the process, and reads it at every call. */
 static int *event_mask;
-static int collectives_heard;
 
 /*
  * For the benchmark, which compares stretches of one run. No call may be under way. Gives how many

@@ -1,7 +1,7 @@
 #include "analysis/passages.h"
 #include <string.h>
 
-enum { PLACE_BITS = 7, DIGIT_BITS = 10, DIGITS = 1 << DIGIT_BITS, READ_AHEAD = 16 };
+enum { PLACE_BITS = 7, LEAST_DIGIT_BITS = 8, READ_AHEAD = 16 };
 _Static_assert(MAX_SLOW_COLLECTIVES <= 1 << PLACE_BITS, "a place must fit");
 
 static ALWAYS_INLINE struct slow_collective slow_of(const struct passage_order *order, uint32_t ref)
@@ -20,12 +20,12 @@ static ALWAYS_INLINE void prefetch(const struct passage_order *order, uint32_t r
 /* The indexes that one digit is taken from. */
 struct index_range {
 	uint64_t least, most;
-	int shift;
+	int shift, bits;
 };
 
 static size_t digit_of(const struct index_range *range, uint64_t index)
 {
-	return ((index - range->least) >> range->shift) % DIGITS;
+	return ((index - range->least) >> range->shift) & ((UINT64_C(1) << range->bits) - 1);
 }
 
 /*
@@ -65,7 +65,16 @@ static size_t add_up_counts(size_t *starts, size_t count)
 	return sum;
 }
 
-/* Indexes lie close together, so this mostly takes one digit. */
+/* A digit is as wide as the range, so that one pass does it, unless few passages lie far apart. */
+static int digit_bits(const struct index_range *range, size_t passages)
+{
+	int bits = LEAST_DIGIT_BITS;
+
+	while ((range->most - range->least) >> bits && (UINT64_C(1) << bits) < 4 * passages)
+		bits++;
+	return bits;
+}
+
 struct passage_order passages_order(const struct rank_timing *const *ranks, size_t count)
 {
 	struct passage_order order = {
@@ -73,34 +82,39 @@ struct passage_order passages_order(const struct rank_timing *const *ranks, size
 		.gathered = xreallocarray(NULL, count, sizeof(*order.gathered)),
 	};
 	struct index_range range = { .least = UINT64_MAX };
-	size_t starts[DIGITS] = { 0 };
+	size_t passages = 0;
 
 	for (size_t rank = 0; rank < count; rank++) {
 		const struct slow_collectives all = order.of_rank[rank] = ranks[rank]->slow;
 
+		passages += all.len;
 		range.least = all.len ? MIN(range.least, slow_at(&all, 0).index) : range.least;
 		range.most =
 			all.len ? MAX(range.most, slow_at(&all, all.len - 1).index) : range.most;
 	}
 	order.least_index = range.least;
+	range.bits = digit_bits(&range, passages);
+
+	size_t digits = (size_t)1 << range.bits, *starts = xcalloc(digits, sizeof(*starts));
 	deal_by_rank(&order, count, &range, starts, NULL);
-	order.len = add_up_counts(starts, DIGITS);
+	order.len = add_up_counts(starts, digits);
 	order.refs = xreallocarray(NULL, order.len, sizeof(*order.refs));
 	deal_by_rank(&order, count, &range, starts, order.refs);
-	while (order.len && (range.shift += DIGIT_BITS) < 64 &&
+	while (order.len && (range.shift += range.bits) < 64 &&
 	       (range.most - range.least) >> range.shift) {
 		uint32_t *sorted = xreallocarray(NULL, order.len, sizeof(*sorted));
 
-		memset(starts, 0, sizeof(starts));
+		memset(starts, 0, digits * sizeof(*starts));
 		for (size_t i = 0; i < order.len; i++)
 			starts[digit_of(&range, slow_of(&order, order.refs[i]).index)]++;
-		add_up_counts(starts, DIGITS);
+		add_up_counts(starts, digits);
 		for (size_t i = 0; i < order.len; i++)
 			sorted[starts[digit_of(&range, slow_of(&order, order.refs[i]).index)]++] =
 				order.refs[i];
 		free(order.refs);
 		order.refs = sorted;
 	}
+	free(starts);
 	return order;
 }
 

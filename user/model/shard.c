@@ -4,7 +4,6 @@
 enum { MAX_PROCESSES = 1 << 22, MAX_ROWS = 1 << 25 };
 /* The fleet's counts are shared between threads, so they are added to only this often. */
 enum { COUNTED_AT_ONCE = 1024 };
-enum { MOST_USUAL = 64 };
 
 void shards_open(struct fleet *fleet)
 {

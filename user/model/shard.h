@@ -6,17 +6,20 @@
 #include "base/pool.h"
 #include "model/fleet.h"
 
+enum { MOST_USUAL = 64 };
+
 struct shard {
 	struct fleet *fleet; /* of which a thread may touch only what its `lock` guards */
 	run_list runs;
 	struct hashmap runs_by_id, processes_by_id;
 	struct seen_process *latest; /* of the last record, which the next is likely to be of */
 	/*
-	 * Ranks are alike, so a new process gets room for as much as the last whole one had. Lists
-	 * that grew by realloc() would make the threads wait for each other's heaps.
+	 * Ranks are alike, so a new process or trace gets room for as much as the last whole one
+	 * had. Lists that grew by realloc() would make the threads wait for each other's heaps.
 	 */
 	struct {
-		size_t comms, links, records;
+		size_t comms, links, records; /* of a snapshot's process */
+		size_t libraries, timings;    /* of a trace */
 	} usual;
 	uint64_t position;		 /* in the input, of the record that is being read */
 	size_t process_count, row_count; /* that the fleet's counts do not have yet */

@@ -131,9 +131,11 @@ void read_process(struct shard *shard, struct fields *fields)
 	/* This record is written after the others of its process. */
 	vec_trim(&process->comms);
 	vec_trim(&process->links);
-	if (process->comms.len)
-		shard->usual = (typeof(shard->usual)){ process->comms.len, process->links.len,
-						       seen->records.len };
+	if (!process->comms.len)
+		return;
+	shard->usual.comms = process->comms.len;
+	shard->usual.links = process->links.len;
+	shard->usual.records = seen->records.len;
 }
 
 void read_cpu_note(struct shard *shard, struct fields *fields)

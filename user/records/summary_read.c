@@ -31,8 +31,13 @@ struct run *summary_claim(struct shard *shard, struct fields *fields)
 	else if (!hashmap_add(&run->others, KEY(number)))
 		return NULL;
 	/* Its last record is mostly a note, so this leaves little room unused. */
-	if (run->in_order + (int64_t)run->others.len + 1 == run->promised)
+	if (run->in_order + (int64_t)run->others.len + 1 == run->promised) {
+		const struct reading *reading = &run->reading;
+
 		reading_trim(&run->reading);
+		shard->usual.libraries = MIN(reading->rows.len, MOST_USUAL / 4);
+		shard->usual.timings = MIN(reading->timings.len, MOST_USUAL);
+	}
 	return run;
 }
 
@@ -193,6 +198,7 @@ void read_totals(struct shard *shard, struct fields *fields)
 		return;
 	}
 	row.who.host = run->host;
+	vec_reserve(&run->reading.rows, shard->usual.libraries);
 	if (row.type == &library_rows)
 		*vec_push(&run->reading.rows) = row;
 	else
@@ -240,6 +246,7 @@ void read_timing(struct shard *shard, struct fields *fields)
 		reading_name_group(&run->reading, timing.who.comm, group);
 	free(group);
 	timing.slow = slow_from_stored(numbers, doubted ? doubts : NULL, count);
+	vec_reserve(&run->reading.timings, shard->usual.timings);
 	*vec_push(&run->reading.timings) = timing;
 }
 
@@ -261,7 +268,7 @@ void read_call_sample(struct shard *shard, struct fields *fields)
 		first += packed[0];
 		field_require(fields, first >= end && first <= MAX_TOTAL && packed[1] <= MAX_TOTAL);
 		end = first + packed[1];
-		*vec_push(&sample.stretches) =
+		sample.stretches.items[sample.stretches.len++] =
 			(struct call_stretch){ first, packed[1], packed[2], .type = packed[3] };
 	}
 

@@ -8,6 +8,7 @@
 #include "base/parallel.h"
 #include "base/quantile.h"
 #include <math.h>
+#include <string.h>
 
 enum {
 	MAX_COLLECTIVES = 1 << 16, /* of the latest, that are compared one by one */
@@ -70,8 +71,9 @@ static struct last_arrivals find_last_arrivals(const timing_refs *ranks)
 	last.first_index =
 		MAX(last.first_index,
 		    end - MIN(end, MIN(MAX_COLLECTIVES, ranks->len * 16 * MAX_SLOW_COLLECTIVES)));
-	for (uint64_t index = last.first_index; index < end; index++)
-		*vec_push(&last.inside_us) = UINT32_MAX;
+	last.inside_us.len = end - MIN(end, last.first_index);
+	last.inside_us.items = xreallocarray(NULL, last.inside_us.len, sizeof(uint32_t));
+	memset(last.inside_us.items, UINT8_MAX, last.inside_us.len * sizeof(uint32_t));
 	vec_for_each (rank, ranks) {
 		for (size_t i = 0; i < (*rank)->slow.len; i++) {
 			struct slow_collective slow = slow_at(&(*rank)->slow, i);

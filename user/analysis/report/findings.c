@@ -1,5 +1,6 @@
 /* The findings that take several hosts to see, and those that the nodes made alone. */
 #include "analysis/report/report.h"
+#include "base/sort_keys.h"
 #include <inttypes.h>
 #include <string.h>
 
@@ -8,6 +9,7 @@ struct made_calls {
 	const struct call_stretch *stretch;
 	const struct call_sample *sample;
 	const struct reading *reading;
+	uint64_t first; /* as in `stretch`; kept here too, since these are sorted */
 };
 
 typedef VEC(struct made_calls) made_calls_list;
@@ -22,18 +24,10 @@ static int compare_arguments(const struct call_stretch *left, const struct call_
 	return COMPARE(left->count, right->count) ?: COMPARE(left->type, right->type);
 }
 
-static int compare_collectives(const struct made_calls *left, const struct made_calls *right)
-{
-	return COMPARE(left->sample->who.comm, right->sample->who.comm)
-		       ?: COMPARE(left->sample->function, right->sample->function);
-}
-
 static int compare_by_start(const void *a, const void *b)
 {
-	const struct made_calls *left = a, *right = b;
-
-	return compare_collectives(left, right)
-		       ?: COMPARE(left->stretch->first, right->stretch->first);
+	return COMPARE(((const struct made_calls *)a)->first,
+		       ((const struct made_calls *)b)->first);
 }
 
 static int compare_by_arguments(const void *a, const void *b)
@@ -105,48 +99,64 @@ struct topic {
 	uint64_t kind, comm, function, sequence;
 };
 
-static struct topic topic_of_mismatch(uint64_t comm, const struct mismatch *mismatch)
-{
-	return (struct topic){ FINDING_CALL_MISMATCH, comm, mismatch->function,
-			       mismatch->sequence };
-}
-
 static struct topic topic_of(const struct finding *finding)
 {
 	return finding->kind == FINDING_CALL_MISMATCH
-		       ? topic_of_mismatch(finding->comm, &finding->mismatch)
+		       ? (struct topic){ finding->kind, finding->comm, finding->mismatch.function,
+					 finding->mismatch.sequence }
 		       : (struct topic){ finding->kind, .comm = finding->comm };
 }
 
-static void add_mismatches(finding_list *findings, const struct fleet *fleet,
-			   const struct hashmap *known)
+/* Each sample is there with its first stretch. They are of one collective of one communicator. */
+static void compare_samples(finding_list *findings, const made_calls_list *samples)
 {
+	const struct call_sample *any = samples->items->sample;
+	struct mismatch mismatch = { .comm = any->who.comm, .function = any->function };
 	made_calls_list all = { 0 };
 
-	vec_for_each (run, &fleet->runs) {
-		vec_for_each (sample, &(*run)->reading.call_samples) {
-			vec_for_each (stretch, &sample->stretches)
-				*vec_push(&all) =
-					(struct made_calls){ stretch, sample, &(*run)->reading };
-		}
+	vec_for_each (each, samples) {
+		vec_for_each (stretch, &each->sample->stretches)
+			*vec_push(&all) = (struct made_calls){ stretch, each->sample, each->reading,
+							       stretch->first };
 	}
 	vec_sort(&all, compare_by_start);
-	for (size_t first = 0, end = 0; first < all.len; first = end) {
-		const struct call_sample *sample = all.items[first].sample;
-		struct mismatch mismatch = { .comm = sample->who.comm,
-					     .function = sample->function };
-
-		while (end < all.len && !compare_collectives(&all.items[first], &all.items[end]))
-			end++;
-		find_disagreement(all.items + first, end - first, &mismatch);
-
-		struct topic topic = topic_of_mismatch(mismatch.comm, &mismatch);
-		if (!mismatch.calls || hashmap_get(known, KEY(topic)))
-			continue;
-		tally(all.items + first, end - first, &mismatch);
+	if (all.len)
+		find_disagreement(all.items, all.len, &mismatch);
+	if (mismatch.calls) {
+		tally(all.items, all.len, &mismatch);
 		add_mismatch(&mismatch, findings);
 	}
 	vec_free(&all);
+}
+
+void find_fleet_mismatches(const struct fleet *fleet, finding_list *findings)
+{
+	made_calls_list samples = { 0 }, alike = { 0 };
+	VEC(sort_key) keys = { 0 };
+
+	vec_for_each (run, &fleet->runs) {
+		vec_for_each (sample, &(*run)->reading.call_samples) {
+			if (!sample->stretches.len)
+				continue;
+			*vec_push(&keys) =
+				key_append(key_append(sample->who.comm, sample->function, 32),
+					   samples.len, 32);
+			*vec_push(&samples) = (struct made_calls){ sample->stretches.items, sample,
+								   .reading = &(*run)->reading };
+		}
+	}
+	sort_keys(keys.items, keys.len);
+	for (size_t i = 0; i < keys.len; i++) {
+		*vec_push(&alike) = samples.items[(uint32_t)keys.items[i]];
+		if (i + 1 < keys.len && keys.items[i + 1] >> 32 == keys.items[i] >> 32)
+			continue;
+		if (alike.len > 1)
+			compare_samples(findings, &alike);
+		alike.len = 0;
+	}
+	vec_free(&samples);
+	vec_free(&alike);
+	vec_free(&keys);
 }
 
 static struct label key_of_gpu(const struct rank_id *who)
@@ -183,7 +193,7 @@ static bool names_another_gpu(const struct finding *finding, const struct hashma
  * The fleet's stragglers, pauses and slow links replace a node's, having seen more. A node's
  * mismatch replaces the fleet's, which knows only one rank of each host.
  */
-void report_add_findings(struct report *report, struct fleet *fleet)
+void report_add_findings(struct report *report, struct fleet *fleet, finding_list *mismatches)
 {
 	finding_list *found = &report->findings;
 	struct hashmap topics = { 0 }, gpus = { 0 };
@@ -216,7 +226,15 @@ void report_add_findings(struct report *report, struct fleet *fleet)
 		}
 		vec_free(&(*run)->findings);
 	}
-	add_mismatches(found, fleet, &topics);
+	vec_for_each (finding, mismatches) {
+		struct topic topic = topic_of(finding);
+
+		if (hashmap_get(&topics, KEY(topic)))
+			finding_free(finding);
+		else
+			*vec_push(found) = *finding;
+	}
+	vec_free(mismatches);
 	findings_sort(found);
 	hashmap_free(&topics, NULL);
 	hashmap_free(&gpus, NULL);

@@ -186,13 +186,14 @@ static void add_runs(struct report *report, const struct fleet *fleet, uint64_t 
 }
 
 /* These share nothing that they change, so they are made side by side. */
-enum { PART_PERFORMANCE, PART_STRAGGLERS, PART_SPREAD, PART_TOTALS, PART_COUNT };
+enum { PART_PERFORMANCE, PART_STRAGGLERS, PART_MISMATCHES, PART_SPREAD, PART_TOTALS, PART_COUNT };
 
 struct report_making {
 	struct report *report;
 	const struct fleet *fleet;
 	const reading_refs *readings;
 	struct sums sums;
+	finding_list mismatches;
 	uint64_t traffic_ns;
 };
 
@@ -217,6 +218,8 @@ static void make_part(void *context, size_t part)
 		performance_make(&report->performance, making->readings);
 	} else if (part == PART_STRAGGLERS) {
 		add_stragglers(making->readings, &report->findings);
+	} else if (part == PART_MISMATCHES) {
+		find_fleet_mismatches(making->fleet, &making->mismatches);
 	} else if (part == PART_SPREAD) {
 		report_add_spread(report, making->fleet);
 	} else {
@@ -241,7 +244,7 @@ int report_make(struct report *report, struct fleet *fleet)
 	add_runs(report, fleet, making.traffic_ns);
 	performance_give(&report->performance, &report->reading);
 	report_add_missing(report, fleet);
-	report_add_findings(report, fleet);
+	report_add_findings(report, fleet, &making.mismatches);
 	report_add_notes(report, fleet);
 	vec_free(&readings);
 	hashmap_free(&making.sums.index_of_key, NULL);

@@ -72,7 +72,9 @@ void report_free(struct report *report);
 
 /* Its parts. */
 void report_add_spread(struct report *report, const struct fleet *fleet);
-void report_add_findings(struct report *report, struct fleet *fleet);
+void find_fleet_mismatches(const struct fleet *fleet, finding_list *findings);
+/* The report has the stragglers so far. Takes the mismatches over. */
+void report_add_findings(struct report *report, struct fleet *fleet, finding_list *mismatches);
 void report_add_missing(struct report *report, const struct fleet *fleet);
 void report_add_notes(struct report *report, const struct fleet *fleet);
 
