@@ -14,8 +14,8 @@ enum { SLOT_READ_TRIES = 2000 };
 
 /* What a hit costs, in percent of an edge; `make bench` shows the measured figures. */
 static const uint16_t cost_percent[SITE_ROLE_COUNT] = {
-	[SITE_EDGE] = 100,    [SITE_THREAD_START] = 100, [SITE_OP_POSTED] = 160,
-	[SITE_OP_DONE] = 200, [SITE_COLLECTIVE] = 180,	 [SITE_API] = 200,
+	[SITE_EDGE] = 100,    [SITE_THREAD_START] = 100, [SITE_OP_POSTED] = 130,
+	[SITE_OP_DONE] = 160, [SITE_COLLECTIVE] = 160,	 [SITE_API] = 200,
 	[SITE_RECORDS] = 120,
 };
 

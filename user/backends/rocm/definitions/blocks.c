@@ -28,7 +28,7 @@ static const struct gpu_family {
 /* The parts of the GPU of which each has its own copies of a block. */
 enum { WHOLE = 0, ENGINE = 1, ARRAY = ENGINE | 2, WGP = ARRAY | 4 };
 
-static const struct block {
+static const struct counter_block {
 	const char *name;
 	enum family_bit families;
 	uint8_t parts, instances;
@@ -75,7 +75,7 @@ static const struct gpu_family *family_of(uint32_t architecture)
 	return NULL;
 }
 
-static const struct block *block_named(const char *name, enum family_bit among)
+static const struct counter_block *block_named(const char *name, enum family_bit among)
 {
 	for (size_t i = 0; i < ARRAY_LEN(blocks); i++) {
 		if (blocks[i].families & among && !strcmp(blocks[i].name, name))
@@ -87,7 +87,7 @@ static const struct block *block_named(const char *name, enum family_bit among)
 struct shape block_shape(uint32_t architecture, const char *name)
 {
 	const struct gpu_family *family = family_of(architecture);
-	const struct block *block = family ? block_named(name, family->bit) : NULL;
+	const struct counter_block *block = family ? block_named(name, family->bit) : NULL;
 	struct shape shape = shape_single();
 
 	if (!block)

@@ -4,7 +4,7 @@
 #include <string.h>
 
 /* One term of one binding. */
-struct use {
+struct name_use {
 	struct definitions *set;
 	struct binding *binding;
 	const struct term *term;
@@ -76,7 +76,7 @@ static bool have_same_instances(const struct shape *a, const struct shape *b)
  * When it loads the file, ROCm compares operands that each have several dimensions, even of one
  * instance. It compares the others by their number of values, when it evaluates them.
  */
-static void check_operands(const struct use *use, const struct shape *a, const struct shape *b)
+static void check_operands(const struct name_use *use, const struct shape *a, const struct shape *b)
 {
 	bool fails_to_load = __builtin_popcount(dimensions_of(a, 1)) > 1 &&
 			     __builtin_popcount(dimensions_of(b, 1)) > 1 &&
@@ -91,7 +91,8 @@ static void check_operands(const struct use *use, const struct shape *a, const s
 				   : "when it computes the counter");
 }
 
-static struct shape combine(const struct use *use, const struct shape *a, const struct shape *b)
+static struct shape combine(const struct name_use *use, const struct shape *a,
+			    const struct shape *b)
 {
 	char symbol = use->term->symbol;
 
@@ -111,7 +112,7 @@ static struct shape combine(const struct use *use, const struct shape *a, const 
 }
 
 /* A definition may serve GPUs with and without a dimension, but one that none has is a mistake. */
-static bool is_foreign(const struct use *use, unsigned dimension)
+static bool is_foreign(const struct name_use *use, unsigned dimension)
 {
 	if (use->binding->definition->dimensions & 1 << dimension)
 		return false;
@@ -122,12 +123,13 @@ static bool is_foreign(const struct use *use, unsigned dimension)
 	return true;
 }
 
-static bool architecture_lacks(const struct use *use, unsigned dimension)
+static bool architecture_lacks(const struct name_use *use, unsigned dimension)
 {
 	return !(architecture_dimensions(use->binding->architecture) & 1 << dimension);
 }
 
-static void warn_of_no_effect(const struct use *use, const struct shape *shape, unsigned dimension)
+static void warn_of_no_effect(const struct name_use *use, const struct shape *shape,
+			      unsigned dimension)
 {
 	if (shape->kind == SHAPE_KNOWN && !shape->extents[dimension] &&
 	    !architecture_lacks(use, dimension))
@@ -147,7 +149,7 @@ static struct shape without(struct shape shape, unsigned dimension)
 	return shape;
 }
 
-static struct shape reduce(const struct use *use, const struct shape *operand)
+static struct shape reduce(const struct name_use *use, const struct shape *operand)
 {
 	struct shape shape = *operand;
 
@@ -165,7 +167,7 @@ static struct shape reduce(const struct use *use, const struct shape *operand)
 }
 
 /* Every value is at index 0 of a dimension that it lacks. */
-static struct shape select_from(const struct use *use, const struct shape *operand)
+static struct shape select_from(const struct name_use *use, const struct shape *operand)
 {
 	unsigned dimension = use->term->dimension;
 	unsigned extent = architecture_lacks(use, dimension) ? 1
@@ -196,7 +198,7 @@ static struct shape select_from(const struct use *use, const struct shape *opera
 struct shape shape_of_term(struct definitions *set, struct binding *binding,
 			   const struct term *term, const struct shape *earlier)
 {
-	const struct use use = { set, binding, term };
+	const struct name_use use = { set, binding, term };
 
 	switch (term->kind) {
 	case TERM_BINARY:
