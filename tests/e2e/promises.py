@@ -162,6 +162,12 @@ def _stuck_job(nccl, verdict, **fault):
         return fields | _fields("diagnose", merged, [verdict])
 
 
+def _estimates(busy):
+    """On a loaded machine, a short trace can end before its first window has."""
+    fields = _fields("attach", attach("-p", busy.pid, "-d", 0.5))
+    return "attach totals .filled array" in fields and fields
+
+
 def _other_libraries():
     """ROCm and HPX; and a busy process, whose counts are estimates, and one that gets a note."""
     with profiler(70) as rocm, Driven(HPX, "--hpx:threads=1") as hpx:
@@ -177,7 +183,7 @@ def _other_libraries():
             )
     with Synthetic() as busy:
         busy.start("loop", 5000, 0)
-        fields |= _fields("attach", attach("-p", busy.pid, "-d", 0.5))
+        fields |= tool.wait_until(lambda: _estimates(busy), "a trace with estimates")
     with tempfile.TemporaryDirectory() as name:
         for file in "synthetic", "libsynthetic.so":
             shutil.copy(synthetic.FOLDER / file, name)
