@@ -25,15 +25,24 @@ static int compare_comms(const void *left, const void *right)
 	return COMPARE(a->key.hash, b->key.hash) ?: COMPARE(a->rank, b->rank) ?: COMPARE(a->key.order, b->key.order) ?: COMPARE(a->proxy.tid, b->proxy.tid);
 }
 
+void process_count_records(struct seen_process *process)
+{
+	if (process->has_all_records || !process->described)
+		return;
+	vec_sort(&process->records, compare_u64);
+	process->has_all_records =
+		(int64_t)vec_unique(&process->records, compare_u64) == process->records_promised;
+	if (process->has_all_records)
+		vec_free(&process->records);
+}
+
 /* Returns whether a record was lost. A link that came twice is dropped when links are paired. */
 static bool drop_repeats(struct seen_process *process)
 {
 	typeof(process->state.comms) *comms = &process->state.comms;
 	size_t kept = 0;
 
-	vec_sort(&process->records, compare_u64);
-	bool lost = !process->described || (int64_t)vec_unique(&process->records, compare_u64) !=
-						   process->records_promised;
+	process_count_records(process);
 	vec_free(&process->records);
 
 	vec_sort(comms, compare_comms);
@@ -49,7 +58,7 @@ static bool drop_repeats(struct seen_process *process)
 		vec_free(comms);
 	if (!process->state.links.len)
 		vec_free(&process->state.links);
-	return lost;
+	return !process->has_all_records;
 }
 
 static struct call_stack *drop_if_empty(struct call_stack *stack)

@@ -17,6 +17,7 @@ struct seen_process {
 	bool described;		  /* its own record came */
 	int64_t records_promised; /* of communicators and links */
 	VEC(uint64_t) records;	  /* a number for each that came, equal for repeats */
+	bool has_all_records;	  /* so that list has been freed */
 	size_t stacks_promised;	  /* how many threads' stacks were written */
 	/* Set by fleet_finish(). */
 	bool incomplete;   /* so what is not there is no evidence */
@@ -84,6 +85,9 @@ struct fleet {
 };
 
 struct seen_process *run_add_process(struct run *run, pid_t pid);
+
+/* Sets `has_all_records` if that is so by now. */
+void process_count_records(struct seen_process *process);
 
 /*
  * Once, after the last record. Finds what was lost, and drops what came twice. It keeps only the

@@ -47,7 +47,8 @@ struct seen_process *process_of(struct shard *shard, struct fields *fields)
 /* Counts a record by what it is about, which no other record of its process is. */
 static void count_record(struct seen_process *process, uint64_t comm, int rank, uint64_t detail)
 {
-	*vec_push(&process->records) = scramble(scramble(comm + rank) + detail);
+	if (!process->has_all_records)
+		*vec_push(&process->records) = scramble(scramble(comm + rank) + detail);
 }
 
 void read_snapshot(struct shard *shard, struct fields *fields)
@@ -131,11 +132,12 @@ void read_process(struct shard *shard, struct fields *fields)
 	/* This record is written after the others of its process. */
 	vec_trim(&process->comms);
 	vec_trim(&process->links);
+	process_count_records(seen);
 	if (!process->comms.len)
 		return;
 	shard->usual.comms = process->comms.len;
 	shard->usual.links = process->links.len;
-	shard->usual.records = seen->records.len;
+	shard->usual.records = records;
 }
 
 void read_cpu_note(struct shard *shard, struct fields *fields)

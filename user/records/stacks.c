@@ -319,8 +319,9 @@ void read_stack_note(struct shard *shard, struct fields *fields)
 {
 	struct seen_process *seen = process_of(shard, fields);
 
-	if (seen && seen->state.stack_notes.len < MAX_STACK_NOTES)
-		notes_add(&seen->state.stack_notes,
-			  note_new(seen->state.pid, field_text(fields, "code"), "%s",
-				   field_text(fields, "text")));
+	if (!seen || seen->state.stack_notes.len >= MAX_STACK_NOTES)
+		return;
+	vec_reserve(&seen->state.stack_notes, 1);
+	notes_add(&seen->state.stack_notes, note_new(seen->state.pid, field_text(fields, "code"),
+						     "%s", field_text(fields, "text")));
 }

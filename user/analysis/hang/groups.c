@@ -71,7 +71,7 @@ static void add_members(struct job_groups *groups, const struct job_view *job)
 
 		vec_for_each (group, &process->state.torch.groups)
 			groups->members.items[places[index++]] =
-				(struct group_member){ group, *each, .id = group->id,
+				(struct group_member){ group, *each,
 						       .work = standing_work(group, process->run) };
 	}
 	free(places);
@@ -127,7 +127,7 @@ void groups_build(struct job_groups *groups, const struct job_view *job)
 	*groups = (struct job_groups){ 0 };
 	add_members(groups, job);
 	vec_for_each (member, &groups->members) {
-		if (!group || group->members->id != member->id) {
+		if (!group || group->members->state->id != member->state->id) {
 			group = vec_push(&groups->groups);
 			group->members = member;
 		}

@@ -7,7 +7,6 @@ struct group_member {
 	const struct process_group *state;
 	struct trainer_process *trainer;
 	struct group_view *group;
-	uint64_t id; /* as in `state`; kept here too, since members are sorted */
 	/* Its oldest unfinished call, if that is overdue and the group stood still; else NULL. */
 	const struct torch_work *work;
 };

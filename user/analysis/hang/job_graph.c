@@ -230,6 +230,7 @@ static void make_nodes(struct communicator *comm)
 			*vec_push(&sharing) = member;
 	}
 	vec_sort(&sharing, compare_by_node);
+	vec_reserve(&comm->nodes, MIN(sharing.len, 1));
 	vec_for_each (member, &sharing) {
 		if (!node || (*member)->state->node != member[-1]->state->node)
 			node = vec_push(&comm->nodes);
