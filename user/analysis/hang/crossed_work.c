@@ -126,8 +126,8 @@ static int order_by_siblings(const struct group_view *small, const struct group_
 
 	for_each_group_member (member, large) {
 		vec_for_each (sibling, &member->trainer->process->state.torch.groups) {
-			if (sibling->id == waiter->id || sibling->size != waiter->state->size ||
-			    !sibling->tracks_work ||
+			if (sibling->id == waiter->state->id ||
+			    sibling->size != waiter->state->size || !sibling->tracks_work ||
 			    strcmp(sibling->name, waiter->state->name) != 0)
 				continue;
 			if (sibling->collectives >=
