@@ -11,7 +11,10 @@ enum { EXIT_OK = 0, EXIT_ERROR = 1, EXIT_USAGE = 2, EXIT_FAULT = 3 };
 #define ARRAY_LEN(array) (sizeof(array) / sizeof((array)[0]))
 #define PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 #define UNUSED __attribute__((unused))
-/* A function that only prefetches needs this: GCC would drop its calls as having no effect. */
+/*
+ * For hot functions whose arguments are literals. One that only prefetches needs it too: GCC would
+ * drop its calls as having no effect.
+ */
 #define ALWAYS_INLINE inline __attribute__((always_inline))
 /* -1, 0 or 1, for qsort() and bsearch(). */
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
@@ -28,7 +31,7 @@ void *xcalloc(size_t count, size_t size) __attribute__((returns_nonnull));
 void *xreallocarray(void *old, size_t count, size_t size) __attribute__((returns_nonnull));
 char *xstrdup(const char *text) __attribute__((returns_nonnull));
 char *xasprintf(const char *format, ...) PRINTF(1) __attribute__((returns_nonnull));
-/* Their pause after a failed try, counted from 1, for memory that comes another way. */
+/* For other allocators: pauses as those do after failed try number `tries`, counted from 1. */
 void wait_for_memory(int tries);
 
 /* A growable array; all zeros is an empty one. Pushing may move the items. */

@@ -44,8 +44,8 @@ void member_index_make(struct member_index *index, const struct json_value *obje
 
 /*
  * NULL if there is none. `index` may be NULL, and the key must be shorter than READABLE_TEXT.
- * A job has hundreds of millions of fields, so this is
- * inline: for a literal key, a member that is absent costs one test.
+ * A job has hundreds of millions of fields, so this is inline: for a literal key, a member that is
+ * absent costs one test.
  */
 static ALWAYS_INLINE const struct json_value *
 value_member_by(const struct json_value *object, const struct member_index *index, const char *key)

@@ -158,3 +158,8 @@ struct label text_time(uint64_t wall_ns)
 	strftime(label.text, sizeof(label.text), "%F %T UTC", gmtime_r(&seconds, &parts));
 	return label;
 }
+
+bool same_text(const char *a, const char *b)
+{
+	return a == b || (a && b && !strcmp(a, b));
+}

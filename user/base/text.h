@@ -47,3 +47,6 @@ static inline const char *plural(uint64_t count)
 {
 	return count == 1 ? "" : "s";
 }
+
+/* Either may be NULL, which equals only NULL. */
+bool same_text(const char *a, const char *b);

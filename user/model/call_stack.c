@@ -1,5 +1,6 @@
 #include "model/call_stack.h"
 #include "base/pool.h"
+#include "base/text.h"
 #include <string.h>
 
 void frames_free(frame_list *frames)
@@ -72,11 +73,6 @@ const struct stack_frame *call_stack_find(const struct call_stack *stack, const 
 			return &stack->frames.items[i];
 	}
 	return NULL;
-}
-
-static bool same_text(const char *a, const char *b)
-{
-	return a && b ? !strcmp(a, b) : a == b;
 }
 
 bool call_stack_equal(const struct call_stack *a, const struct call_stack *b)

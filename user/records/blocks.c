@@ -427,7 +427,7 @@ static void worker_free(struct block_worker *worker)
 	vec_free(&worker->origins);
 }
 
-void blocks_finish(struct input *input)
+void input_wait(struct input *input)
 {
 	struct block_queue *queue = input->queue;
 

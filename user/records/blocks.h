@@ -15,9 +15,8 @@ struct line_block {
 
 /* An empty one. It may wait until one that was handed in is done with. */
 struct line_block *block_new(struct input *input);
-/* The records are taken now, or some time before blocks_finish() returns. */
+/* The records are taken now, or some time before input_wait() returns. */
 void block_hand_in(struct input *input, struct line_block *block);
-void blocks_finish(struct input *input);
 
 /* NULL if the record is one of ours, else why it is of no use. The object may be NULL. */
 const char *record_check(struct record *record, const struct json_value *object);

@@ -16,7 +16,7 @@
 #include <zlib.h>
 
 enum {
-	BLOCK_BYTES = 1 << 18, /* so that a block and its values stay in a core's cache */
+	BLOCK_BYTES = 1 << 18, /* read at a time, and so the usual size of a block */
 	MAX_ENDLESS = 1 << 28, /* a line this long means that the input is not text */
 	MAX_MESSAGE = 1024,    /* bytes looked at of a line that has no record */
 	SHOWN_MESSAGE = 300,
@@ -104,11 +104,6 @@ static int compare_failures(const void *a, const void *b)
 void input_heard_from(struct input *input, const char *host)
 {
 	hashmap_add(&input->origins, TEXT_KEY(host));
-}
-
-void input_wait(struct input *input)
-{
-	blocks_finish(input);
 }
 
 void input_finish(struct input *input)

@@ -9,11 +9,6 @@ enum { MEMBERS_OF_WARNING = 8, MAX_NETWORKS = 16, RANKS_DESCRIBED = 2 };
 
 /* ---- The job ---- */
 
-static bool same_text(const char *a, const char *b)
-{
-	return a == b || (a && b && !strcmp(a, b));
-}
-
 static int compare_uses(const void *left, const void *right)
 {
 	const struct network_use *a = left, *b = right;
